@@ -1,0 +1,1 @@
+"""What profiles say: similarity, calibration, change over time and findings."""

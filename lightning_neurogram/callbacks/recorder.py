@@ -1,0 +1,92 @@
+"""Rank 0's part of a snapshot: lay it out, store it, show it."""
+
+import time
+from collections.abc import Sequence
+
+import numpy as np
+
+from lightning_neurogram.analysis.change import relative_change
+from lightning_neurogram.errors import log
+from lightning_neurogram.layouts.methods import LayoutMethod, compute_layout
+from lightning_neurogram.options import MEGABYTE
+from lightning_neurogram.profiles.results import Profiles
+from lightning_neurogram.profiles.run import Run
+from lightning_neurogram.profiles.snapshot import Snapshot
+from lightning_neurogram.profiles.store import Store
+from lightning_neurogram.views.history import History
+from lightning_neurogram.views.live import LiveView
+from lightning_neurogram.views.publish import claim_final_prefix, closing_records, live_prefix, publish
+from lightning_neurogram.views.records import Output, Record
+
+# TensorBoard keeps ten pictures of a tag, so drawing each of thousands of snapshots would only fill the disk.
+_ALWAYS_DRAWN, _GROWTH_BETWEEN_PICTURES, _SECONDS_BETWEEN_PICTURES = 40, 1.2, 600
+
+
+class Recorder:
+    def __init__(
+        self, store: Store, outputs: Sequence[Output], layout: LayoutMethod, seed: int, asked: list[str]
+    ) -> None:
+        self.store, self.outputs, self.layout, self.seed, self.asked = store, outputs, layout, seed, asked
+        self.view, self.prefix = LiveView(store.manifest.views), live_prefix(store.folder, store.manifest)
+        self.last = Run(store.folder).snapshot() if store.sizes else None
+        self.change: float | None = None
+        self._drawn = self.last.step if self.last else -1
+        self._drawn_at = time.monotonic()
+
+    def record(self, profiles: Profiles, step: int, logged_step: int, epoch: int, ends_epoch: bool) -> None:
+        before, was_thinned = self.last, self.store.thinned
+        snapshot = Snapshot(step, logged_step, epoch, profiles, self._layouts(profiles))
+        self.change = None if before is None else _change(before.profiles, profiles)
+        draws = self._is_time_to_draw(step)
+        # Confidence groups outweigh all the rest, so a schedule of many steps keeps them only now and then.
+        self.store.add(snapshot, profiles.groupings if draws or ends_epoch else self.asked)
+        self.last = snapshot
+        if self.store.thinned and not was_thinned:
+            size = self.store.budget / MEGABYTE
+            log.info(
+                f"Neurogram: the run has reached Options(storage_mb={size:g}); its history is thinned from here on."
+            )
+        publish(self.view.scalars(snapshot), self.outputs, self.prefix)
+        if draws:
+            self._draw(snapshot)
+
+    def log_time(self, logged_step: int, spent: float) -> None:
+        publish([Record(("time", "seconds_spent"), logged_step, spent)], self.outputs, self.prefix)
+
+    def close(self, is_new: bool) -> None:
+        """Keep the last snapshot whole, and draw the final view. `is_new`: this session took that snapshot."""
+        if self.last is None:
+            return
+        if is_new:
+            self.store.add(self.last, self.last.profiles.groupings)
+            self.store.add_maps(self.last)
+        if self._drawn != self.last.step:
+            self._draw(self.last)
+        run = Run(self.store.folder)
+        if self.outputs:
+            publish(closing_records(run, History(run, self.last)), self.outputs, claim_final_prefix(run.folder))
+
+    def _layouts(self, profiles: Profiles) -> dict[str, np.ndarray]:
+        earlier = self.last.layouts if self.last else {}
+        layouts = {}
+        for name, layer in profiles.by(self.store.manifest.views.layout_from or profiles.grouping).items():
+            start = earlier.get(name) if len(earlier.get(name, ())) == layer.units else None
+            layouts[name] = compute_layout(layer.nap, self.layout, self.seed, start)
+        return layouts
+
+    def _is_time_to_draw(self, step: int) -> bool:
+        return (
+            len(self.store.sizes) < _ALWAYS_DRAWN
+            or step >= _GROWTH_BETWEEN_PICTURES * self._drawn
+            or time.monotonic() - self._drawn_at > _SECONDS_BETWEEN_PICTURES
+        )
+
+    def _draw(self, snapshot: Snapshot) -> None:
+        self._drawn, self._drawn_at = snapshot.step, time.monotonic()
+        publish(self.view.pictures(snapshot), self.outputs, self.prefix)
+
+
+def _change(before: Profiles, after: Profiles) -> float:
+    """That of the layer that changed most."""
+    pairs = [(before[name].values, layer.values) for name, layer in after.items() if name in before]
+    return max((relative_change(old, new) for old, new in pairs if old.shape == new.shape), default=1.0)

@@ -1,0 +1,176 @@
+"""One fit, validation or test, from its first snapshot to its final view."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from pytorch_lightning import LightningModule, Trainer
+
+from lightning_neurogram.callbacks import lightning, loggers
+from lightning_neurogram.callbacks.recorder import Recorder
+from lightning_neurogram.callbacks.schedule import Clock, Schedule
+from lightning_neurogram.capture.averaging import NotFinite
+from lightning_neurogram.capture.profiler import Profiler
+from lightning_neurogram.capture.ranks import Interrupted
+from lightning_neurogram.capture.request import Request
+from lightning_neurogram.capture.tasks import Task
+from lightning_neurogram.errors import NeurogramError, check_choice, log, shortlist, warn
+from lightning_neurogram.layouts.methods import LayoutMethod, check_layout
+from lightning_neurogram.options import MEGABYTE, Views
+from lightning_neurogram.profiles.folder import RUNS, Folder, Manifest
+from lightning_neurogram.profiles.store import Store, find_run
+
+_PASSING_TROUBLE = (NotFinite, OSError, MemoryError, torch.OutOfMemoryError)
+
+
+@dataclass(frozen=True)
+class Settings:
+    request: Request
+    data: Any
+    task: Task
+    layout: LayoutMethod
+    views: Views
+    every_n_epochs: int | None
+    every_n_steps: int | str | None
+    strict: bool
+
+
+class Session:
+    """Making one raises for whatever cannot work. After that, trouble is a warning unless the settings are strict."""
+
+    def __init__(
+        self, trainer: Trainer, module: LightningModule, settings: Settings, name: str, saved: dict | None
+    ) -> None:
+        self.trainer, self.module, self.settings, self.name = trainer, module, settings, name
+        self.ranks, self.clock = lightning.TrainerRanks(trainer), Clock()
+        self.step = trainer.global_step
+        self.schedule = Schedule(settings.every_n_epochs, settings.every_n_steps, self.step, self.clock, self.ranks)
+        self.recorder: Recorder | None = None
+        self.state: dict[str, Any] | None = None
+        self._warned: set[type] = set()
+        self._has_recorded = False
+        with self.clock.running():
+            self.profiler = self._make_profiler(saved)
+            if trainer.fast_dev_run:
+                return
+            self.state, self.step = self.ranks.on_first(lambda: self._open_run(saved))
+
+    @property
+    def is_behind(self) -> bool:
+        return self.trainer.global_step != self.step
+
+    def snapshot(self, logged_step: int, ends_epoch: bool = True, before_training: bool = False) -> None:
+        """Unless there is one of this step already."""
+        if not self.is_behind:
+            return
+        self.step = step = self.trainer.global_step
+        with self.clock.running(), self._guarded(f"the snapshot at step {step}", before_training):
+            with lightning.as_in_validation(self.trainer, self.module):
+                profiles = self.profiler.snapshot(self._stop_on_sigterm)
+
+            def record(recorder: Recorder) -> None:
+                assert profiles is not None
+                recorder.record(profiles, step, logged_step, self.trainer.current_epoch, ends_epoch)
+                self._has_recorded = True
+                recorder.log_time(logged_step, self.clock.spent + self.clock.now() - self.clock.resumed)
+
+            self._with_recorder(record)
+        self.schedule.taken(step, self.recorder.change if self.recorder else None)
+
+    def finish(self) -> None:
+        with self.clock.running(), self._guarded("the final view"):
+            self._with_recorder(lambda recorder: recorder.close(self._has_recorded))
+        if self.recorder is not None:
+            spent, snapshots = self.clock.spent, len(self.recorder.store.sizes)
+            log.info(f"Neurogram: {snapshots} snapshots stored; took {spent:.1f} s. {self.how_to_see()}")
+
+    def how_to_see(self, drawn: bool = True) -> str:
+        assert self.recorder is not None
+        run = self.recorder.store.folder
+        render = "" if drawn and loggers.has_tensorboard(self.trainer) else f'neurogram render "{run.url}" && '
+        return f'To see them: {render}tensorboard --logdir "{run.parent.parent.url}"'
+
+    def _make_profiler(self, saved: dict | None) -> Profiler:
+        trainer, module, settings = self.trainer, self.module, self.settings
+        data, number = settings.data, 0
+        with lightning.as_in_validation(trainer, module):
+            if data is None or isinstance(data, int):
+                number = data or 0
+                data = self.ranks.together(lambda: lightning.held_out_loader(trainer, module, number))
+            runner = lightning.validation_runner(trainer, module, settings.task, number)
+            profiler = Profiler(runner, data, settings.request, self.ranks, saved and saved["sample"])
+        check_layout(settings.layout, max(layer.units for layer in profiler.plan.layers))
+        if settings.views.layout_from is not None:
+            check_choice("layout_from", settings.views.layout_from, [plan.name for plan in profiler.plan.groupings])
+        return profiler
+
+    def _open_run(self, saved: dict | None) -> tuple[dict[str, Any], int]:
+        """What a checkpoint needs in order to go on, and the step that needs no snapshot."""
+        settings, options, folder = self.settings, self.settings.request.options, loggers.log_folder(self.trainer)
+        budget, earlier = options.storage_mb * MEGABYTE, saved and self._earlier_run(saved, folder)
+        try:
+            if earlier:
+                store = Store.resume(earlier, self.step, folder, self.name, settings.views, budget)
+            else:
+                store = Store.start(folder, self.name, Manifest(views=settings.views), budget)
+        except OSError as error:
+            raise NeurogramError(f"Cannot store the run in {folder.url}: {error}. Log to another folder.") from error
+        outputs = loggers.outputs_of(self.trainer)
+        self.recorder = Recorder(store, outputs, settings.layout, options.seed, self.profiler.asked)
+        log.info(f"Neurogram: {'; '.join(self._choices())}.")
+        state = {"id": store.manifest.id, "folder": store.folder.url, "sample": self.profiler.sample.state()}
+        return state, max(store.sizes, default=-1)
+
+    def _earlier_run(self, saved: dict, log_folder: Folder) -> Folder | None:
+        """In this log folder, where the checkpoint says, or beside the checkpoint, in case the logs were moved."""
+        homes = [log_folder]
+        if self.trainer.ckpt_path:
+            homes.append(Folder(self.trainer.ckpt_path).parent.parent)
+        here, *beside = ([home / RUNS / entry for entry in (home / RUNS).sizes()] for home in homes)
+        found = find_run(saved["id"], [*here, Folder(saved["folder"]), *(run for runs in beside for run in runs)])
+        if found is None:
+            warn(f"The checkpoint's snapshots are no longer in {saved['folder']}, so the history starts anew.")
+        return found
+
+    def _choices(self) -> list[str]:
+        plan, data = self.profiler.plan, self.settings.data
+        loader = f"{'test' if self.trainer.testing else 'validation'} loader {data or 0}"
+        choices = [
+            f"layers {shortlist(layer.name for layer in plan.layers)}",
+            f"grouped by {', '.join(self.profiler.asked)}",
+            f"{len(self.profiler.sample)} examples from {loader if data is None or isinstance(data, int) else 'data'}",
+        ]
+        if lightning.averages_weights(self.trainer):
+            choices.append("of the weights as trained or loaded, not of the average that validation swaps in")
+        return choices + self.profiler.remarks()
+
+    def _with_recorder(self, work: Callable[[Recorder], None]) -> None:
+        def on_rank_zero() -> None:
+            self._stop_on_sigterm()
+            if self.recorder is not None:
+                work(self.recorder)
+
+        self.ranks.together(on_rank_zero)
+
+    def _stop_on_sigterm(self) -> None:
+        if self.trainer.received_sigterm:
+            raise Interrupted
+
+    @contextmanager
+    def _guarded(self, what: str, before_training: bool = False) -> Iterator[None]:
+        try:
+            yield
+        except Interrupted:
+            pass
+        except Exception as error:
+            if self.settings.strict or (before_training and not isinstance(error, _PASSING_TROUBLE)):
+                raise
+            if type(error) not in self._warned and self.ranks.rank == 0:
+                cause = str(error) if isinstance(error, NeurogramError) else f"{type(error).__name__}: {error}"
+                warn(
+                    f"Neurogram left out {what}: {cause.rstrip('.')}. Training goes on, and this is not reported "
+                    "again. Neurogram(strict=True) raises instead."
+                )
+            self._warned.add(type(error))

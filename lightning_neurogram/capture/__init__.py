@@ -1,0 +1,1 @@
+"""Runs the model on held-out data and sums what its layers do."""

@@ -1,0 +1,133 @@
+"""From a snapshot's sums to its profiles: average, normalise, mask, and reduce to one value per unit."""
+
+import numpy as np
+from torch import Tensor
+
+from lightning_neurogram.capture.plan import GroupingPlan, LayerPlan
+from lightning_neurogram.capture.sums import MapSums, Sums
+from lightning_neurogram.errors import NeurogramError
+from lightning_neurogram.options import Options
+from lightning_neurogram.profiles.groups import GroupTable
+from lightning_neurogram.profiles.results import LayerProfile, Profiles
+
+_CONSTANT = 1e-6  # A range this small, relative to the value, is rounding.
+_FLAT_SALIENCY = 1e-4
+_RARE_OVERALL, _RARE_IN_GROUP = 0.01, 0.5
+
+
+class NotFinite(NeurogramError):
+    """The model gave NaN or infinite values."""
+
+
+def profiles_from(sums: Sums) -> Profiles:
+    options = sums.plan.options
+    groupings: list[tuple[GroupTable, dict[str, LayerProfile]]] = []
+    ranges = {name: _host(ranges).max(0) for name, ranges in sums.ranges.items()}
+    for name, extremes in ranges.items():
+        if not np.isfinite(extremes).all():
+            raise NotFinite(f"The layer {name!r} has NaN or infinite activations")
+    for grouping, totals, units, maps in zip(sums.plan.groupings, sums.groups, sums.units, sums.maps, strict=True):
+        table, signed_weights = _table(grouping, _host(totals))
+        layers = {}
+        for layer in sums.plan.layers:
+            first = groupings[0][1][layer.name] if groupings else None
+            statistics = _host(units[layer.name]) / _or_nan(table.weights)[:, None, None]
+            layers[layer.name] = _layer_profile(
+                layer, table, statistics, signed_weights, maps.get(layer.name), ranges[layer.name], first, options
+            )
+        groupings.append((table, layers))
+    return Profiles.family(groupings)
+
+
+def _table(grouping: GroupingPlan, totals: np.ndarray) -> tuple[GroupTable, np.ndarray]:
+    if not np.isfinite(totals).all():
+        raise NotFinite("The model's output has NaN or infinite values")
+    counts, weights, squared, signed, confidence, right, labelled = totals.T
+    accuracy, confidence = right / _or_nan(labelled), confidence / _or_nan(weights)
+    table = GroupTable(grouping.name, grouping.axes, counts.round().astype(int), weights, squared, accuracy, confidence)
+    return table, signed
+
+
+def _layer_profile(
+    layer: LayerPlan,
+    table: GroupTable,
+    statistics: np.ndarray,
+    signed_weights: np.ndarray,
+    map_sums: MapSums | None,
+    extremes: np.ndarray,
+    first: LayerProfile | None,
+    options: Options,
+) -> LayerProfile:
+    mean, positive = statistics[:, 0], statistics[:, 1]
+    highest, lowest = extremes[0], -extremes[1]
+    dead = (highest - lowest <= _CONSTANT * np.maximum(abs(highest), abs(lowest))).all(0)
+    activity = np.where(highest[1] > 0, positive, positive - mean)
+    summed = options.sensitivity == "sum"
+    if statistics.shape[1] == 2 and first is not None:  # Cells take the first grouping's baseline, to match its maps.
+        error = np.full(len(mean), np.nan, np.float32)
+        values = mean - first.baseline
+        return LayerProfile(layer.name, table, values, activity, first.baseline, dead, first.rare, error, None, summed)
+    baseline = _baseline(mean, table, options.normalise)
+    values, maps = mean - baseline, None
+    error = _split_half_error(mean, statistics[:, 3], signed_weights / _or_nan(table.weights), baseline)
+    fired = np.nan_to_num(statistics[:, 2])
+    rare = (_baseline(fired, table, "examples") < _RARE_OVERALL) & (fired.max(0) < _RARE_IN_GROUP)
+    if map_sums is not None:
+        maps = _feature_maps(layer, table, map_sums, options.normalise)
+        if layer.masked or options.aggregate != "mean":
+            values = _one_value_per_unit(maps, options)
+    rare &= ~dead & (highest[1] > 0)
+    maps = maps if layer.canvas.size else None
+    return LayerProfile(layer.name, table, values, activity, baseline, dead, rare, error, maps, summed)
+
+
+def _baseline(averages: np.ndarray, table: GroupTable, normalise: str) -> np.ndarray:
+    shares = table.weights if normalise == "examples" else table.filled.astype(np.float32)
+    if normalise == "none" or not table.filled.any():
+        return np.zeros(averages.shape[1:], np.float32)
+    return np.einsum("g,g...->...", shares[table.filled] / shares.sum(), averages[table.filled])
+
+
+def _split_half_error(mean: np.ndarray, signed: np.ndarray, imbalance: np.ndarray, baseline: np.ndarray) -> np.ndarray:
+    """Half the distance between the halves' profiles is what the whole is expected to be off by."""
+    spread = np.linalg.norm(signed - imbalance[:, None] * mean, axis=1) / np.sqrt(_or_nan(1 - imbalance**2))
+    return spread / _or_nan(np.linalg.norm(mean - baseline, axis=1))
+
+
+def _feature_maps(layer: LayerPlan, table: GroupTable, sums: MapSums, normalise: str) -> np.ndarray:
+    groups, canvas = len(table.counts), layer.canvas
+    coverage = _host(sums.coverage)[:-1].reshape(groups, -1, 1)
+    if any(canvas.moving):  # What a shift uncovers counts as zero; padding that stayed put does not count at all.
+        coverage = table.weights[:, None, None] * canvas.areas().numpy().astype(np.float32)[:, None]
+    reached = coverage > 0
+    scale = np.where(reached, 1 / _or_nan(coverage), 0)
+    maps = _host(sums.values)[:-1].reshape(groups, canvas.cells, -1) * scale
+    if not np.isfinite(maps).all():
+        raise NotFinite(f"The layer {layer.name!r} has NaN or infinite activations")
+    maps -= _baseline(maps, table, normalise) / _or_nan(_baseline(reached * np.float32(1), table, normalise), fill=1)
+    maps *= reached
+    if sums.saliency is not None:
+        saliency = _host(sums.saliency)[:-1].reshape(maps.shape) * scale
+        if not np.isfinite(saliency).all():
+            raise NotFinite(f"The layer {layer.name!r} has NaN or infinite gradients")
+        low, high = saliency.min((1, 2), keepdims=True), saliency.max((1, 2), keepdims=True)
+        maps *= np.where(high - low > _FLAT_SALIENCY * high, (saliency - low) / _or_nan(high - low), 1)
+    maps[~table.filled] = np.nan
+    return maps.transpose(0, 2, 1).reshape(groups, layer.units, *canvas.shape)
+
+
+def _one_value_per_unit(maps: np.ndarray, options: Options) -> np.ndarray:
+    flat = maps.reshape(*maps.shape[:2], -1)
+    if options.aggregate == "centre":
+        return maps[(..., *(size // 2 for size in maps.shape[2:]))].copy()
+    if options.aggregate == "random":
+        return flat[..., np.random.default_rng(options.seed).integers(flat.shape[2])].copy()
+    return flat.max(2) if options.aggregate == "max" else flat.mean(2)
+
+
+def _or_nan(denominator: np.ndarray, fill: float = np.nan) -> np.ndarray:
+    return np.where(denominator > 0, denominator, np.float32(fill))
+
+
+def _host(tensor: Tensor) -> np.ndarray:
+    return tensor.cpu().numpy()

@@ -1,0 +1,34 @@
+"""Which held-out examples make up the sample, and what each stands for."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from lightning_neurogram.capture.labels import NO_GROUP
+from lightning_neurogram.errors import NeurogramError
+
+
+@dataclass(frozen=True)
+class Choice:
+    """Per example, by rising dataset index: how many examples it stands for, and its half (1 or -1) of its stratum."""
+
+    indices: np.ndarray
+    weights: np.ndarray
+    halves: np.ndarray
+
+
+def choose(indices: np.ndarray, strata: np.ndarray, per_stratum: int | None, total: int, seed: int) -> Choice:
+    """The examples with the lowest hash of (seed, index) in each stratum. Large strata give way first to the total."""
+    indices, strata = indices[strata != NO_GROUP], strata[strata != NO_GROUP]
+    if not len(indices):
+        raise NeurogramError("No held-out example belongs to a group: every label or metadata value is missing.")
+    hashes = np.random.default_rng(seed).random(indices.max() + 1)[indices]
+    order = np.lexsort((hashes, strata))
+    indices, hashes = indices[order], hashes[order]
+    _, starts, stratum, sizes = np.unique(strata[order], return_index=True, return_inverse=True, return_counts=True)
+    turn = np.arange(len(indices)) - starts[stratum]
+    taken = np.lexsort((hashes, turn))[:total]
+    taken = taken[turn[taken] < (per_stratum or total)]
+    taken = taken[np.argsort(indices[taken])]
+    sampled = np.bincount(stratum[taken], minlength=len(sizes))
+    return Choice(indices[taken], sizes[stratum[taken]] / sampled[stratum[taken]], 1 - 2 * (turn[taken] % 2))

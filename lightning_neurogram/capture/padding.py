@@ -1,0 +1,45 @@
+"""Which positions of a layer belong to an example, and which to the padding of its batch."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+def valid_positions(lengths: Any, activations: Tensor, model_input: Tensor | None) -> Tensor | None:
+    """[examples, *positions], false on padding, which lies along the last axis.
+
+    Args:
+        lengths: Input steps per example, or a mask of the input, [examples, steps]; or None.
+        activations: [examples, units, *positions].
+        model_input: Tells how far the batch was padded.
+    """
+    if lengths is None or activations.ndim == 2:
+        return None
+    lengths = torch.as_tensor(lengths, device=activations.device)
+    examples, steps = len(activations), activations.shape[-1]
+    if lengths.ndim == 2 and len(lengths) != examples:
+        lengths = lengths.T
+    if lengths.ndim > 2 or len(lengths) != examples:
+        return None
+    if lengths.ndim == 2 and lengths.shape[1] == steps:
+        valid = lengths.bool()
+    else:
+        counts = lengths.bool().sum(1) if lengths.ndim == 2 else lengths
+        padded = lengths.shape[1] if lengths.ndim == 2 else _padded_length(int(counts.max()), steps, model_input)
+        valid = torch.arange(steps, device=counts.device) < _scaled(counts, padded, steps)[:, None]
+    return valid.view(examples, *[1] * (activations.ndim - 3), steps).expand(examples, *activations.shape[2:])
+
+
+def _padded_length(longest: int, steps: int, model_input: Tensor | None) -> int:
+    sizes = [] if model_input is None else [size for size in model_input.shape[1:] if size >= longest]
+    return steps if steps in sizes or steps == longest else min(sizes, default=longest)
+
+
+def _scaled(counts: Tensor, padded: int, steps: int) -> Tensor:
+    """A layer with stride s is one step shorter for each s steps of padding, whatever its kernels and margins."""
+    stride = max(padded // steps, 1)
+    stride = min((stride, stride + 1), key=lambda candidate: abs(padded / candidate - steps))
+    if abs(padded / stride - steps) > 0.25 * steps:  # Pooled to a fixed size, or upsampled.
+        return (counts * steps / padded).ceil().clamp(min=1)
+    return (steps - (-(-padded // stride) - -(-counts // stride))).clamp(min=1)

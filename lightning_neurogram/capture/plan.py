@@ -1,0 +1,96 @@
+"""What a snapshot sums, fitted into the memory budget."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from lightning_neurogram.capture.alignment import Canvas
+from lightning_neurogram.capture.discovery import Layer
+from lightning_neurogram.capture.groupings import Grouping
+from lightning_neurogram.errors import NeurogramError
+from lightning_neurogram.options import MEGABYTE, Options
+
+FLOAT_BYTES = 4
+
+
+@dataclass(frozen=True)
+class LayerPlan:
+    layer: Layer
+    canvas: Canvas
+    masked: bool
+
+    @classmethod
+    def of(cls, layer: Layer, align: bool | str, mask: bool) -> "LayerPlan":
+        moves = bool(align) and (not layer.tokens or align == "tokens")
+        time = 0 if layer.axes[1] == 2 else len(layer.size) - 1
+        moving = tuple(moves and size > 1 and (align != "time" or axis == time) for axis, size in enumerate(layer.size))
+        return cls(layer, Canvas(layer.size, moving, layer.size), mask)
+
+    @property
+    def name(self) -> str:
+        return self.layer.name
+
+    @property
+    def units(self) -> int:
+        return self.layer.units
+
+    @property
+    def needs_saliency(self) -> bool:
+        return self.masked or any(self.canvas.moving)
+
+
+@dataclass(frozen=True)
+class GroupingPlan:
+    grouping: Grouping
+    axes: tuple[tuple[str, ...], ...]
+    values_only: bool
+
+    @property
+    def name(self) -> str:
+        return self.grouping.name
+
+    @property
+    def size(self) -> int:
+        return math.prod(map(len, self.axes))
+
+    @property
+    def statistics(self) -> int:
+        return 2 if self.values_only else 4
+
+    def has_maps(self, layer: LayerPlan) -> bool:
+        return not self.values_only and (bool(layer.canvas.size) or layer.masked)
+
+
+@dataclass(frozen=True)
+class Plan:
+    layers: Sequence[LayerPlan]
+    groupings: Sequence[GroupingPlan]
+    options: Options
+
+    @property
+    def bytes(self) -> int:
+        return FLOAT_BYTES * sum(
+            grouping.size * layer.units * grouping.statistics
+            + grouping.has_maps(layer) * grouping.size * layer.canvas.cells * (layer.units * (1 + layer.masked) + 1)
+            for grouping in self.groupings
+            for layer in self.layers
+        )
+
+    def within_budget(self) -> "Plan":
+        """This plan, with its largest feature maps pooled until the sums fit."""
+        plan, budget = self, self.options.sums_mb * MEGABYTE
+        while plan.bytes > budget:
+            layers = list(plan.layers)
+            largest = max(range(len(layers)), key=lambda n: layers[n].units * (layers[n].canvas.cells - 1))
+            canvas = layers[largest].canvas
+            if canvas.cells == 1:
+                groups = sum(grouping.size for grouping in self.groupings)
+                raise NeurogramError(
+                    f"One value per unit for {groups} groups takes {plan.bytes / MEGABYTE:.0f} MB of sums, and the "
+                    f"budget is {self.options.sums_mb:g} MB. Name fewer layers, choose a few groups with "
+                    "Only([...]), or raise Options(sums_mb=...)."
+                )
+            side = max(canvas.shape)
+            layers[largest] = replace(layers[largest], canvas=canvas.pooled_to(min(side - 1, side * 9 // 10 + 1)))
+            plan = replace(plan, layers=layers)
+        return plan

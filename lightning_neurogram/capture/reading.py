@@ -1,0 +1,124 @@
+"""Reads held-out batches through a private loader, so that the user's own is never iterated."""
+
+import copy
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from lightning_utilities.core.apply_func import apply_to_collection
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset, IterableDataset, default_collate
+
+from lightning_neurogram.capture.datasets import population
+from lightning_neurogram.capture.isolation import seed_host_generators
+from lightning_neurogram.errors import NeurogramError
+
+_BATCH_SIZE = 256
+
+Part = tuple[np.ndarray, Any]  # Dataset indices, and the batch made of them.
+
+
+class Source:
+    """Held-out data: a map-style dataset read by index, or else a stream of batches."""
+
+    def __init__(self, data: Any, seed: int) -> None:
+        if isinstance(data, str | Tensor | np.ndarray | Mapping) or (
+            isinstance(data, tuple) and all(isinstance(part, Tensor | np.ndarray) for part in data)
+        ):
+            raise NeurogramError(
+                f"data must be a DataLoader or a Dataset, not a {type(data).__name__}. "
+                "Wrap tensors as TensorDataset(inputs, labels)."
+            )
+        if isinstance(data, Dataset) or (hasattr(data, "__getitem__") and hasattr(data, "__len__")):
+            data = DataLoader(data, batch_size=_BATCH_SIZE)  # type: ignore[arg-type]
+        self.loader, self.seed = data, seed
+        self.dataset: Any = getattr(data, "dataset", data)
+        if isinstance(self.dataset, Iterator) and not isinstance(self.dataset, Dataset):
+            raise NeurogramError("data is an iterator, which reading would use up. Pass a DataLoader or a Dataset.")
+        if not isinstance(data, Iterable):
+            raise NeurogramError(f"data must be a DataLoader or a Dataset, not a {type(data).__name__}.")
+        self.indices: np.ndarray | None = None
+        self.batch_size = 1
+        if (
+            isinstance(data, DataLoader)
+            and not isinstance(self.dataset, IterableDataset)
+            and data.batch_sampler is not None
+        ):
+            self.indices = population(data)
+            self.batch_size = data.batch_size or len(next(iter(data.batch_sampler)))
+
+    def read(self, chunks: Sequence[np.ndarray]) -> Iterator[list[Part]]:
+        """For each chunk of indices its batch, or several where its examples differ in shape and nothing pads them."""
+        chunked = _Chunks(self.dataset, chunks, self.loader.collate_fn, self.seed)
+        return iter(self._private_loader(chunked, batch_size=None, collate_fn=_as_is))
+
+    def stream(self) -> Iterator[Any]:
+        seed_host_generators(self.seed)
+        if not isinstance(self.loader, DataLoader):
+            return iter(copy.copy(self.loader))
+        loader = self.loader
+        dataset = copy.copy(self.dataset)
+        sampler = None if isinstance(dataset, IterableDataset) else loader.sampler
+        settings = {"batch_size": loader.batch_size, "collate_fn": loader.collate_fn, "sampler": sampler}
+        return iter(self._private_loader(dataset, **settings))
+
+    def first_batch(self, size: int) -> tuple[int | None, Any]:
+        """A small batch, and its number of examples where that is known."""
+        if self.indices is None:
+            for batch in self.stream():
+                return None, batch
+        elif len(self.indices):
+            indices, batch = next(self.read([self.indices[: min(size, self.batch_size)]]))[0]
+            return len(indices), batch
+        raise NeurogramError("The held-out data is empty.")
+
+    def _private_loader(self, dataset: Dataset, **settings: Any) -> DataLoader:
+        # A dataset written for workers may open files on first use, which must not happen in the parent.
+        if self.loader.num_workers:
+            for name in ("num_workers", "worker_init_fn", "multiprocessing_context", "timeout"):
+                settings[name] = getattr(self.loader, name)
+        return DataLoader(dataset, **settings)
+
+
+class _Chunks(Dataset):
+    def __init__(self, dataset: Any, chunks: Sequence[np.ndarray], collate: Callable, seed: int) -> None:
+        self.dataset, self.chunks, self.collate, self.seed = dataset, chunks, collate, seed
+
+    def __len__(self) -> int:
+        return len(self.chunks)
+
+    def __getitem__(self, number: int) -> list[Part]:
+        indices = self.chunks[number]
+        seed_host_generators(self.seed + int(indices[0]))
+        if fetch := getattr(self.dataset, "__getitems__", None):
+            examples = fetch(indices.tolist())
+        else:
+            examples = [self.dataset[index] for index in indices.tolist()]
+        try:
+            return [(indices, self.collate(examples))]
+        except RuntimeError:
+            if self.collate is not default_collate:
+                raise
+        alike: dict[tuple, list[int]] = {}
+        for row, example in enumerate(examples):
+            alike.setdefault(tuple(array.shape for array in arrays_in(example)), []).append(row)
+        return [(indices[rows], default_collate([examples[row] for row in rows])) for rows in alike.values()]
+
+
+def _as_is(value: Any) -> Any:
+    return value
+
+
+def arrays_in(batch: Any) -> list[Tensor | np.ndarray]:
+    found: list[Tensor | np.ndarray] = []
+
+    def note(array: Tensor | np.ndarray) -> Tensor | np.ndarray:
+        found.append(array)
+        return array
+
+    apply_to_collection(batch, (Tensor, np.ndarray), note, allow_frozen=True)
+    return found
+
+
+def map_tensors(batch: Any, function: Callable[[Tensor], Tensor]) -> Any:
+    return apply_to_collection(batch, Tensor, function, allow_frozen=True)

@@ -1,0 +1,34 @@
+"""What a user asks of a snapshot, checked as far as it can be without a model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from lightning_neurogram.capture.groupings import GroupSpec, resolve
+from lightning_neurogram.capture.selection import LayerSpec
+from lightning_neurogram.errors import NeurogramError, check_count, unknown
+from lightning_neurogram.options import Options
+
+
+@dataclass(frozen=True)
+class Request:
+    layers: LayerSpec = None
+    groups: GroupSpec = "label"
+    examples_per_group: int | None = 200
+    align: bool | str = True
+    mask: bool = False
+    class_names: Sequence[str] | None = None
+    options: Options = field(default_factory=Options)
+    add_confidence: bool = False  # Also group by confidence, wherever there are labels.
+
+    def __post_init__(self) -> None:
+        resolve(self.groups)
+        if self.examples_per_group is not None:
+            check_count("examples_per_group", self.examples_per_group)
+        if self.align not in (True, False, "time", "tokens"):
+            raise unknown("align", self.align, ["True", "False", "time", "tokens"])
+        if not isinstance(self.mask, bool):
+            raise NeurogramError(f"mask must be True or False, not {self.mask!r}.")
+        if isinstance(self.class_names, str | dict | set):
+            raise NeurogramError(f"class_names must be a list of names in label order, not {self.class_names!r}.")
+        if not isinstance(self.options, Options):
+            raise NeurogramError(f"options must be an Options(...), not {self.options!r}.")

@@ -1,0 +1,58 @@
+"""The `neurogram` command."""
+
+import argparse
+import shlex
+import sys
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+from lightning_neurogram.errors import NeurogramError
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(prog="neurogram", description="EEG-like maps of a network's layers.")
+    commands = parser.add_subparsers(required=True)
+    demo = commands.add_parser("demo", help="train a small network on digits, with nothing to download")
+    demo.add_argument("--logdir", default="lightning_logs/demo", help="default: %(default)s")
+    demo.set_defaults(command=_demo)
+    render = commands.add_parser("render", help="draw a stored run on its final layout; needs no model")
+    render.add_argument("run", metavar="RUN", help="a log folder, such as lightning_logs/version_0")
+    render.add_argument("--name", help='which of its runs, such as "test"')
+    render.add_argument("--class", dest="class_name", help="the class whose confidence maps are drawn over training")
+    render.add_argument("--out", type=Path, help="write figures to this folder instead of to TensorBoard")
+    render.add_argument("--format", nargs="+", choices=["png", "svg", "pdf"], help="of the figures; default: png")
+    render.set_defaults(command=_render)
+    parsed = parser.parse_args(arguments)
+    try:
+        parsed.command(parsed)
+    except (NeurogramError, OSError) as error:
+        sys.exit(f"neurogram: {error}")
+
+
+def _demo(arguments: argparse.Namespace) -> None:
+    from lightning_neurogram.demo import run_demo
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="pytorch_lightning")  # Advice on loaders, for far larger runs.
+        run_demo(arguments.logdir)
+    _print_tensorboard_command(arguments.logdir)
+
+
+def _render(arguments: argparse.Namespace) -> None:
+    from lightning_neurogram.profiles.run import load_run
+    from lightning_neurogram.views.publish import render_events, render_figures
+
+    run = load_run(arguments.run, arguments.name)
+    if arguments.out is None and arguments.format is None:
+        _print_tensorboard_command(render_events(run, arguments.class_name))
+    else:
+        folder = arguments.out or Path("figures")
+        written = render_figures(run, folder, arguments.format or ["png"], arguments.class_name)
+        print(f"Wrote {len(written)} files to {folder}")
+
+
+def _print_tensorboard_command(logdir: str) -> None:
+    beside_python = Path(sys.executable).with_name("tensorboard")  # The environment need not be activated.
+    program = str(beside_python) if beside_python.exists() else "tensorboard"
+    print(f"To see the maps:\n  {shlex.join([program, '--logdir', logdir])}")

@@ -1,0 +1,58 @@
+"""The package's error and warning, and the checks that raise them."""
+
+import difflib
+import importlib
+import logging
+import warnings
+from collections.abc import Iterable
+from numbers import Integral
+from types import ModuleType
+
+# A child of Lightning's logger, so that our lines appear, and are silenced, with the Trainer's own.
+log = logging.getLogger("pytorch_lightning.neurogram")
+
+
+class NeurogramError(ValueError):
+    """Bad input or a set-up that cannot work. The message names the cause and the fix."""
+
+
+class NeurogramWarning(UserWarning):
+    """Trouble that does not stop the work."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, NeurogramWarning, stacklevel=2)
+
+
+def unknown(what: str, value: object, allowed: Iterable[str]) -> NeurogramError:
+    """The error for a name that does not exist, with the closest ones that do."""
+    names = list(allowed)
+    closest = difflib.get_close_matches(str(value), names, n=3, cutoff=0.5)
+    hint = f" Did you mean {' or '.join(map(repr, closest))}?" if closest else ""
+    return NeurogramError(f"Unknown {what} {value!r}.{hint} Choose from: {shortlist(names, 30)}.")
+
+
+def check_choice(what: str, value: object, allowed: Iterable[str]) -> None:
+    names = list(allowed)
+    if value not in names:
+        raise unknown(what, value, names)
+
+
+def check_count(what: str, value: object, least: int = 1) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise NeurogramError(f"{what} must be a whole number of at least {least}, not {value!r}.")
+
+
+def shortlist(items: Iterable[object], most: int = 10) -> str:
+    texts = [str(item) for item in items]
+    return ", ".join(texts[:most]) + (f" and {len(texts) - most} more" if len(texts) > most else "")
+
+
+def require(module: str, extra: str) -> ModuleType:
+    """Import a library that only an extra installs."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise NeurogramError(
+            f'This needs the module {error.name!r}. Install it from a clone with: pip install ".[{extra}]"'
+        ) from error

@@ -1,0 +1,55 @@
+"""Layouts that come from a library's embedding. Each takes vectors, a seed, and perhaps points to start from."""
+
+import numpy as np
+
+from lightning_neurogram.errors import require
+from lightning_neurogram.layouts.features import cosine_distances
+
+
+def pca(vectors: np.ndarray, seed: int, start: np.ndarray | None) -> np.ndarray:
+    from sklearn.decomposition import PCA
+
+    return PCA(2, random_state=seed).fit_transform(vectors)
+
+
+def tsne(vectors: np.ndarray, seed: int, start: np.ndarray | None) -> np.ndarray:
+    from sklearn.manifold import TSNE
+
+    init = "pca" if start is None else (start - 0.5) * 1e-3  # As small as t-SNE makes its own start.
+    return TSNE(init=init, perplexity=min(30, (len(vectors) - 1) / 3), random_state=seed).fit_transform(vectors)
+
+
+def umap(vectors: np.ndarray, seed: int, start: np.ndarray | None) -> np.ndarray:
+    settings = {"n_neighbors": min(15, len(vectors) - 1), "init": "spectral" if start is None else start}
+    return require("umap", "layouts").UMAP(**settings, random_state=seed, n_jobs=1).fit_transform(vectors)
+
+
+def som(vectors: np.ndarray, seed: int, start: np.ndarray | None) -> np.ndarray:
+    side = int(np.sqrt(len(vectors)) + 1)
+    grid = require("minisom", "layouts").MiniSom(side, side, vectors.shape[1], random_seed=seed)
+    grid.train(vectors, 10, use_epochs=True)
+    points = np.array([grid.winner(vector) for vector in vectors], dtype=float)
+    cells = np.unique(points, axis=0, return_inverse=True)[1].ravel()
+    for cell in np.flatnonzero(np.bincount(cells) > 1):
+        angles = np.linspace(0, 2 * np.pi, (cells == cell).sum(), endpoint=False)
+        points[cells == cell] += 0.2 * np.c_[np.cos(angles), np.sin(angles)]
+    return points
+
+
+def graph(vectors: np.ndarray, seed: int, start: np.ndarray | None) -> np.ndarray:
+    networkx = require("networkx", "layouts")
+    distances = cosine_distances(vectors)
+    close = distances < np.percentile(distances[np.triu_indices(len(vectors), 1)], 7.5)
+    units = networkx.empty_graph(len(vectors))
+    units.add_edges_from(np.argwhere(np.triu(close, 1)).tolist())
+    main, *strays = sorted(map(sorted, networkx.connected_components(units)), key=len, reverse=True)
+    for stray in strays:
+        row, column = divmod(distances[np.ix_(stray, main)].argmin(), len(main))
+        units.add_edge(stray[row], main[column])
+    positions = None if start is None else dict(enumerate(start))
+    points = networkx.spring_layout(units, pos=positions, seed=seed, method="force")
+    return np.array([points[unit] for unit in range(len(vectors))])
+
+
+def random(vectors: np.ndarray, seed: int, start: np.ndarray | None) -> np.ndarray:
+    return np.random.default_rng(seed).random((len(vectors), 2)) if start is None else start

@@ -1,0 +1,54 @@
+"""Profiles as one vector per unit, and what all layouts do with vectors and points."""
+
+import numpy as np
+
+from lightning_neurogram.errors import NeurogramError
+
+
+def filled_groups(nap: np.ndarray) -> np.ndarray:
+    """[groups, units, positions] in float32, without the empty groups."""
+    nap = np.asarray(nap.detach().cpu() if hasattr(nap, "detach") else nap, dtype=np.float32)
+    if nap.ndim < 2 or not nap.size:
+        raise NeurogramError(f"A profile has the shape [groups, units, *positions], not {list(nap.shape)}.")
+    nap = nap.reshape(*nap.shape[:2], -1)
+    if np.isfinite(nap.sum(dtype=np.float64)):
+        return nap
+    nap = nap[~np.isnan(nap).all((1, 2))]
+    if not np.isfinite(nap).all():
+        raise NeurogramError("The profile has NaN or infinite values in a group that is not empty.")
+    return nap if len(nap) else np.zeros((1, *nap.shape[1:]), np.float32)
+
+
+def unit_vectors(nap: np.ndarray) -> np.ndarray:
+    """[units, groups x positions]."""
+    nap = filled_groups(nap)
+    return nap.transpose(1, 0, 2).reshape(nap.shape[1], -1)
+
+
+def principal_components(vectors: np.ndarray, count: int) -> np.ndarray:
+    """Up to `count` leading components of the centred vectors, with signs that do not depend on LAPACK."""
+    centred = vectors - vectors.mean(0)
+    if centred.shape[1] > 2 * count:  # A randomised range finder: exact enough, and linear in both sizes.
+        probes = np.random.default_rng(0).standard_normal((len(centred), count + 8), dtype=np.float32)
+        span = np.linalg.qr(centred @ (centred.T @ probes))[0]
+        sketch = span.T @ centred
+        variances, axes = np.linalg.eigh(sketch @ sketch.T)
+        components = span @ axes * np.sqrt(variances.clip(min=0))
+    else:
+        components = centred @ np.linalg.eigh(centred.T @ centred)[1]
+    components = components[:, ::-1][:, :count]
+    return components * np.where((components**3).sum(0) < 0, -1, 1).astype(np.float32)
+
+
+def cosine_distances(vectors: np.ndarray) -> np.ndarray:
+    """[units, units]. A zero profile is at distance 1 from the others."""
+    norms = np.linalg.norm(vectors, axis=1, keepdims=True)
+    directions = vectors / np.where(norms > 0, norms, 1)
+    distances = (1 - directions @ directions.T).clip(0, 2)
+    np.fill_diagonal(distances, 0)
+    return distances
+
+
+def to_unit_square(points: np.ndarray) -> np.ndarray:
+    span = np.ptp(points, axis=0)
+    return np.where(span > 0, (points - points.min(0)) / np.where(span > 0, span, 1), 0.5)

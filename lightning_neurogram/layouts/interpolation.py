@@ -1,0 +1,66 @@
+"""From a value per unit to a value per pixel. A layout's interpolation is one sparse matrix, built once."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from scipy import sparse
+from scipy.spatial import ConvexHull, Delaunay, KDTree
+
+_FEWEST_TO_TRIANGULATE = 6
+
+
+@dataclass(frozen=True)
+class _Raster:
+    weights: sparse.csr_array
+    beyond_edge: np.ndarray
+    outline: np.ndarray
+
+
+class Interpolator:
+    """Linear between the units, on a square of `size` pixels whose `margin` lies outside the unit square.
+
+    Attributes:
+        beyond_edge: [size, size]: how many pixels each lies outside the map; negative inside it.
+        outline: [corners, 2]: the edge of the map, in layout coordinates.
+    """
+
+    def __init__(self, layout: np.ndarray, size: int, margin: int = 0, dots: bool = False) -> None:
+        # Every disc layout of a layer has the same points in another order, so they share one raster.
+        self._order = np.lexsort(layout.T)
+        raster = _raster(layout[self._order].astype(np.float32).tobytes(), size, margin, dots)
+        self._weights, self.beyond_edge, self.outline = raster.weights, raster.beyond_edge, raster.outline
+
+    def __call__(self, values: np.ndarray) -> np.ndarray:
+        """[units] to [size, size], top row first; zero outside the map."""
+        return (self._weights @ values[self._order].astype(np.float32)).reshape(self.beyond_edge.shape)
+
+
+@lru_cache(maxsize=64)
+def _raster(packed: bytes, size: int, margin: int, dots: bool) -> _Raster:
+    points = np.frombuffer(packed, np.float32).reshape(-1, 2).astype(float)
+    scale = size - 1 - 2 * margin
+    ticks = (np.arange(size) - margin) / scale
+    pixels = np.stack(np.meshgrid(ticks, ticks[::-1]), -1).reshape(-1, 2)
+    spans_an_area = len(points) >= _FEWEST_TO_TRIANGULATE and np.linalg.matrix_rank(points - points.mean(0), 1e-4) == 2
+    if spans_an_area:
+        hull = ConvexHull(points)
+        outline = points[hull.vertices]
+        beyond = (pixels @ hull.equations[:, :2].T + hull.equations[:, 2]).max(1)
+    else:
+        angles = np.linspace(0, 2 * np.pi, 90, endpoint=False)
+        outline = (np.c_[np.cos(angles), np.sin(angles)] + 1) / 2
+        beyond = np.hypot(*(pixels - 0.5).T) - 0.5
+    inside = np.flatnonzero(beyond < -1e-9)
+    if spans_an_area and not dots:
+        mesh = Delaunay(points)
+        triangles = mesh.find_simplex(pixels[inside])
+        transforms = mesh.transform[triangles]
+        shares = np.einsum("pij,pj->pi", transforms[:, :2], pixels[inside] - transforms[:, 2])
+        units, shares = mesh.simplices[triangles], np.nan_to_num(np.c_[shares, 1 - shares.sum(1)]).clip(0, 1)
+    else:
+        distances, units = KDTree(points).query(pixels[inside], [1])
+        shares = distances <= (max(0.42 / np.sqrt(len(points)), 0.8 / scale) if dots else np.inf)
+    entries = (shares.ravel().astype(np.float32), (inside.repeat(units.shape[1]), units.ravel()))
+    weights = sparse.csr_array(entries, (len(pixels), len(points)))
+    return _Raster(weights, (beyond * scale).reshape(size, size).astype(np.float32), outline)

@@ -1,0 +1,82 @@
+"""The layouts by name."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from lightning_neurogram.errors import NeurogramError, check_choice, check_count, require
+from lightning_neurogram.layouts import embeddings
+from lightning_neurogram.layouts.disc import disc
+from lightning_neurogram.layouts.features import to_unit_square, unit_vectors
+from lightning_neurogram.layouts.swarm import evened_out, swarm
+
+LayoutMethod = str | Callable[[np.ndarray], np.ndarray]
+
+_EMBEDDINGS = {name: getattr(embeddings, name) for name in ("pca", "tsne", "umap", "som", "graph", "random")}
+_LIBRARIES = {"umap": "umap", "som": "minisom", "graph": "networkx"}
+METHODS = ["disc", "pca", "tsne", "umap", "som", "graph", "pso", *(f"{name}_pso" for name in _EMBEDDINGS)]
+_FEWEST_TO_EMBED = 5
+_MOST_FOR_ALL_PAIRS = 8192
+
+
+def check_layout(method: LayoutMethod, units: int = 0) -> None:
+    """Raise if the method is unknown, lacks its library, or cannot place this many units."""
+    if callable(method):
+        return
+    check_choice("layout", method, METHODS)
+    if library := _LIBRARIES.get(method.removesuffix("_pso")):
+        require(library, "layouts")
+    if units > _MOST_FOR_ALL_PAIRS and (method.endswith("pso") or method in ("graph", "som")):
+        raise NeurogramError(
+            f"The {method} layout compares all pairs of units and takes at most {_MOST_FOR_ALL_PAIRS}, not {units}. "
+            'Use "disc".'
+        )
+
+
+def compute_layout(
+    nap: np.ndarray, method: LayoutMethod = "disc", seed: int = 0, start: np.ndarray | None = None
+) -> np.ndarray:
+    """Place each unit in the unit square, near those with like profiles.
+
+    Args:
+        nap: [groups, units, *positions]. Groups that are all NaN are left out.
+        method: A name, or a function from [units, features] to [units, 2].
+        seed: The same seed gives the same layout.
+        start: An earlier layout of these units, to stay close to.
+
+    Returns:
+        [units, 2], in [0, 1].
+    """
+    vectors = unit_vectors(nap)
+    check_layout(method, len(vectors))
+    check_count("seed", seed, least=0)
+    if start is not None:
+        start = checked_points("start", start, len(vectors))
+    if callable(method):
+        points = to_unit_square(checked_points("The layout function's result", method(vectors), len(vectors)))
+    elif method == "disc" or len(vectors) < _FEWEST_TO_EMBED or not np.ptp(vectors, axis=0).any():
+        return disc(nap, seed, start).clip(0, 1).astype(np.float32)
+    else:
+        points = to_unit_square(_published(method, vectors, seed, start))
+    return (points if start is None else _turned_towards(points, start)).astype(np.float32)
+
+
+def _published(method: str, vectors: np.ndarray, seed: int, start: np.ndarray | None) -> np.ndarray:
+    if method == "pso":
+        return swarm(embeddings.random(vectors, seed, start), vectors)
+    vectors = np.pad(vectors, ((0, 0), (0, max(2 - vectors.shape[1], 0))))
+    points = _EMBEDDINGS[method.removesuffix("_pso")](vectors, seed, start)
+    return evened_out(points, seed) if method.endswith("_pso") else points
+
+
+def _turned_towards(points: np.ndarray, target: np.ndarray) -> np.ndarray:
+    centred = points - points.mean(0)
+    left, _, right = np.linalg.svd(centred.T @ (target - target.mean(0)))
+    return to_unit_square(centred @ left @ right)
+
+
+def checked_points(what: str, points: np.ndarray, units: int) -> np.ndarray:
+    points = np.asarray(points, dtype=float)
+    if points.shape != (units, 2) or not np.isfinite(points).all():
+        raise NeurogramError(f"{what} must be {units} finite points, [{units}, 2]; its shape is {list(points.shape)}.")
+    return points

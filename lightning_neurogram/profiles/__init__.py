@@ -1,0 +1,1 @@
+"""The result types, and a run on disk."""

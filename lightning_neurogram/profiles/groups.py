@@ -1,0 +1,51 @@
+"""The groups of one grouping, and how the model fared on each."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+CONFIDENCE = "confidence"
+CONFUSION = "confusion"
+CONFIDENCE_BINS = [f"{tenth / 10:.1f}-{(tenth + 1) / 10:.1f}" for tenth in range(10)]
+OUTCOMES = ["right", "wrong"]
+ALL_CLASSES = "all"
+
+
+def product_names(axes: Sequence[Sequence[str]]) -> list[str]:
+    return [", ".join(parts) for parts in itertools.product(*axes)]
+
+
+@dataclass(frozen=True, eq=False)
+class GroupTable:
+    """One entry per group in each array. The groups are the product of `axes`, the last of which runs fastest.
+
+    Attributes:
+        counts: Examples in the sample.
+        weights: Held-out examples that those stand for.
+        squared_weights: The sum of their squared weights, which says what an estimate from them is worth.
+        accuracy: The share that is predicted right; NaN without labels.
+        confidence: The mean probability of the prediction.
+    """
+
+    grouping: str
+    axes: tuple[tuple[str, ...], ...]
+    counts: np.ndarray
+    weights: np.ndarray
+    squared_weights: np.ndarray
+    accuracy: np.ndarray
+    confidence: np.ndarray
+
+    @cached_property
+    def names(self) -> list[str]:
+        return product_names(self.axes)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(map(len, self.axes))
+
+    @property
+    def filled(self) -> np.ndarray:
+        return self.counts > 0

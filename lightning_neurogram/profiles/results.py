@@ -1,0 +1,152 @@
+"""What a snapshot gives: a profile for each layer."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from lightning_neurogram.errors import shortlist, unknown
+from lightning_neurogram.profiles.groups import GroupTable
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+INPUT = "input"  # The name under which the model's input can be asked for as a layer.
+
+
+class UnknownName(KeyError):
+    """A KeyError, as mappings need, that prints its message as it is."""
+
+    def __init__(self, what: str, name: object, known: Any) -> None:
+        super().__init__(str(unknown(what, name, map(str, known))))
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LayerProfile:
+    """One layer under one grouping. An empty group's rows are NaN, and its sensitivity is 0.
+
+    Attributes:
+        values: [groups, units]: what a map colours.
+        activity: [groups, units]: the mean positive part of the activations, as they are.
+        baseline: [units]: what normalising took from the mean activations.
+        dead: [units]: the unit never varies.
+        rare: [units]: the unit hardly ever fires, so its entropy is low by accident.
+        error: [groups]: the split-half estimate of how far a group's values are from their limit, relative to their size.
+        maps: [groups, units, *positions]; None for a dense layer, and where the feature maps were not kept.
+        summed: Sensitivity counts a group by its size, as Sim does.
+    """
+
+    name: str
+    table: GroupTable
+    values: np.ndarray
+    activity: np.ndarray
+    baseline: np.ndarray
+    dead: np.ndarray
+    rare: np.ndarray
+    error: np.ndarray
+    maps: np.ndarray | None = None
+    summed: bool = False
+
+    @property
+    def nap(self) -> np.ndarray:
+        """[groups, units, *positions]: the normalised neuron activation profile."""
+        return self.values if self.maps is None else self.maps
+
+    @property
+    def units(self) -> int:
+        return int(self.values.shape[1])
+
+    @cached_property
+    def sensitivity(self) -> np.ndarray:
+        """[groups, units]: each group's share of a unit's activity."""
+        filled = self.table.filled[:, None]
+        activity = np.where(filled, self.activity * (self.table.weights[:, None] if self.summed else 1), 0)
+        activity = np.where(activity.sum(0) > 0, activity, filled)
+        return (activity / activity.sum(0).clip(min=np.finfo(np.float32).tiny)).astype(np.float32)
+
+    @cached_property
+    def entropy(self) -> np.ndarray:
+        """[units]: from 0, for a unit that answers to one group, to 1. NaN with fewer than two groups."""
+        groups = int(self.table.filled.sum())
+        if groups < 2:
+            return np.full(self.units, np.nan, np.float32)
+        shares = self.sensitivity
+        entropy = -(shares * np.log(np.where(shares > 0, shares, 1))).sum(0) / np.log(groups)
+        return np.where(self.dead, 1, entropy.clip(0, 1)).astype(np.float32)
+
+    def plot(self, layout: str | np.ndarray = "disc") -> "Figure":
+        """This layer's topomaps, on a layout given by name or as [units, 2] coordinates."""
+        from lightning_neurogram.views.notebook import plot_layer
+
+        return plot_layer(self, layout)
+
+    def __repr__(self) -> str:
+        return f"LayerProfile({self.name!r}, {len(self.values)} groups, {self.summary()})"
+
+    def summary(self) -> str:
+        positions = f" of {' x '.join(map(str, self.nap.shape[2:]))}" if self.nap.ndim > 2 else ""
+        return f"{self.units} units{positions}, {self.dead.sum()} dead, mean entropy {self.entropy.mean():.2f}"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Profiles(Mapping[str, LayerProfile]):
+    """Each layer's profile under one grouping, by layer name, in the order in which the layers run."""
+
+    table: GroupTable
+    layers: dict[str, LayerProfile]
+    _family: dict[str, "Profiles"] = field(default_factory=dict)
+
+    @classmethod
+    def family(cls, groupings: list[tuple[GroupTable, dict[str, LayerProfile]]]) -> "Profiles":
+        """The first of several groupings, from which `by` reaches the rest."""
+        others = {table.grouping: cls(table, layers) for table, layers in groupings[1:]}
+        return cls(*groupings[0], others)
+
+    @property
+    def grouping(self) -> str:
+        return self.table.grouping
+
+    @property
+    def groupings(self) -> list[str]:
+        return [self.grouping, *self._family]
+
+    @property
+    def groups(self) -> list[str]:
+        return self.table.names
+
+    @property
+    def counts(self) -> np.ndarray:
+        return self.table.counts
+
+    def by(self, grouping: str) -> "Profiles":
+        """The same layers under another grouping that was asked for."""
+        if grouping not in self.groupings:
+            raise UnknownName("grouping", grouping, self.groupings)
+        members = {self.grouping: Profiles(self.table, self.layers), **self._family}
+        chosen = members.pop(grouping)
+        return Profiles(chosen.table, chosen.layers, members)
+
+    def plot(self, layer: str | None = None, layout: str | np.ndarray = "disc") -> "Figure":
+        """One layer's topomaps; by default the last layer's."""
+        return self[list(self)[-1] if layer is None else layer].plot(layout)
+
+    def __getitem__(self, layer: str) -> LayerProfile:
+        if layer not in self.layers:
+            raise UnknownName("layer", layer, self.layers)
+        return self.layers[layer]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.layers)
+
+    def __len__(self) -> int:
+        return len(self.layers)
+
+    def __repr__(self) -> str:
+        others = f"; also by {', '.join(self._family)}" if self._family else ""
+        title = f"Profiles by {self.grouping} ({shortlist(self.groups)}) of {self.counts.sum()} examples{others}"
+        return "\n".join([title, *(f"  {name}: {layer.summary()}" for name, layer in self.items())])

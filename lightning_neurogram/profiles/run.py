@@ -1,0 +1,104 @@
+"""Reads a stored run."""
+
+from collections.abc import Iterator
+from os import PathLike
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from lightning_neurogram.errors import NeurogramError, shortlist, unknown
+from lightning_neurogram.profiles.folder import MANIFEST, MAPS, RUNS, Folder, file_name
+from lightning_neurogram.profiles.results import Profiles, UnknownName
+from lightning_neurogram.profiles.snapshot import Snapshot, decode, read_arrays
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+DEFAULT_NAME = "fit"
+
+
+class Run:
+    """The snapshots that a run had when it was opened. Each is read when it is asked for."""
+
+    def __init__(self, folder: Folder) -> None:
+        self.folder = folder
+        self.manifest = folder.manifest()
+        self.steps: list[int] = list(folder.steps())
+        self._steps_with_maps = set(folder.steps(MAPS))
+
+    def __getitem__(self, step: int) -> Profiles:
+        return self.snapshot(step).profiles
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self.steps)
+
+    def __len__(self) -> int:
+        return len(self.steps)
+
+    def snapshot(self, step: int | None = None, maps: bool = True) -> Snapshot:
+        """By default the last. Only that one has whole feature maps, and only if the run came to its end."""
+        if not self.steps:
+            raise NeurogramError(f"The run in {self.folder.url} has no snapshot yet.")
+        step = self.steps[-1] if step is None else step
+        if step not in self.steps:
+            raise UnknownName("step", step, self.steps)
+        arrays, whole = self.folder.read(file_name(step), read_arrays), {}
+        if maps and step == self.steps[-1] and step in self._steps_with_maps:
+            whole = self.folder.read(file_name(step, MAPS), read_arrays)
+        try:
+            return decode(arrays, whole)
+        except (KeyError, TypeError, ValueError, IndexError) as error:
+            raise self.folder.unreadable(file_name(step), error) from error
+
+    def layout(self, layer: str) -> np.ndarray:
+        """[units, 2]: the last snapshot's layout."""
+        snapshot = self.snapshot(maps=False)
+        return snapshot.layouts[snapshot.profiles[layer].name]
+
+    def plot(self, layer: str | None = None) -> "Figure":
+        """One layer's filmstrip; by default the last layer's."""
+        from lightning_neurogram.views.notebook import plot_run
+
+        return plot_run(self, layer)
+
+    def __repr__(self) -> str:
+        if not self.steps:
+            return f"Run({self.folder.url!r}, no snapshots)"
+        span = f"{len(self)} snapshots from step {self.steps[0]} to {self.steps[-1]}"
+        return f"Run({self.folder.url!r}, {span})\n{self.snapshot(maps=False).profiles!r}"
+
+
+def load_run(path: str | PathLike[str], name: str | None = None) -> Run:
+    """Open the run in a logger's `log_dir`.
+
+    Args:
+        path: A log folder, a run's own folder, or a folder with exactly one log folder below it. May be an fsspec URL.
+        name: Which of a log folder's runs, such as "test". By default "fit", or else the only one.
+    """
+    folder = Folder(path)
+    if folder.is_run():
+        return Run(folder)
+    runs = folder.runs() or _only_log_folder_below(folder).runs()
+    if name is None:
+        name = next(iter(runs)) if len(runs) == 1 else DEFAULT_NAME
+    if name not in runs:
+        raise unknown("run name", name, runs)
+    return Run(runs[name])
+
+
+def _only_log_folder_below(folder: Folder) -> Folder:
+    if not folder.fs.isdir(folder.path):
+        raise NeurogramError(f"There is no folder {folder.url}.")
+    if folder.steps() or any((folder / RUNS / entry).steps() for entry in (folder / RUNS).sizes()):
+        raise NeurogramError(f"The snapshots under {folder.url} have lost their {MANIFEST}.")
+    level = [folder.parent] if folder.name == RUNS else [folder]
+    for _ in range(3):
+        if found := [candidate for candidate in level if candidate.runs()]:
+            if len(found) > 1:
+                raise NeurogramError(f"Several log folders hold runs; name one: {shortlist(f.url for f in found)}.")
+            return found[0]
+        entries = [(parent, entry) for parent in level for entry in parent.fs.ls(parent.path, detail=True)]
+        level = [parent / e["name"].rstrip("/").rpartition("/")[2] for parent, e in entries if e["type"] == "directory"]
+    raise NeurogramError(
+        f"Found no Neurogram run in {folder.url}. Pass the logger's log_dir, such as lightning_logs/version_0."
+    )

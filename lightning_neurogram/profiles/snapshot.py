@@ -1,0 +1,116 @@
+"""One moment of a run, and its form as a file."""
+
+import io
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import IO, Any
+
+import numpy as np
+
+from lightning_neurogram.errors import NeurogramError
+from lightning_neurogram.options import MEGABYTE
+from lightning_neurogram.profiles.groups import GroupTable
+from lightning_neurogram.profiles.results import LayerProfile, Profiles
+
+FORMAT = 1
+_COLUMNS = ("counts", "weights", "squared_weights", "accuracy", "confidence")
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshot:
+    """`step` is the Trainer's `global_step`; `logged_step` is the one on the loggers' axis."""
+
+    step: int
+    logged_step: int
+    epoch: int
+    profiles: Profiles
+    layouts: dict[str, np.ndarray] = field(repr=False)
+
+
+def check_format(header: Mapping[str, Any]) -> None:
+    if header["format"] > FORMAT:
+        raise NeurogramError(
+            f"it has format {header['format']}, and this lightning-neurogram reads up to {FORMAT}. Upgrade it"
+        )
+
+
+def encode(snapshot: Snapshot, groupings: list[str]) -> bytes:
+    """One value per unit for each non-empty group of `groupings`, as an .npz."""
+    arrays, tables = {}, []
+    for g, grouping in enumerate(groupings):
+        profiles = snapshot.profiles.by(grouping)
+        table, filled = profiles.table, profiles.table.filled
+        tables.append({"name": grouping, "axes": table.axes})
+        arrays[f"{g}"] = np.stack([getattr(table, column) for column in _COLUMNS]).astype(np.float32)
+        for n, layer in enumerate(profiles.values()):
+            arrays[f"{g}/{n}/activity"] = layer.activity[filled]
+            arrays[f"{g}/{n}/units"] = np.stack([layer.baseline, layer.dead, layer.rare]).astype(np.float32)
+            arrays[f"{g}/{n}/error"] = layer.error[filled]
+            # After a ReLU the one follows from the other, which halves the file.
+            if not np.array_equal(layer.values, layer.activity - layer.baseline, equal_nan=True):
+                arrays[f"{g}/{n}/values"] = layer.values[filled]
+    for n, name in enumerate(snapshot.profiles):
+        arrays[f"layout/{n}"] = snapshot.layouts[name].astype(np.float32)
+    header = {
+        "format": FORMAT,
+        "step": snapshot.step,
+        "logged_step": snapshot.logged_step,
+        "epoch": snapshot.epoch,
+        "layers": list(snapshot.profiles),
+        "groupings": tables,
+        "summed": any(layer.summed for layer in snapshot.profiles.values()),
+    }
+    return _npz(arrays | {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)})
+
+
+def encode_maps(profiles: Profiles) -> bytes | None:
+    """The whole feature maps of the non-empty groups, if there are any."""
+    arrays = {
+        f"{g}/{n}": layer.maps[layer.table.filled]
+        for g, grouping in enumerate(profiles.groupings)
+        for n, layer in enumerate(profiles.by(grouping).values())
+        if layer.maps is not None
+    }
+    return _npz(arrays) if arrays else None
+
+
+def read_arrays(file: IO[bytes]) -> dict[str, np.ndarray]:
+    with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+        return dict(archive)
+
+
+def decode(arrays: Mapping[str, np.ndarray], maps: Mapping[str, np.ndarray]) -> Snapshot:
+    header = json.loads(arrays["header"].tobytes())
+    check_format(header)
+    groupings = []
+    for g, described in enumerate(header["groupings"]):
+        counts, *columns = arrays[f"{g}"]
+        table = GroupTable(described["name"], tuple(map(tuple, described["axes"])), counts.astype(int), *columns)
+        layers = {}
+        for n, name in enumerate(header["layers"]):
+            baseline, dead, rare = arrays[f"{g}/{n}/units"]
+            activity, error = (_with_empty_rows(arrays[f"{g}/{n}/{part}"], table) for part in ("activity", "error"))
+            stored = arrays.get(f"{g}/{n}/values")
+            values = activity - baseline if stored is None else _with_empty_rows(stored, table)
+            whole = _with_empty_rows(maps[f"{g}/{n}"], table) if f"{g}/{n}" in maps else None
+            layers[name] = LayerProfile(
+                name, table, values, activity, baseline, dead > 0, rare > 0, error, whole, header["summed"]
+            )
+        groupings.append((table, layers))
+    layouts = {name: arrays[f"layout/{n}"] for n, name in enumerate(header["layers"])}
+    return Snapshot(header["step"], header["logged_step"], header["epoch"], Profiles.family(groupings), layouts)
+
+
+def _with_empty_rows(rows: np.ndarray, table: GroupTable) -> np.ndarray:
+    whole = np.full((len(table.counts), *rows.shape[1:]), np.nan, np.float32)
+    whole[table.filled] = rows
+    return whole
+
+
+def _npz(arrays: dict[str, Any]) -> bytes:
+    # Deflate saves a small file its headers; on a large one it takes seconds and saves little.
+    small = sum(array.nbytes for array in arrays.values()) < MEGABYTE / 16
+    buffer = io.BytesIO()
+    (np.savez_compressed if small else np.savez)(buffer, **arrays)
+    return buffer.getvalue()

@@ -1,0 +1,1 @@
+"""What is shown of a snapshot or a run, and where it goes."""

@@ -1,0 +1,58 @@
+"""Entropy profiles, and the units that entropy marks for pruning."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from lightning_neurogram.analysis.candidates import CANDIDATE_SHARE, pruning_candidates
+from lightning_neurogram.drawing.compose import Composer
+from lightning_neurogram.errors import shortlist
+from lightning_neurogram.profiles.results import INPUT, Profiles
+from lightning_neurogram.profiles.snapshot import Snapshot
+from lightning_neurogram.views.maps import at_step
+from lightning_neurogram.views.records import Histogram, Picture, Record, Table
+
+
+def entropy_scalars(snapshot: Snapshot) -> Iterator[Record]:
+    for name, entropy in _entropies(snapshot.profiles).items():
+        yield Record(("entropy", "mean", name), snapshot.logged_step, float(entropy.mean()))
+    for name, layer in snapshot.profiles.items():
+        if name != INPUT:
+            yield Record(("entropy", "dead_units", name), snapshot.logged_step, float(layer.dead.sum()))
+
+
+def entropy_views(snapshot: Snapshot) -> Iterator[Record]:
+    profiles, step = snapshot.profiles, snapshot.logged_step
+    entropies = _entropies(profiles)
+    if not entropies:
+        return
+    yield Record(("entropy", "profile"), step, entropy_profile(profiles, step))
+    candidates, rows = pruning_candidates(entropies, profiles), []
+    for name, entropy in entropies.items():
+        layer, units = profiles[name], candidates[name]
+        yield Record(("entropy", "histogram", name), step, Histogram(entropy))
+        sheet = Composer(name, f"purple: {len(units)} of {layer.units} units, candidates for pruning", at_step(step))
+        sheet.single(snapshot.layouts[name], entropy, units)
+        sheet.ramp("0", "1", "entropy: 1 tells no group apart", greys=True)
+        yield Record(("pruning", "map", name), step, sheet.finish())
+        rows.append([name, layer.units, layer.dead.sum(), layer.rare.sum(), len(units), shortlist(units, 40)])
+    caption = (
+        f"The {CANDIDATE_SHARE:.0%} of units with the highest entropy over all layers, and all dead ones. The cost of "
+        "removing them is not yet measured, and entropy alone can choose worse than chance."
+    )
+    header = ["layer", "units", "dead", "rare", "candidates", "highest entropy first"]
+    yield Record(("pruning", "candidates"), step, Table(caption, header, rows))
+
+
+def entropy_profile(profiles: Profiles, step: int | None = None) -> Picture:
+    from lightning_neurogram.drawing.charts import line_chart
+
+    lines = {name: (np.linspace(0, 100, len(values)), np.sort(values)) for name, values in _entropies(profiles).items()}
+    labels = ("units, sorted (%)", f"entropy over {profiles.grouping}")
+    return line_chart("Entropy profile", at_step(step), lines, labels, (0, 1))
+
+
+def _entropies(profiles: Profiles) -> dict[str, np.ndarray]:
+    if profiles.table.filled.sum() < 2:
+        return {}
+    return {name: layer.entropy for name, layer in profiles.items() if name != INPUT}

@@ -1,0 +1,66 @@
+"""The final view: the whole history on the last layout, with one colour scale and one order of groups."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from lightning_neurogram.analysis.calibration import Calibration
+from lightning_neurogram.errors import NeurogramError, unknown
+from lightning_neurogram.options import Views
+from lightning_neurogram.profiles.groups import CONFIDENCE
+from lightning_neurogram.profiles.results import INPUT
+from lightning_neurogram.views import confidence, maps
+from lightning_neurogram.views.arrangement import MOST_PAGES, Arrangement
+from lightning_neurogram.views.history import History
+from lightning_neurogram.views.records import Animation, Record
+
+SLIDER_STEPS = 10  # All that TensorBoard keeps of a tag.
+_ANIMATION_FRAMES = 48
+
+
+def final_view(history: History, views: Views, most_pages: int | None = MOST_PAGES) -> Iterator[Record]:
+    last = history.last
+    layers = {name: layer for name, layer in last.profiles.items() if name != INPUT or layer.units > 3}
+    arrangements = {name: Arrangement.of(layer, most_pages=most_pages) for name, layer in layers.items()}
+    slider = {name: history.picks(name, SLIDER_STEPS) for name in layers}
+    animation = {name: history.picks(name, _ANIMATION_FRAMES) for name in layers}
+    wanted = {name: {*slider[name], *animation[name]} for name in layers}
+    frames: dict[tuple[str, int], dict[int, maps.Frame]] = defaultdict(dict)
+    for snapshot in history.snapshots(set().union(*wanted.values())):
+        for name in (name for name in layers if snapshot.step in wanted[name]):
+            for number, page in enumerate(arrangements[name].pages):
+                frames[name, number][snapshot.step] = maps.Frame.of(snapshot.profiles[name], page, snapshot.logged_step)
+    for name, layer in layers.items():
+        for number, (suffix, page) in enumerate(arrangements[name].named_pages()):
+            at, scale = frames[name, number], (last.layouts[name], history.limits[name], views)
+            draw = partial(maps.topomaps, layer, page)
+            for step in slider[name]:
+                yield Record(("final", name, "slider", *suffix), at[step].step or 0, draw(at[step], *scale))
+            strip = maps.filmstrip(layer, page, [at[step] for step in slider[name]], *scale)
+            yield Record(("final", name, "filmstrip", *suffix), last.logged_step, strip)
+            film = Animation([draw(at[step], *scale) for step in animation[name]])
+            yield Record(("final", name, "animation", *suffix), last.logged_step, film)
+
+
+def confidence_over_training(history: History, views: Views, class_name: str | None = None) -> Iterator[Record]:
+    """One class's confidence maps at several steps, in the last layer. By default, the most overconfident class."""
+    last, name = history.last, list(history.last.profiles)[-1]
+    if CONFIDENCE not in last.profiles.groupings or name == INPUT:
+        if class_name is not None:
+            raise NeurogramError("This run has no confidence maps: its held-out data had no labels.")
+        return
+    layer = last.profiles.by(CONFIDENCE)[name]
+    classes, overall = layer.table.axes[0], Calibration.of(layer.table, over=(1,))
+    if class_name is not None and class_name not in classes:
+        raise unknown("class", class_name, classes)
+    excess = np.nan_to_num(overall.confidence - overall.accuracy, nan=-1)
+    row = int(excess.argmax()) if class_name is None else classes.index(class_name)
+    rows = [
+        (snapshot.logged_step, confidence.confidence_cells(then, last.layouts[name], views)[row])
+        for snapshot in history.snapshots(history.picks(name, SLIDER_STEPS, CONFIDENCE))
+        if (then := history.matching(snapshot, CONFIDENCE).get(name)) is not None
+    ]
+    sheet = confidence.class_over_steps(layer, classes[row], rows, views)
+    yield Record(("final", name, "confidence"), last.logged_step, sheet)

@@ -1,0 +1,54 @@
+"""What is shown of each snapshot as it is taken."""
+
+from collections.abc import Iterator
+
+from lightning_neurogram.drawing.compose import colour_limit
+from lightning_neurogram.options import Views
+from lightning_neurogram.profiles.groups import CONFIDENCE, OUTCOMES
+from lightning_neurogram.profiles.results import INPUT, LayerProfile
+from lightning_neurogram.profiles.snapshot import Snapshot
+from lightning_neurogram.views import maps
+from lightning_neurogram.views.arrangement import MOST_PAGES, Arrangement
+from lightning_neurogram.views.confidence import confidence_maps
+from lightning_neurogram.views.entropy import entropy_scalars, entropy_views
+from lightning_neurogram.views.records import Record
+
+
+class LiveView:
+    """Remembers the order of each layer's groups, so that maps do not swap places without cause."""
+
+    def __init__(self, views: Views, most_pages: int | None = MOST_PAGES) -> None:
+        self.views, self.most_pages = views, most_pages
+        self._arrangements: dict[tuple[str, str], Arrangement] = {}
+
+    def scalars(self, snapshot: Snapshot) -> Iterator[Record]:
+        yield from entropy_scalars(snapshot)
+
+    def pictures(self, snapshot: Snapshot) -> Iterator[Record]:
+        for grouping in snapshot.profiles.groupings:
+            for layer in snapshot.profiles.by(grouping).values():
+                if grouping == CONFIDENCE:
+                    yield from self._confidence(snapshot, layer)
+                if grouping != CONFIDENCE or grouping == snapshot.profiles.grouping:
+                    yield from self._topomaps(snapshot, layer)
+        yield from entropy_views(snapshot)
+
+    def _topomaps(self, snapshot: Snapshot, layer: LayerProfile) -> Iterator[Record]:
+        key, step = (layer.name, layer.table.grouping), snapshot.logged_step
+        self._arrangements[key] = Arrangement.of(layer, self._arrangements.get(key), self.most_pages)
+        for suffix, page in self._arrangements[key].named_pages():
+            if maps.is_picture(layer):
+                picture = maps.input_profiles(layer, page, step)
+            else:
+                frame, layout = maps.Frame.of(layer, page, step), snapshot.layouts[layer.name]
+                picture = maps.topomaps(layer, page, frame, layout, colour_limit(layer.values), self.views)
+            yield Record(("topomaps", *key, *suffix), step, picture)
+
+    def _confidence(self, snapshot: Snapshot, layer: LayerProfile) -> Iterator[Record]:
+        if layer.name == INPUT:
+            return
+        step, layout = snapshot.logged_step, snapshot.layouts[layer.name]
+        for outcome in range(1 + self.views.wrong_predictions):
+            for number, sheet in enumerate(confidence_maps(layer, layout, step, self.views, outcome), 1):
+                suffix = (f"page_{number}",) if number > 1 else ()
+                yield Record(("confidence", layer.name, OUTCOMES[outcome], *suffix), step, sheet)

@@ -1,0 +1,85 @@
+"""A layer's topomaps, at one step and over training."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from lightning_neurogram.drawing.compose import Cell, Composer
+from lightning_neurogram.drawing.sheet import Sheet
+from lightning_neurogram.options import Views
+from lightning_neurogram.profiles.results import INPUT, LayerProfile
+from lightning_neurogram.views.arrangement import Slot
+from lightning_neurogram.views.records import Picture
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """What one page shows of a layer at one step. Far smaller than the profile, where there are many groups."""
+
+    step: int | None
+    values: np.ndarray
+    notes: list[str]
+
+    @classmethod
+    def of(cls, layer: LayerProfile, page: Sequence[Slot], step: int | None) -> "Frame":
+        return cls(step, np.stack([slot.of(layer.values) for slot in page]), [slot.note(layer) for slot in page])
+
+
+def at_step(step: int | None) -> str:
+    return "" if step is None else f"step {step:,}"
+
+
+def meaning(layer: LayerProfile) -> str:
+    return "activation less the average" if layer.baseline.any() else "activation"
+
+
+def composer(layer: LayerProfile, subtitle: str, step: int | None, views: Views) -> Composer:
+    return Composer(layer.name, subtitle, at_step(step), dots=views.style == "scatter")
+
+
+def topomaps(
+    layer: LayerProfile, page: Sequence[Slot], frame: Frame, layout: np.ndarray, limit: float, views: Views
+) -> Sheet:
+    sheet = composer(layer, f"{layer.units} units, {_grouped(layer, page)}", frame.step, views)
+    shown = zip(page, frame.values, frame.notes, strict=True)
+    sheet.gallery([Cell(layout, values, limit, slot.label, note) for slot, values, note in shown])
+    sheet.colour_bar(limit, meaning(layer))
+    return sheet.finish()
+
+
+def filmstrip(
+    layer: LayerProfile, page: Sequence[Slot], frames: Sequence[Frame], layout: np.ndarray, limit: float, views: Views
+) -> Sheet:
+    sheet = composer(layer, f"{layer.units} units, {_grouped(layer, page)}, on the final layout", None, views)
+    cells = [[Cell(layout, frame.values[row], limit) for frame in frames] for row in range(len(page))]
+    sheet.matrix([slot.label for slot in page], [short(frame.step or 0) for frame in frames], cells, "step")
+    sheet.colour_bar(limit, meaning(layer))
+    counts = [layer.table.counts[slot.groups].sum() for slot in page]
+    span = f"{min(counts)}" if min(counts) == max(counts) else f"{min(counts)} to {max(counts)}"
+    sheet.caption(f"n = {span} for each row at the last step")
+    return sheet.finish()
+
+
+def is_picture(layer: LayerProfile) -> bool:
+    """Whether this is an input, to be drawn as the image or spectrogram that it is."""
+    return layer.name == INPUT and layer.nap.ndim > 2
+
+
+def input_profiles(layer: LayerProfile, page: Sequence[Slot], step: int | None) -> Picture:
+    from lightning_neurogram.drawing.inputs import input_gallery
+
+    labels, naps = [(slot.label, slot.note(layer)) for slot in page], np.stack([slot.of(layer.nap) for slot in page])
+    return input_gallery(layer.name, f"profiles {_grouped(layer, page)}", at_step(step), labels, naps)
+
+
+def short(step: int) -> str:
+    """A step in at most five or six characters."""
+    if step < 100_000:
+        return str(step)
+    return f"{step / 1e3:.0f}k" if step < 999_500 else f"{step / 1e6:.3g}M"
+
+
+def _grouped(layer: LayerProfile, page: Sequence[Slot]) -> str:
+    merged = any(len(slot.groups) > 1 for slot in page)
+    return f"by {layer.table.grouping}" + (", like groups merged" if merged else "")

@@ -1,0 +1,64 @@
+"""What views hand to outputs."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Union
+
+import numpy as np
+
+from lightning_neurogram.drawing.sheet import Sheet
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Picture = Union[Sheet, "Figure"]
+
+
+@dataclass(frozen=True)
+class Animation:
+    frames: Sequence[Sheet]
+
+
+@dataclass(frozen=True, eq=False)
+class Histogram:
+    """Of values in [0, 1]."""
+
+    values: np.ndarray
+
+
+@dataclass(frozen=True)
+class Table:
+    caption: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[object]]
+
+    def markdown(self) -> str:
+        lines = [self.header, None, *self.rows] if self.rows else []
+        cells = [["---"] * len(self.header) if line is None else map(_as_text, line) for line in lines]
+        return "\n".join([_as_text(self.caption), "", *(f"| {' | '.join(line)} |" for line in cells)])
+
+
+@dataclass(frozen=True)
+class Record:
+    """`path` is a section, such as "topomaps", and then the names that lead to the record within it."""
+
+    path: tuple[str, ...]
+    step: int
+    content: Union[Picture, Animation, Histogram, Table, float]  # noqa: UP007
+
+    def tag(self, prefix: Sequence[str] = ()) -> str:
+        section, *names = self.path
+        return "/".join([f"neurogram_{section}", *map(safe_name, (*prefix, *names))])
+
+
+Output = Callable[[str, Record], None]  # Takes a tag and its record.
+
+
+def safe_name(name: str) -> str:
+    """One part of a tag or a path. Whatever could mean more than text there is percent-encoded."""
+    return re.sub(r"^\.|[^\w.#-]", lambda match: "".join(f"%{byte:02X}" for byte in match[0].encode()), name) or "_"
+
+
+def _as_text(value: object) -> str:
+    return re.sub(r"[\\`*_\[\]<>|&#!$~\r\n]", lambda match: f"&#{ord(match[0])};", str(value))

@@ -1,0 +1,50 @@
+"""Finds, or downloads, the four IDX files of MNIST or Fashion-MNIST, and reads them."""
+
+import gzip
+import math
+import zlib
+from pathlib import Path
+
+import numpy as np
+from torchvision import datasets
+
+from lightning_neurogram import NeurogramError
+
+CORPORA = {"mnist": datasets.MNIST, "fashion": datasets.FashionMNIST}
+_FOLDERS = {"mnist": ["MNIST/raw", "mnist", "MNIST"], "fashion": ["FashionMNIST/raw", "fashion-mnist", "FashionMNIST"]}
+_FILES = [f"{split}-{part}-ubyte" for split in ("train", "t10k") for part in ("images-idx3", "labels-idx1")]
+
+
+def find_files(root: Path, corpus: str) -> list[Path] | None:
+    """Training images and labels, then test images and labels, from the first folder that has all four."""
+    for folder in (*(root / name for name in _FOLDERS[corpus]), root):
+        spellings = [
+            [f"{stem}{end}" for stem in (name, name.replace("-idx", ".idx")) for end in ("", ".gz")] for name in _FILES
+        ]
+        found = [next((folder / name for name in names if (folder / name).is_file()), None) for names in spellings]
+        if all(found):
+            return [path for path in found if path]
+    return None
+
+
+def fetch(root: Path, corpus: str) -> None:
+    if find_files(root, corpus):
+        return
+    try:
+        CORPORA[corpus](str(root), download=True)
+    except (RuntimeError, OSError) as error:
+        raise NeurogramError(
+            f"Found no {CORPORA[corpus].__name__} in {root}, and could not download it. Put {', '.join(_FILES)} "
+            f"(gzipped or unpacked) in {root}, or pass the folder that holds them as --data.root."
+        ) from error
+
+
+def read_idx(path: Path) -> np.ndarray:
+    try:
+        content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+        if content[:3] != b"\0\0\x08":
+            raise ValueError("it does not start as an IDX file of bytes does")
+        shape = np.frombuffer(content, ">u4", content[3], 4).tolist()
+        return np.frombuffer(content, np.uint8, math.prod(shape), 4 + 4 * len(shape)).reshape(shape).copy()
+    except (OSError, EOFError, ValueError, IndexError, zlib.error) as error:
+        raise NeurogramError(f"{path} is damaged: {error}. Delete it, and download it again.") from error
