@@ -8,7 +8,7 @@ CANDIDATE_SHARE = 0.1
 
 
 def pruning_candidates(entropies: dict[str, np.ndarray], profiles: Profiles) -> dict[str, np.ndarray]:
-    """By layer, highest entropy first: the top tenth over all layers, and any further dead ones. None empties a layer."""
+    """By layer, highest entropy first: the top tenth over all layers, and any dead ones, but never a whole layer."""
     everything = np.concatenate(list(entropies.values()))
     chosen = np.zeros(len(everything), bool)
     chosen[np.argsort(-everything, kind="stable")[: round(CANDIDATE_SHARE * len(everything))]] = True

@@ -3,10 +3,15 @@
 import numpy as np
 
 
-def relative_change(before: np.ndarray, after: np.ndarray) -> float:
-    """The distance between two [groups, units] profiles, over the size of the larger. Empty groups are left out."""
+def relative_change(before: np.ndarray, after: np.ndarray, final: np.ndarray | None = None) -> float:
+    """The distance between two [groups, units] profiles, over the size of the larger. Empty groups are left out.
+
+    In hindsight, a change among profiles that are faint beside the `final` one counts for less, as it shows less.
+    """
     both = ~(np.isnan(before) | np.isnan(after))
     size = max(np.linalg.norm(before[both]), np.linalg.norm(after[both]))
+    if final is not None:
+        size = max(size, np.sqrt(size * np.linalg.norm(np.nan_to_num(final))))
     return float(np.linalg.norm(after[both] - before[both]) / size) if size else 0.0
 
 

@@ -19,7 +19,8 @@ from lightning_neurogram.views.publish import claim_final_prefix, closing_record
 from lightning_neurogram.views.records import Output, Record
 
 # TensorBoard keeps ten pictures of a tag, so drawing each of thousands of snapshots would only fill the disk.
-_ALWAYS_DRAWN, _GROWTH_BETWEEN_PICTURES, _SECONDS_BETWEEN_PICTURES = 40, 1.2, 600
+_FIRST_SNAPSHOTS_DRAWN, _FIRST_EPOCHS_DRAWN = 10, 50
+_STEP_GROWTH, _LEAST_SECONDS, _TIME_GROWTH = 1.5, 60, 0.02
 
 
 class Recorder:
@@ -31,13 +32,13 @@ class Recorder:
         self.last = Run(store.folder).snapshot() if store.sizes else None
         self.change: float | None = None
         self._drawn = self.last.step if self.last else -1
-        self._drawn_at = time.monotonic()
+        self._started = self._drawn_at = time.monotonic()
 
     def record(self, profiles: Profiles, step: int, logged_step: int, epoch: int, ends_epoch: bool) -> None:
         before, was_thinned = self.last, self.store.thinned
         snapshot = Snapshot(step, logged_step, epoch, profiles, self._layouts(profiles))
         self.change = None if before is None else _change(before.profiles, profiles)
-        draws = self._is_time_to_draw(step)
+        draws = self._is_time_to_draw(snapshot, ends_epoch)
         # Confidence groups outweigh all the rest, so a schedule of many steps keeps them only now and then.
         self.store.add(snapshot, profiles.groupings if draws or ends_epoch else self.asked)
         self.last = snapshot
@@ -74,11 +75,13 @@ class Recorder:
             layouts[name] = compute_layout(layer.nap, self.layout, self.seed, start)
         return layouts
 
-    def _is_time_to_draw(self, step: int) -> bool:
+    def _is_time_to_draw(self, snapshot: Snapshot, ends_epoch: bool) -> bool:
+        now = time.monotonic()
         return (
-            len(self.store.sizes) < _ALWAYS_DRAWN
-            or step >= _GROWTH_BETWEEN_PICTURES * self._drawn
-            or time.monotonic() - self._drawn_at > _SECONDS_BETWEEN_PICTURES
+            len(self.store.sizes) < _FIRST_SNAPSHOTS_DRAWN
+            or (ends_epoch and snapshot.epoch < _FIRST_EPOCHS_DRAWN)
+            or snapshot.step >= _STEP_GROWTH * self._drawn
+            or now - self._drawn_at > max(_LEAST_SECONDS, _TIME_GROWTH * (now - self._started))
         )
 
     def _draw(self, snapshot: Snapshot) -> None:

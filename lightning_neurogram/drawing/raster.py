@@ -11,7 +11,7 @@ from lightning_neurogram.drawing.fonts import drawable, font
 from lightning_neurogram.drawing.sheet import MAP_MARGIN, OUTLINE_GREY, PURPLE, Box, Map, Ramp, Sheet, Text, diverging
 from lightning_neurogram.layouts.interpolation import Interpolator
 
-_COLOURS, _GREYS = 191, 64
+_COLOURS, _GREYS = 127, 48
 _PURPLE = _COLOURS + _GREYS
 _RGB = np.r_[diverging(np.linspace(-1, 1, _COLOURS)), np.linspace(0, 1, _GREYS)[:, None].repeat(3, 1)]
 _PALETTE = np.r_[(_RGB * 255).round(), [PURPLE]].astype(np.uint8).tobytes()

@@ -36,7 +36,7 @@ class LayerProfile:
         baseline: [units]: what normalising took from the mean activations.
         dead: [units]: the unit never varies.
         rare: [units]: the unit hardly ever fires, so its entropy is low by accident.
-        error: [groups]: the split-half estimate of how far a group's values are from their limit, relative to their size.
+        error: [groups]: how far a group's values are from their limit, relative to their size, by split halves.
         maps: [groups, units, *positions]; None for a dense layer, and where the feature maps were not kept.
         summed: Sensitivity counts a group by its size, as Sim does.
     """

@@ -37,7 +37,8 @@ class History:
             self._groupings[step] = snapshot.profiles.groupings
             for name, layer in self.matching(snapshot, self.last.profiles.grouping).items():
                 self.steps[name].append(step)
-                self.changes[name].append(relative_change(before.get(name, layer).values, layer.values))
+                final = self.last.profiles[name].values
+                self.changes[name].append(relative_change(before.get(name, layer).values, layer.values, final))
                 if layer.values[layer.table.filled].any():
                     self.limits[name] = max(self.limits[name], colour_limit(layer.values))
                 before[name] = layer

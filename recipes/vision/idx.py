@@ -13,6 +13,7 @@ from lightning_neurogram import NeurogramError
 CORPORA = {"mnist": datasets.MNIST, "fashion": datasets.FashionMNIST}
 _FOLDERS = {"mnist": ["MNIST/raw", "mnist", "MNIST"], "fashion": ["FashionMNIST/raw", "fashion-mnist", "FashionMNIST"]}
 _FILES = [f"{split}-{part}-ubyte" for split in ("train", "t10k") for part in ("images-idx3", "labels-idx1")]
+_FIRST_LABELS = {"mnist": [5, 0, 4, 1, 9, 2, 1, 3], "fashion": [9, 0, 0, 3, 0, 2, 7, 2]}
 
 
 def find_files(root: Path, corpus: str) -> list[Path] | None:
@@ -22,9 +23,16 @@ def find_files(root: Path, corpus: str) -> list[Path] | None:
             [f"{stem}{end}" for stem in (name, name.replace("-idx", ".idx")) for end in ("", ".gz")] for name in _FILES
         ]
         found = [next((folder / name for name in names if (folder / name).is_file()), None) for names in spellings]
-        if all(found):
-            return [path for path in found if path]
+        paths = [path for path in found if path]
+        if len(paths) == len(_FILES) and not _is_another_corpus(paths[1], corpus):
+            return paths
     return None
+
+
+def _is_another_corpus(training_labels: Path, corpus: str) -> bool:
+    """The two use the same file names."""
+    first = read_idx(training_labels)[:8].tolist()
+    return first != _FIRST_LABELS[corpus] and first in _FIRST_LABELS.values()
 
 
 def fetch(root: Path, corpus: str) -> None:

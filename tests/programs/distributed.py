@@ -1,0 +1,60 @@
+"""python distributed.py STRATEGY: several fits on two processes, each logged to a folder named for its case."""
+
+import sys
+import warnings
+from pathlib import Path
+
+import pytorch_lightning as pl
+import torch
+from pytorch_lightning.loggers import TensorBoardLogger
+from torch.utils.data import DataLoader, IterableDataset, SubsetRandomSampler
+
+from lightning_neurogram import Neurogram, NeurogramWarning
+from tests.support import Lit, images, loaders, make_trainer
+
+HELD_OUT = images(61)  # The distributed sampler pads an odd number.
+GROUPS = ["label", "predicted"]
+
+
+class Stream(IterableDataset):
+    def __iter__(self):
+        return iter(HELD_OUT)
+
+
+class Watched(Lit):
+    """Notes how many examples each rank's last snapshot saw. At `fails_at`, rank 1's snapshot fails."""
+
+    def __init__(self, fails_at=None):
+        super().__init__()
+        self.fails_at, self.seen = fails_at, []
+
+    def forward(self, x):
+        if not self.training and torch.is_grad_enabled():
+            if (self.global_rank, self.global_step) == (1, self.fails_at):
+                raise MemoryError("rank 1 is full")
+            self.seen.append((self.global_step, len(x)))
+        return self.net(x)
+
+    def on_train_end(self):
+        examples = sum(count for step, count in self.seen if step == self.global_step)
+        Path(self.trainer.log_dir, f"seen-{self.global_rank}").write_text(str(examples))
+        if self.trainer.is_global_zero:
+            torch.save(self.state_dict(), Path(self.logger.log_dir, "weights.pt"))
+
+
+def fit(strategy, case, callbacks, held_out, model):
+    pl.seed_everything(0)
+    logger = TensorBoardLogger(case, name="", version="")
+    trainer = make_trainer(*callbacks, max_epochs=2, devices=2, strategy=strategy, logger=logger)
+    trainer.fit(model, loaders()[0], held_out)
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("always", NeurogramWarning)
+    strategy, whole = sys.argv[1], DataLoader(HELD_OUT, 8)
+    watching = [Neurogram(groups=GROUPS, mask=True), Neurogram(DataLoader(Stream(), 8), groups=GROUPS, mask=True)]
+    fit(strategy, "whole", watching, whole, Watched())
+    if strategy == "ddp":
+        fit(strategy, "bare", [], whole, Watched())
+        part = DataLoader(HELD_OUT, 8, sampler=SubsetRandomSampler(range(20, 61)))
+        fit(strategy, "failing", [Neurogram(every_n_steps=1)], part, Watched(fails_at=2))

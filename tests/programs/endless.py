@@ -1,0 +1,12 @@
+"""Trains, with a snapshot at every step, until it is stopped."""
+
+from pytorch_lightning.callbacks import OnExceptionCheckpoint
+from pytorch_lightning.loggers import TensorBoardLogger
+
+from lightning_neurogram import Neurogram
+from tests.support import Lit, loaders, make_trainer, mlp
+
+if __name__ == "__main__":
+    callbacks = Neurogram(every_n_steps=1), OnExceptionCheckpoint(".")
+    trainer = make_trainer(*callbacks, max_epochs=-1, logger=TensorBoardLogger("logs", name="", version=""))
+    trainer.fit(Lit(mlp()), *loaders())
