@@ -7,7 +7,7 @@ demo: .venv/installed
 	$(BIN)/neurogram demo
 
 test: lint
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 --dist loadgroup
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -5,6 +5,7 @@ import shlex
 import sys
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from lightning_neurogram.errors import NeurogramError
@@ -20,6 +21,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     render.add_argument("run", metavar="RUN", help="a log folder, such as lightning_logs/version_0")
     render.add_argument("--name", help='which of its runs, such as "test"')
     render.add_argument("--class", dest="class_name", help="the class whose confidence maps are drawn over training")
+    render.add_argument("--beside", metavar="RUN", help="another run, whose maps are set beside this one's")
     render.add_argument("--out", type=Path, help="write figures to this folder instead of to TensorBoard")
     render.add_argument("--format", nargs="+", choices=["png", "svg", "pdf"], help="of the figures; default: png")
     render.set_defaults(command=_render)
@@ -44,11 +46,12 @@ def _render(arguments: argparse.Namespace) -> None:
     from lightning_neurogram.views.publish import render_events, render_figures
 
     run = load_run(arguments.run, arguments.name)
+    views = replace(run.manifest.views, beside=arguments.beside)
     if arguments.out is None and arguments.format is None:
-        _print_tensorboard_command(render_events(run, arguments.class_name))
+        _print_tensorboard_command(render_events(run, views, arguments.class_name))
     else:
         folder = arguments.out or Path("figures")
-        written = render_figures(run, folder, arguments.format or ["png"], arguments.class_name)
+        written = render_figures(run, views, arguments.class_name, folder, arguments.format or ["png"])
         print(f"Wrote {len(written)} files to {folder}")
 
 

@@ -17,6 +17,7 @@ class Options:
             "examples", or "none".
         aggregate: How a feature map becomes the one value that colours a map: "mean", "max", "centre" or "random".
         sensitivity: Whether a group's share of a unit is its "mean" activity or, as Sim has it, its "sum".
+        example_inputs: Show one input of each group beside its map. Small copies of them go into the logs.
         seed: Chooses the sample, random groups and the layouts.
         max_examples: The most examples in the sample, over all groups.
         cache_mb: Host memory for examples kept between snapshots. The rest is read again each time.
@@ -28,6 +29,7 @@ class Options:
     normalise: str = "groups"
     aggregate: str = "mean"
     sensitivity: str = "mean"
+    example_inputs: bool = False
     seed: int = 0
     max_examples: int = 5000
     cache_mb: float = 256
@@ -59,13 +61,19 @@ class Views:
         overconfidence: What is held against a confidence cell's accuracy: its mean confidence, against the upper
             "wilson" bound, or the "centre" of its bin, as the thesis does.
         wrong_predictions: Also draw the confidence maps of the wrong predictions.
+        quality: Log the seven measures of each layer's maps.
+        beside: Another run's log folder. The final view sets its maps beside this run's, turned to match.
     """
 
     layout_from: str | None = None
     style: str = "topomap"
     overconfidence: str = "wilson"
     wrong_predictions: bool = False
+    quality: bool = False
+    beside: str | None = None
 
     def __post_init__(self) -> None:
         check_choice("style", self.style, ["topomap", "scatter"])
         check_choice("overconfidence", self.overconfidence, ["wilson", "centre"])
+        if self.beside is not None:  # A Path, too, has to go into the run's manifest.
+            object.__setattr__(self, "beside", str(self.beside))

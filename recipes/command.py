@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from lightning_neurogram import NeurogramError
@@ -22,3 +23,27 @@ def train(model: Callable[..., Any], data: Callable[..., Any]) -> None:
 
     with plain_errors():
         LightningCLI(model, data, save_config_kwargs={"overwrite": True})
+
+
+def run(function: Callable[..., Any]) -> None:
+    """A function's arguments as options, or from --config."""
+    from jsonargparse import auto_cli
+
+    with plain_errors():
+        auto_cli(function, as_positional=False)
+
+
+def print_table(header: list[str], rows: list[list[Any]]) -> None:
+    """In Markdown."""
+    for row in (header, ["---"] * len(header), *rows):
+        print(f"| {' | '.join(f'{cell:.3g}' if isinstance(cell, float) else str(cell) for cell in row)} |")
+    print(flush=True)
+
+
+def newest_checkpoint(log_dir: Path) -> Path:
+    checkpoints = sorted((log_dir / "checkpoints").glob("*.ckpt"), key=lambda path: path.stat().st_mtime)
+    if not checkpoints:
+        raise NeurogramError(
+            f"There is no checkpoint in {log_dir}. Pass a recipe's log folder, which ends in version_N."
+        )
+    return checkpoints[-1]

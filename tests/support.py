@@ -115,3 +115,7 @@ def run_python(*arguments, succeeds=True, timeout=300):
             process.kill()
     assert (process.returncode == 0) == succeeds, output
     return output
+
+
+def is_odd(batch):
+    return batch[1] % 2

@@ -9,7 +9,9 @@ from scipy.spatial.distance import squareform
 
 from lightning_neurogram.profiles.results import LayerProfile
 
+PERCENTILES = (87, 90, 93, 96)
 _MOST_TO_ORDER_OPTIMALLY = 128
+_MOST_UNITS_TO_CLUSTER = 4096
 
 
 def distances_between(vectors: np.ndarray) -> np.ndarray:
@@ -18,7 +20,7 @@ def distances_between(vectors: np.ndarray) -> np.ndarray:
     vectors = vectors.astype(float) if vectors.size < 2**22 else vectors
     products = (vectors @ vectors.T).astype(float)
     squares = products.diagonal()
-    return np.sqrt((squares[:, None] + squares - products - products.T).clip(min=0))
+    return np.sqrt(((squares[:, None] + squares) - (products + products.T)).clip(min=0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,3 +71,46 @@ class Dendrogram:
     @cached_property
     def _fork_heights(self) -> np.ndarray:
         return squareform(hierarchy.cophenet(self.linkage))[self.leaves[:-1], self.leaves[1:]]
+
+    def clusters(self, percentile: float) -> np.ndarray:
+        """A cluster number for each of `groups`, with the tree cut at that percentile of the distances."""
+        if len(self.groups) < 2:
+            return np.ones(len(self.groups), int)
+        height = np.percentile(squareform(self.distances, checks=False), percentile)
+        return hierarchy.fcluster(self.linkage, height, "distance")
+
+
+def group_distances(layer: LayerProfile) -> np.ndarray:
+    """[groups, groups]: the Euclidean distances between the profiles; NaN for an empty group."""
+    tree = Dendrogram.of(layer)
+    distances = np.full((len(layer.values),) * 2, np.nan)
+    distances[np.ix_(tree.groups, tree.groups)] = tree.distances
+    return distances
+
+
+def group_clusters(layer: LayerProfile, percentile: float = 90) -> list[list[str]]:
+    """The groups' names by cluster, in the order of their dendrogram."""
+    tree = Dendrogram.of(layer)
+    numbers = tree.clusters(percentile)[tree.leaves]
+    return [[layer.table.names[group] for group in tree.order[numbers == number]] for number in dict.fromkeys(numbers)]
+
+
+def silhouettes(layer: LayerProfile) -> dict[int, float]:
+    """How cleanly the groups cluster, from -1 to 1, by the percentile of the cut. NaN where it splits nothing."""
+    from sklearn.metrics import silhouette_score
+
+    tree, scores = Dendrogram.of(layer), {}
+    for percentile in PERCENTILES:
+        clusters = tree.clusters(percentile)
+        splits = 1 < len(set(clusters)) < len(clusters)
+        scores[percentile] = (
+            float(silhouette_score(tree.distances, clusters, metric="precomputed")) if splits else np.nan
+        )
+    return scores
+
+
+def unit_order(values: np.ndarray) -> np.ndarray:
+    """The columns of [groups, units], with like ones side by side. Clustering is quadratic, so very many go by peak."""
+    if not 2 <= values.shape[1] <= _MOST_UNITS_TO_CLUSTER:
+        return np.lexsort((-values.max(0), values.argmax(0)))
+    return hierarchy.leaves_list(hierarchy.linkage(squareform(distances_between(values.T), checks=False), "complete"))

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from lightning_neurogram.analysis.change import relative_change
+from lightning_neurogram.analysis.history import History
 from lightning_neurogram.errors import log
 from lightning_neurogram.layouts.methods import LayoutMethod, compute_layout
 from lightning_neurogram.options import MEGABYTE
@@ -13,7 +14,6 @@ from lightning_neurogram.profiles.results import Profiles
 from lightning_neurogram.profiles.run import Run
 from lightning_neurogram.profiles.snapshot import Snapshot
 from lightning_neurogram.profiles.store import Store
-from lightning_neurogram.views.history import History
 from lightning_neurogram.views.live import LiveView
 from lightning_neurogram.views.publish import claim_final_prefix, closing_records, live_prefix, publish
 from lightning_neurogram.views.records import Output, Record
@@ -39,8 +39,8 @@ class Recorder:
         snapshot = Snapshot(step, logged_step, epoch, profiles, self._layouts(profiles))
         self.change = None if before is None else _change(before.profiles, profiles)
         draws = self._is_time_to_draw(snapshot, ends_epoch)
-        # Confidence groups outweigh all the rest, so a schedule of many steps keeps them only now and then.
-        self.store.add(snapshot, profiles.groupings if draws or ends_epoch else self.asked)
+        # Confidence groups and findings outweigh the rest, so a schedule of many steps keeps them only now and then.
+        self.store.add(snapshot, None if draws or ends_epoch else self.asked)
         self.last = snapshot
         if self.store.thinned and not was_thinned:
             size = self.store.budget / MEGABYTE
@@ -59,13 +59,14 @@ class Recorder:
         if self.last is None:
             return
         if is_new:
-            self.store.add(self.last, self.last.profiles.groupings)
+            self.store.add(self.last)
             self.store.add_maps(self.last)
         if self._drawn != self.last.step:
             self._draw(self.last)
         run = Run(self.store.folder)
         if self.outputs:
-            publish(closing_records(run, History(run, self.last)), self.outputs, claim_final_prefix(run.folder))
+            history = History(run, self.last)
+            publish(closing_records(history, run.manifest.views), self.outputs, claim_final_prefix(run.folder))
 
     def _layouts(self, profiles: Profiles) -> dict[str, np.ndarray]:
         earlier = self.last.layouts if self.last else {}

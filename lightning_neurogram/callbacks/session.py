@@ -12,15 +12,18 @@ from lightning_neurogram.callbacks import lightning, loggers
 from lightning_neurogram.callbacks.recorder import Recorder
 from lightning_neurogram.callbacks.schedule import Clock, Schedule
 from lightning_neurogram.capture.averaging import NotFinite
+from lightning_neurogram.capture.plan import Plan
 from lightning_neurogram.capture.profiler import Profiler
 from lightning_neurogram.capture.ranks import Interrupted
 from lightning_neurogram.capture.request import Request
 from lightning_neurogram.capture.tasks import Task
-from lightning_neurogram.errors import NeurogramError, check_choice, log, shortlist, warn
+from lightning_neurogram.errors import NeurogramError, check_choice, log, require, shortlist, warn
 from lightning_neurogram.layouts.methods import LayoutMethod, check_layout
 from lightning_neurogram.options import MEGABYTE, Views
 from lightning_neurogram.profiles.folder import RUNS, Folder, Manifest
+from lightning_neurogram.profiles.run import load_run
 from lightning_neurogram.profiles.store import Store, find_run
+from lightning_neurogram.views.side_by_side import shared_layers
 
 _PASSING_TROUBLE = (NotFinite, OSError, MemoryError, torch.OutOfMemoryError)
 
@@ -83,6 +86,8 @@ class Session:
         with self.clock.running(), self._guarded("the final view"):
             self._with_recorder(lambda recorder: recorder.close(self._has_recorded))
         if self.recorder is not None:
+            for finding in (self.recorder.last and self.recorder.last.profiles.findings) or ():
+                log.info(f"Neurogram: {finding.message}")
             spent, snapshots = self.clock.spent, len(self.recorder.store.sizes)
             log.info(f"Neurogram: {snapshots} snapshots stored; took {spent:.1f} s. {self.how_to_see()}")
 
@@ -101,9 +106,7 @@ class Session:
                 data = self.ranks.together(lambda: lightning.held_out_loader(trainer, module, number))
             runner = lightning.validation_runner(trainer, module, settings.task, number)
             profiler = Profiler(runner, data, settings.request, self.ranks, saved and saved["sample"])
-        check_layout(settings.layout, max(layer.units for layer in profiler.plan.layers))
-        if settings.views.layout_from is not None:
-            check_choice("layout_from", settings.views.layout_from, [plan.name for plan in profiler.plan.groupings])
+        self.ranks.on_first(lambda: _check_views(settings, profiler.plan))
         return profiler
 
     def _open_run(self, saved: dict | None) -> tuple[dict[str, Any], int]:
@@ -174,3 +177,15 @@ class Session:
                     "again. Neurogram(strict=True) raises instead."
                 )
             self._warned.add(type(error))
+
+
+def _check_views(settings: Settings, plan: Plan) -> None:
+    views = settings.views
+    check_layout(settings.layout, max(layer.units for layer in plan.layers))
+    if views.layout_from is not None:
+        check_choice("layout_from", views.layout_from, [grouping.name for grouping in plan.groupings])
+    if views.quality:
+        require("cv2", "layouts")
+    if views.beside is not None:
+        other = load_run(views.beside).snapshot(maps=False)
+        shared_layers(other, [layer.name for layer in plan.layers], plan.groupings[0].axes)

@@ -1,5 +1,8 @@
 """From a snapshot's sums to its profiles: average, normalise, mask, and reduce to one value per unit."""
 
+from collections.abc import Mapping
+from dataclasses import replace
+
 import numpy as np
 from torch import Tensor
 
@@ -8,7 +11,7 @@ from lightning_neurogram.capture.sums import MapSums, Sums
 from lightning_neurogram.errors import NeurogramError
 from lightning_neurogram.options import Options
 from lightning_neurogram.profiles.groups import GroupTable
-from lightning_neurogram.profiles.results import LayerProfile, Profiles
+from lightning_neurogram.profiles.results import LayerProfile
 
 _CONSTANT = 1e-6  # A range this small, relative to the value, is rounding.
 _FLAT_SALIENCY = 1e-4
@@ -19,24 +22,27 @@ class NotFinite(NeurogramError):
     """The model gave NaN or infinite values."""
 
 
-def profiles_from(sums: Sums) -> Profiles:
-    options = sums.plan.options
-    groupings: list[tuple[GroupTable, dict[str, LayerProfile]]] = []
+def averages(sums: Sums, thumbnails: Mapping[int, np.ndarray]) -> list[dict[str, LayerProfile]]:
+    """For each grouping, each layer's profile."""
+    groupings: list[dict[str, LayerProfile]] = []
     ranges = {name: _host(ranges).max(0) for name, ranges in sums.ranges.items()}
     for name, extremes in ranges.items():
         if not np.isfinite(extremes).all():
             raise NotFinite(f"The layer {name!r} has NaN or infinite activations")
-    for grouping, totals, units, maps in zip(sums.plan.groupings, sums.groups, sums.units, sums.maps, strict=True):
-        table, signed_weights = _table(grouping, _host(totals))
+    for number, grouping in enumerate(sums.plan.groupings):
+        table, signed_weights = _table(grouping, _host(sums.groups[number]))
+        if thumbnails:
+            places = _host(sums.exemplars[number]).max(0).astype(int)[table.filled] - 1
+            table = replace(table, examples=np.array([thumbnails[place] for place in places], np.uint8))
         layers = {}
         for layer in sums.plan.layers:
-            first = groupings[0][1][layer.name] if groupings else None
-            statistics = _host(units[layer.name]) / _or_nan(table.weights)[:, None, None]
+            first, maps = groupings[0][layer.name] if groupings else None, sums.maps[number].get(layer.name)
+            statistics = _host(sums.units[number][layer.name]) / _or_nan(table.weights)[:, None, None]
             layers[layer.name] = _layer_profile(
-                layer, table, statistics, signed_weights, maps.get(layer.name), ranges[layer.name], first, options
+                layer, table, statistics, signed_weights, maps, ranges[layer.name], first, sums.plan.options
             )
-        groupings.append((table, layers))
-    return Profiles.family(groupings)
+        groupings.append(layers)
+    return groupings
 
 
 def _table(grouping: GroupingPlan, totals: np.ndarray) -> tuple[GroupTable, np.ndarray]:

@@ -13,10 +13,12 @@ from torch import Tensor
 class SampleInfo:
     """What is known before any snapshot."""
 
+    size: int
     class_names: list[str]
     labelled: bool
     multilabel: bool
     metadata: Mapping[str, list[str]]
+    layers: list[str]
     affordable_groups: int
     seed: int
 
@@ -48,7 +50,7 @@ class Examples:
     """The examples of one batch. Every tensor has one row for each, and is on the model's device.
 
     Attributes:
-        places: Numbers that identify the examples, the same at every snapshot and on every rank.
+        places: Numbers below `SampleInfo.size` that identify the examples, at every snapshot and on every rank.
         weights: How many held-out examples each stands for.
         halves: 1 or -1, for the split-half error.
         probabilities: [examples, classes].

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from lightning_neurogram.capture.examples import Examples, Members, SampleInfo
+from lightning_neurogram.capture.tasks import fields_of
 from lightning_neurogram.errors import NeurogramError, check_count, unknown
 from lightning_neurogram.profiles.groups import (
     ALL_CLASSES,
@@ -15,7 +16,7 @@ from lightning_neurogram.profiles.groups import (
     CONFIDENCE_BINS,
     CONFUSION,
     OUTCOMES,
-    product_names,
+    RANDOM,
 )
 
 _MOST_CONFIDENCE_CLASSES = 64
@@ -149,83 +150,41 @@ class Random:
     """Groups drawn by lot: what maps look like when the groups mean nothing."""
 
     count: int = 10
-    name: str = "random"
+    name: str = RANDOM
 
     def groups(self, sample: SampleInfo) -> list[str]:
         check_count("count", self.count)
-        self._lots = torch.randint(self.count, (2**17,), generator=torch.Generator().manual_seed(sample.seed))
+        self._lots = torch.randint(self.count, (sample.size,), generator=torch.Generator().manual_seed(sample.seed))
         return [f"random {number}" for number in range(self.count)]
 
     def assign(self, examples: Examples) -> Tensor:
         self._lots = self._lots.to(examples.places.device)
-        return self._lots[examples.places % len(self._lots)]
+        return self._lots[examples.places]
 
 
 @dataclass
-class Only:
-    """A chosen few groups of another grouping, normalised among themselves, which sharpens their contrast."""
+class Weighted:
+    """Soft or overlapping groups, from weights of shape [examples, groups].
 
-    chosen: list[str | int]
-    of: str | Grouping = "label"
-    name: str = "chosen"
+    Args:
+        name: The field of the batch that holds them.
+        names: The groups.
+        function: Gives them for a batch, if no field does.
+    """
 
-    def __post_init__(self) -> None:
-        self.inner = resolve(self.of)[0]
+    name: str
+    names: list[str]
+    function: Callable[[Any], Any] | None = None
 
     def groups(self, sample: SampleInfo) -> list[str]:
-        names = product_names(as_axes(self.inner.groups(sample)))
-        numbers = []
-        for group in self.chosen:
-            if str(group) not in names and group not in range(len(names)):
-                raise unknown("group", group, names)
-            numbers.append(names.index(str(group)) if str(group) in names else int(group))
-        if not numbers or len(set(numbers)) < len(numbers):
-            raise NeurogramError(f"Choose at least one group, and none twice, not {self.chosen}.")
-        self._renumbered = torch.full((len(names),), -1)
-        self._renumbered[numbers] = torch.arange(len(numbers))
-        return [names[number] for number in numbers]
+        return self.names
 
-    def assign(self, examples: Examples) -> Members:
-        members = Members.of(self.inner.assign(examples))
-        self._renumbered = self._renumbered.to(members.groups.device)
-        groups = self._renumbered[members.groups]
-        return replace(members, groups=groups.clamp(min=0), weights=members.weights * (groups >= 0))
-
-
-BUILT_IN: dict[str, Callable[[], Grouping]] = {
-    "label": Label,
-    "soft_label": SoftLabel,
-    "predicted": Predicted,
-    "label_outcome": Outcome,
-    "predicted_outcome": lambda: Outcome("predicted_outcome", by_prediction=True),
-    CONFIDENCE: Confidence,
-    CONFUSION: Confusion,
-    "random": Random,
-}
-
-GroupSpec = str | Grouping | Callable[[Any], Any] | Sequence[str | Grouping | Callable[[Any], Any]]
-
-
-def resolve(spec: GroupSpec) -> list[Grouping]:
-    """Groupings from names, objects and functions. A name that is not built in is a metadata field."""
-    groupings: list[Grouping] = []
-    for item in spec if isinstance(spec, list | tuple) else [spec]:
-        if isinstance(item, str):
-            groupings.append(BUILT_IN[item]() if item in BUILT_IN else Metadata(item))
-        elif isinstance(item, Grouping) and not isinstance(item, type):
-            groupings.append(item)
-        elif callable(item) and not isinstance(item, type):
-            groupings.append(Metadata(getattr(item, "__name__", "function").strip("<>"), item))
-        else:
-            raise NeurogramError(f"A grouping is a name, a function of the batch or a Grouping, not {item!r}.")
-    names = [grouping.name for grouping in groupings]
-    if not names or len(set(names)) < len(names):
-        raise NeurogramError(f"groups needs at least one grouping, each with a name of its own, not {names}.")
-    return groupings
-
-
-def innermost(grouping: Grouping) -> Grouping:
-    return innermost(grouping.inner) if isinstance(grouping, Only) else grouping
+    def assign(self, examples: Examples) -> Any:
+        if self.function is not None:
+            return self.function(examples.batch)
+        if self.name not in (fields := fields_of(examples.batch)):
+            raise unknown("field", self.name, map(str, fields))
+        return fields[self.name]
 
 
 def as_axes(groups: Sequence[Any]) -> tuple[tuple[str, ...], ...]:

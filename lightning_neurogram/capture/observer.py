@@ -1,23 +1,28 @@
-"""Turns the batches of a classifier's sample into examples and their activity."""
+"""What turns a sample's batches into examples and their activity. Each kind of task has its own."""
 
-from collections.abc import Callable, Iterator, Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from lightning_neurogram.capture.examples import Examples
-from lightning_neurogram.capture.isolation import device_of, seed_host_generators
-from lightning_neurogram.capture.labels import NO_GROUP, Labels
-from lightning_neurogram.capture.padding import valid_positions
-from lightning_neurogram.capture.runner import Runner
-from lightning_neurogram.capture.sample import Sample
+from lightning_neurogram.capture import probe
+from lightning_neurogram.capture.datasets import listed_class_names
+from lightning_neurogram.capture.discovery import Layer
+from lightning_neurogram.capture.examples import Examples, SampleInfo
+from lightning_neurogram.capture.grouping_specs import BUILT_IN, chain
+from lightning_neurogram.capture.groupings import Grouping, Metadata
+from lightning_neurogram.capture.isolation import seed_host_generators
+from lightning_neurogram.capture.plan import LayerPlan, affordable_groups
+from lightning_neurogram.capture.ranks import Ranks
+from lightning_neurogram.capture.reading import Source
+from lightning_neurogram.capture.request import Request
+from lightning_neurogram.capture.sample import Design, Sample
 from lightning_neurogram.capture.taps import Taps
-from lightning_neurogram.capture.tasks import ADAPTER_HELP, optional
-from lightning_neurogram.errors import NeurogramError
+from lightning_neurogram.capture.tasks import optional
+from lightning_neurogram.errors import NeurogramError, unknown
 
 
 @dataclass(frozen=True)
@@ -28,68 +33,86 @@ class Activity:
     saliency: Tensor | None = None
     valid: Tensor | None = None
 
-    def rows(self, rows: Tensor) -> "Activity":
-        saliency, valid = (None if tensor is None else tensor[rows] for tensor in (self.saliency, self.valid))
-        return Activity(self.values[rows], saliency, valid)
-
 
 Observation = tuple[Examples, dict[str, Activity]]
 
 
-def class_logits(logits: Tensor, examples: int) -> Tensor:
-    """[examples, classes] in float32. One logit becomes two, whose softmax is its sigmoid."""
-    if logits.numel() == examples:
-        return torch.stack([-logits.reshape(-1), logits.reshape(-1)], 1).float() / 2
-    if examples == 1 and logits.ndim == 1:  # The model squeezed its batch axis away.
-        logits = logits[None]
-    if len(logits) != examples or sum(size > 1 for size in logits.shape[1:]) != 1:
-        raise NeurogramError(
-            f"The model's output for {examples} examples has the shape {list(logits.shape)}, not [examples, classes]. "
-            f"{ADAPTER_HELP}"
+class Observer(ABC):
+    """Every rank makes one, and calls `draw_sample` and then `settle`, together."""
+
+    sample: Sample
+    classes: int
+    labelled = False
+    multilabel = False
+
+    def __init__(self, trial: probe.Trial, request: Request, groupings: Sequence[Grouping], ranks: Ranks) -> None:
+        self.trial, self.runner, self.request, self.groupings, self.ranks = (
+            trial,
+            trial.runner,
+            request,
+            groupings,
+            ranks,
         )
-    return logits.reshape(examples, -1).float()
 
+    @abstractmethod
+    def design(self) -> Design:
+        """What to sample, from the trial batch alone."""
 
-class Observer:
-    def __init__(self, runner: Runner, sample: Sample, labels: Labels | None) -> None:
-        self.runner, self.sample, self.labels = runner, sample, labels
+    @abstractmethod
+    def settle(self) -> list[Layer]:
+        """Read the sample's annotations, and return the layers that can be profiled."""
 
+    @abstractmethod
     def observe(self, taps: Taps, check: Callable[[], None]) -> Iterator[Observation]:
         """This rank's share of the sample. `check` is called before each batch, and may raise."""
-        device = device_of(self.runner.model)
-        columns = self._columns(device)
-        metadata = {name: torch.as_tensor(codes, device=device) for name, (_, codes) in self.sample.metadata.items()}
-        multilabel = self.labels is not None and self.labels.multilabel
-        for places, raw in self.sample.batches():
+
+    @abstractmethod
+    def layers_with_saliency(self, taps: Taps) -> set[str]:
+        """Found out on the trial batch."""
+
+    def draw_sample(self, source: Source, saved: dict | None) -> None:
+        design = self.ranks.together(self.design)
+        self.sample = Sample(source, self.runner, design, self.request.options, self.ranks, saved)
+
+    def plan(self, layer: Layer, align: bool | str, mask: bool) -> LayerPlan:
+        return LayerPlan.of(layer, align, mask)
+
+    def info(self, layers: Sequence[Layer]) -> SampleInfo:
+        return SampleInfo(
+            size=len(self.sample),
+            class_names=self._class_names(),
+            labelled=self.labelled,
+            multilabel=self.multilabel,
+            metadata={name: values for name, (values, _) in self.sample.metadata.items()},
+            layers=[layer.name for layer in layers],
+            affordable_groups=affordable_groups(layers, self.request.options),
+            seed=self.request.options.seed,
+        )
+
+    def _prepared_batches(self, check: Callable[[], None]) -> Iterator[tuple[np.ndarray, Any]]:
+        for places, batch in self.sample.batches():
             check()
-            seed_host_generators(self.sample.options.seed + int(places.max()))
-            batch = self.runner.prepare(raw)
-            logits, activity = self.run(taps, batch, len(places))
-            if (places < 0).any():
-                rows = torch.as_tensor(np.flatnonzero(places >= 0), device=device)
-                logits, activity = logits[rows], {name: layer.rows(rows) for name, layer in activity.items()}
-            at = torch.as_tensor(places[places >= 0], device=device)
-            weights, halves, labels, targets = (None if column is None else column[at] for column in columns)
-            probabilities = logits.sigmoid() if multilabel else logits.softmax(1)
-            codes = {name: column[at] for name, column in metadata.items()}
-            yield Examples(at, weights, halves, probabilities, labels, targets, multilabel, codes, batch), activity  # type: ignore[arg-type]
+            seed_host_generators(self.request.options.seed + int(places.max()))
+            yield places, self.runner.prepare(batch)
 
-    def run(self, taps: Taps, batch: Any, examples: int) -> tuple[Tensor, dict[str, Activity]]:
-        """One forward pass and, if any layer needs saliency, one backward pass."""
-        output = taps.run(partial(self.runner.logits, batch))
-        with torch.enable_grad():
-            logits = class_logits(output, examples)
-            score = logits.gather(1, logits.argmax(1, keepdim=True)).sum()
-        saliency: Mapping[str, Tensor] = taps.saliency(score)
-        lengths = optional(self.runner.task, "lengths")(batch)
-        lengths = taps.not_padding if lengths is None else lengths
-        activity = {
-            name: Activity(values, saliency.get(name), valid_positions(lengths, values, taps.input))
-            for name, values in taps.activations().items()
-        }
-        return logits.detach(), activity
+    def _metadata_design(self, classes: int | None, per_group: int | None) -> Design:
+        sources = [chain(grouping)[-1] for grouping in self.groupings]
+        columns = {source.name: self._reader(source) for source in sources if isinstance(source, Metadata)}
+        by_column = sources[0].name if isinstance(sources[0], Metadata) else None
+        return Design(columns, by_column, classes, per_group, self.trial.batch_size)
 
-    def _columns(self, device: torch.device) -> list[Tensor | None]:
-        choice, labels = self.sample.choice, self.labels or Labels(np.full(len(self.sample), NO_GROUP))
-        arrays = [choice.weights.astype(np.float32), choice.halves.astype(np.float32), labels.numbers, labels.rows]
-        return [None if array is None else torch.as_tensor(array, device=device) for array in arrays]
+    def _reader(self, grouping: Metadata) -> Callable[[Any], Any]:
+        if grouping.function is not None:
+            return grouping.function
+        metadata = optional(self.runner.task, "metadata")
+        if grouping.name not in (fields := metadata(self.trial.batch()) or {}):
+            raise unknown("grouping", grouping.name, [*BUILT_IN, *fields])
+        return lambda batch: metadata(batch)[grouping.name]
+
+    def _class_names(self) -> list[str]:
+        given = self.request.class_names
+        if given is not None and len(given) != self.classes:
+            raise NeurogramError(f"class_names has {len(given)} names, but the model has {self.classes} classes.")
+        dataset = self.sample.source.dataset if self.sample.trusts_dataset else None
+        names = listed_class_names(dataset, self.runner.model, self.classes) if given is None else given
+        return [str(name) for name in (range(self.classes) if names is None else names)]

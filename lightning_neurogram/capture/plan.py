@@ -10,7 +10,12 @@ from lightning_neurogram.capture.groupings import Grouping
 from lightning_neurogram.errors import NeurogramError
 from lightning_neurogram.options import MEGABYTE, Options
 
-FLOAT_BYTES = 4
+_FLOAT_BYTES = 4
+
+
+def affordable_groups(layers: Sequence[Layer], options: Options) -> int:
+    """How many groups with values only fit in a quarter of the budget."""
+    return int(options.sums_mb * MEGABYTE / 4 / (2 * _FLOAT_BYTES * sum(layer.units for layer in layers)))
 
 
 @dataclass(frozen=True)
@@ -69,7 +74,7 @@ class Plan:
 
     @property
     def bytes(self) -> int:
-        return FLOAT_BYTES * sum(
+        return _FLOAT_BYTES * sum(
             grouping.size * layer.units * grouping.statistics
             + grouping.has_maps(layer) * grouping.size * layer.canvas.cells * (layer.units * (1 + layer.masked) + 1)
             for grouping in self.groupings

@@ -31,6 +31,7 @@ class Sums:
         units: By layer, [groups, statistics, units]: mean, positive part and, unless the grouping has values only,
             whether the unit fired, and the mean signed by half.
         maps: By layer, where feature maps or masks are wanted.
+        exemplars: [ranks, groups]: one more than the place of a group's last example.
         ranges: By layer, [ranks, 2, 2, units]: the highest of the mean and the positive part, and of their negatives.
     """
 
@@ -45,6 +46,7 @@ class Sums:
             {layer.name: self._map_sums(grouping, layer) for layer in plan.layers if grouping.has_maps(layer)}
             for grouping in plan.groupings
         ]
+        self.exemplars = [self._zeros(ranks.size, grouping.size) for grouping in plan.groupings]
         self.ranges = {layer.name: self._zeros(ranks.size, 2, 2, layer.units) for layer in plan.layers}
         for ranges in self.ranges.values():
             ranges[ranks.rank] = -torch.inf
@@ -52,12 +54,15 @@ class Sums:
     def add(self, examples: Examples, activity: Mapping[str, Activity]) -> dict[str, Tensor]:
         """Add a batch. Returns each layer's mean over positions, [examples, units]."""
         members = [self._members(grouping, examples) for grouping in self.plan.groupings]
-        for sums, member in zip(self.groups, members, strict=True):
+        for sums, exemplars, member in zip(self.groups, self.exemplars, members, strict=True):
             confidence, right, labelled = examples.judge(member)
             weights = member.weights
             weighted = torch.stack([weights, examples.halves[member.rows], confidence, right, labelled], 1)
             columns = [(weights > 0)[:, None], weights[:, None], weighted * weights[:, None]]
             sums.index_add_(0, member.groups, torch.cat(columns, 1))
+            if self.plan.options.example_inputs:
+                places = (examples.places[member.rows] + 1.0) * (weights > 0)
+                exemplars[self.ranks.rank].scatter_reduce_(0, member.groups, places, "amax")
         means = {}
         for layer in self.plan.layers:
             statistics = _statistics(layer, activity[layer.name], examples.halves)
@@ -76,6 +81,7 @@ class Sums:
 
     def tensors(self) -> Iterator[Tensor]:
         yield from self.groups
+        yield from self.exemplars
         yield from self.ranges.values()
         for units, maps in zip(self.units, self.maps, strict=True):
             yield from units.values()
@@ -86,11 +92,7 @@ class Sums:
         assignment = grouping.grouping.assign(examples)
         if not isinstance(assignment, Members):
             assignment = torch.as_tensor(assignment, device=self.device)
-            if assignment.shape not in [(len(examples.places),), (len(examples.places), grouping.size)]:
-                raise NeurogramError(
-                    f"The grouping {grouping.name!r} gave the shape {list(assignment.shape)} for "
-                    f"{len(examples.places)} examples and {grouping.size} groups."
-                )
+            _check(assignment, grouping, len(examples.places))
         members = Members.of(assignment)
         weights = members.weights * examples.weights[members.rows]
         return Members(members.rows, members.groups, weights, members.classes, members.one_each)
@@ -110,6 +112,18 @@ class Sums:
 
     def _zeros(self, *shape: int) -> Tensor:
         return torch.zeros(shape, dtype=torch.float32, device=self.device)
+
+
+def _check(assignment: Tensor, grouping: GroupingPlan, examples: int) -> None:
+    if assignment.shape not in [(examples,), (examples, grouping.size)]:
+        problem = f"the shape {list(assignment.shape)} for {examples} examples"
+    elif assignment.ndim == 1 and assignment.max() >= grouping.size:
+        problem = f"the group number {assignment.max()}"
+    elif assignment.ndim == 2 and not (assignment >= 0).all():
+        problem = "a weight that is negative or NaN"
+    else:
+        return
+    raise NeurogramError(f"The grouping {grouping.name!r} has {grouping.size} groups, and gave {problem}.")
 
 
 def _statistics(layer: LayerPlan, activity: Activity, halves: Tensor) -> Tensor:

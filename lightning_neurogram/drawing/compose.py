@@ -5,12 +5,12 @@ TensorBoard shows a picture about half as wide as it is made here, so the type i
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from lightning_neurogram.drawing.fonts import fitted, width_of
-from lightning_neurogram.drawing.sheet import Box, Map, Ramp, Sheet, Text
+from lightning_neurogram.drawing.sheet import Box, Map, Mark, Photo, Ramp, Sheet, Text
 
 WIDTH = 720
 _PAD = 12
@@ -31,6 +31,7 @@ class Cell:
     accuracy: float | None = None
     framed: bool = False
     faded: bool = False
+    photo: np.ndarray | None = None
 
 
 class Composer:
@@ -127,6 +128,11 @@ class Composer:
             return
         values = (cell.values / cell.limit).clip(-1, 1) * (0.3 if cell.faded else 1)
         self._add(Map(x, y, size, cell.layout, values, dots=self.dots, faint=cell.faded))
+        if cell.photo is not None and cell.label:  # Beside the label, clear of the map.
+            side = min(size // 3, 48)
+            self._add(Photo(x, y + size - side // 2, side, cell.photo))
+        elif cell.photo is not None:
+            self._add(Photo(x - 2, y + size - size // 4, size // 2 - 4, cell.photo))
 
     def _line(self, size: int) -> int:
         """Make room for a line of text, and return its middle."""
@@ -137,13 +143,21 @@ class Composer:
         if text:
             self._add(Text(x, y, *fitted(text, size, room), align, grey))
 
-    def _add(self, mark: Text | Box | Map | Ramp) -> None:
+    def _add(self, mark: Mark) -> None:
         self.sheet.marks.append(mark)
 
 
 def colour_limit(values: np.ndarray) -> float:
     """The largest size among the values that are not NaN; 1 if there is none to go by."""
     return float(np.fmax.reduce(abs(values), axis=None, initial=0)) or 1.0
+
+
+def on_one_scale(cells: list[list[Cell]]) -> list[list[Cell]]:
+    """With one colour limit, in which faded cells have no say."""
+    drawn = [cell for row in cells for cell in row if cell.values is not None]
+    deciding = [cell.values for cell in drawn if not cell.faded] or [cell.values for cell in drawn]
+    limit = colour_limit(np.array(deciding))
+    return [[replace(cell, limit=limit) for cell in row] for row in cells]
 
 
 def _shade(accuracy: float) -> float:

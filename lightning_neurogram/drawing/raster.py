@@ -8,7 +8,18 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from lightning_neurogram.drawing.fonts import drawable, font
-from lightning_neurogram.drawing.sheet import MAP_MARGIN, OUTLINE_GREY, PURPLE, Box, Map, Ramp, Sheet, Text, diverging
+from lightning_neurogram.drawing.sheet import (
+    MAP_MARGIN,
+    OUTLINE_GREY,
+    PURPLE,
+    Box,
+    Map,
+    Photo,
+    Ramp,
+    Sheet,
+    Text,
+    diverging,
+)
 from lightning_neurogram.layouts.interpolation import Interpolator
 
 _COLOURS, _GREYS = 127, 48
@@ -29,13 +40,16 @@ def paint(sheet: Sheet) -> Image.Image:
         elif isinstance(mark, Ramp):
             ramp = _indices(np.linspace(mark.low, mark.high, mark.width), mark.greys)
             canvas[mark.y : mark.y + mark.height, mark.x : mark.x + mark.width] = ramp
-        else:
+        elif isinstance(mark, Map):
             key = (id(mark.layout), mark.size, mark.dots)
             if key not in stencils:
                 stencils[key] = _Stencil(mark)
             stencils[key].paint(canvas, mark)
     image = Image.fromarray(canvas)
     image.putpalette(_PALETTE)
+    for photo in (mark for mark in sheet.marks if isinstance(mark, Photo)):
+        image = image.convert("RGB") if image.mode == "P" else image
+        image.paste(Image.fromarray(photo.pixels).resize((photo.size, photo.size)), (photo.x, photo.y))
     return image
 
 

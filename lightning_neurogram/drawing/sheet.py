@@ -70,7 +70,17 @@ class Ramp:
     high: float = 1
 
 
-Mark = Text | Box | Map | Ramp
+@dataclass(frozen=True, eq=False)
+class Photo:
+    """A square RGB picture."""
+
+    x: int
+    y: int
+    size: int
+    pixels: np.ndarray
+
+
+Mark = Text | Box | Map | Ramp | Photo
 
 
 @dataclass

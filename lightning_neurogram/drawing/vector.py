@@ -10,7 +10,18 @@ from matplotlib.font_manager import FontProperties
 from matplotlib.patches import Circle, Polygon, Rectangle
 
 from lightning_neurogram.drawing.fonts import drawable
-from lightning_neurogram.drawing.sheet import MAP_MARGIN, OUTLINE_GREY, PURPLE, Box, Map, Ramp, Sheet, Text, diverging
+from lightning_neurogram.drawing.sheet import (
+    MAP_MARGIN,
+    OUTLINE_GREY,
+    PURPLE,
+    Box,
+    Map,
+    Photo,
+    Ramp,
+    Sheet,
+    Text,
+    diverging,
+)
 from lightning_neurogram.layouts.interpolation import Interpolator
 
 DPI = 110
@@ -53,6 +64,8 @@ def figure_of(sheet: Sheet) -> Figure:
         elif isinstance(mark, Ramp):
             ramp = _colours(np.linspace(mark.low, mark.high, 256)[None], mark.greys)
             axes.imshow(ramp, extent=(mark.x, mark.x + mark.width, mark.y + mark.height, mark.y), zorder=2)
+        elif isinstance(mark, Photo):
+            axes.imshow(mark.pixels, extent=(mark.x, mark.x + mark.size, mark.y + mark.size, mark.y), zorder=5)
         else:
             _draw_map(axes, mark)
     axes.set(xlim=(0, sheet.width), ylim=(sheet.height, 0))

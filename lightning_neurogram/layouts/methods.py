@@ -7,7 +7,7 @@ import numpy as np
 from lightning_neurogram.errors import NeurogramError, check_choice, check_count, require
 from lightning_neurogram.layouts import embeddings
 from lightning_neurogram.layouts.disc import disc
-from lightning_neurogram.layouts.features import to_unit_square, unit_vectors
+from lightning_neurogram.layouts.features import checked_points, to_unit_square, unit_vectors
 from lightning_neurogram.layouts.swarm import evened_out, swarm
 
 LayoutMethod = str | Callable[[np.ndarray], np.ndarray]
@@ -73,10 +73,3 @@ def _turned_towards(points: np.ndarray, target: np.ndarray) -> np.ndarray:
     centred = points - points.mean(0)
     left, _, right = np.linalg.svd(centred.T @ (target - target.mean(0)))
     return to_unit_square(centred @ left @ right)
-
-
-def checked_points(what: str, points: np.ndarray, units: int) -> np.ndarray:
-    points = np.asarray(points, dtype=float)
-    if points.shape != (units, 2) or not np.isfinite(points).all():
-        raise NeurogramError(f"{what} must be {units} finite points, [{units}, 2]; its shape is {list(points.shape)}.")
-    return points

@@ -9,6 +9,7 @@ import numpy as np
 
 CONFIDENCE = "confidence"
 CONFUSION = "confusion"
+RANDOM = "random"
 CONFIDENCE_BINS = [f"{tenth / 10:.1f}-{(tenth + 1) / 10:.1f}" for tenth in range(10)]
 OUTCOMES = ["right", "wrong"]
 ALL_CLASSES = "all"
@@ -28,6 +29,7 @@ class GroupTable:
         squared_weights: The sum of their squared weights, which says what an estimate from them is worth.
         accuracy: The share that is predicted right; NaN without labels.
         confidence: The mean probability of the prediction.
+        examples: If asked for, a small RGB picture of one input of each group that is not empty.
     """
 
     grouping: str
@@ -37,6 +39,7 @@ class GroupTable:
     squared_weights: np.ndarray
     accuracy: np.ndarray
     confidence: np.ndarray
+    examples: np.ndarray | None = None
 
     @cached_property
     def names(self) -> list[str]:
@@ -49,3 +52,6 @@ class GroupTable:
     @property
     def filled(self) -> np.ndarray:
         return self.counts > 0
+
+    def example_of(self, group: int) -> np.ndarray | None:
+        return None if self.examples is None or not self.counts[group] else self.examples[self.filled[:group].sum()]

@@ -1,13 +1,15 @@
 """What a snapshot gives: a profile for each layer."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from lightning_neurogram.errors import shortlist, unknown
+from lightning_neurogram.options import Views
+from lightning_neurogram.profiles.finding import Finding
 from lightning_neurogram.profiles.groups import GroupTable
 
 if TYPE_CHECKING:
@@ -79,11 +81,11 @@ class LayerProfile:
         entropy = -(shares * np.log(np.where(shares > 0, shares, 1))).sum(0) / np.log(groups)
         return np.where(self.dead, 1, entropy.clip(0, 1)).astype(np.float32)
 
-    def plot(self, layout: str | np.ndarray = "disc") -> "Figure":
-        """This layer's topomaps, on a layout given by name or as [units, 2] coordinates."""
+    def plot(self, kind: str = "maps", layout: str | np.ndarray = "disc", views: Views | None = None) -> "Figure":
+        """As `Profiles.plot`, for this layer."""
         from lightning_neurogram.views.notebook import plot_layer
 
-        return plot_layer(self, layout)
+        return plot_layer(self, kind, layout, views or Views())
 
     def __repr__(self) -> str:
         return f"LayerProfile({self.name!r}, {len(self.values)} groups, {self.summary()})"
@@ -93,19 +95,18 @@ class LayerProfile:
         return f"{self.units} units{positions}, {self.dead.sum()} dead, mean entropy {self.entropy.mean():.2f}"
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Profiles(Mapping[str, LayerProfile]):
     """Each layer's profile under one grouping, by layer name, in the order in which the layers run."""
 
-    table: GroupTable
-    layers: dict[str, LayerProfile]
-    _family: dict[str, "Profiles"] = field(default_factory=dict)
-
-    @classmethod
-    def family(cls, groupings: list[tuple[GroupTable, dict[str, LayerProfile]]]) -> "Profiles":
-        """The first of several groupings, from which `by` reaches the rest."""
-        others = {table.grouping: cls(table, layers) for table, layers in groupings[1:]}
-        return cls(*groupings[0], others)
+    def __init__(
+        self,
+        by_grouping: list[dict[str, LayerProfile]],
+        findings: Callable[[], list[Finding]] | list[Finding] | None = None,
+        chosen: int = 0,
+    ) -> None:
+        self._by_grouping, self._findings = by_grouping, findings
+        self.layers = by_grouping[chosen]
+        self.table = _table_of(self.layers)
 
     @property
     def grouping(self) -> str:
@@ -113,7 +114,7 @@ class Profiles(Mapping[str, LayerProfile]):
 
     @property
     def groupings(self) -> list[str]:
-        return [self.grouping, *self._family]
+        return [_table_of(layers).grouping for layers in self._by_grouping]
 
     @property
     def groups(self) -> list[str]:
@@ -123,17 +124,37 @@ class Profiles(Mapping[str, LayerProfile]):
     def counts(self) -> np.ndarray:
         return self.table.counts
 
+    @property
+    def findings(self) -> list[Finding] | None:
+        """What the maps suggest, gravest first. None for a stored snapshot that was not examined."""
+        if callable(self._findings):
+            self._findings = self._findings()
+        return self._findings
+
     def by(self, grouping: str) -> "Profiles":
         """The same layers under another grouping that was asked for."""
         if grouping not in self.groupings:
             raise UnknownName("grouping", grouping, self.groupings)
-        members = {self.grouping: Profiles(self.table, self.layers), **self._family}
-        chosen = members.pop(grouping)
-        return Profiles(chosen.table, chosen.layers, members)
+        return Profiles(self._by_grouping, self._findings, self.groupings.index(grouping))
 
-    def plot(self, layer: str | None = None, layout: str | np.ndarray = "disc") -> "Figure":
-        """One layer's topomaps; by default the last layer's."""
-        return self[list(self)[-1] if layer is None else layer].plot(layout)
+    def plot(
+        self,
+        layer: str | None = None,
+        kind: str = "maps",
+        layout: str | np.ndarray = "disc",
+        views: Views | None = None,
+    ) -> "Figure":
+        """A figure of one layer, by default the last, or of all layers.
+
+        Args:
+            layer: For the kinds that show one.
+            kind: "maps", "clusters" or "heat_map"; of all layers, "layers", "entropy" or "silhouette".
+            layout: A method's name, or [units, 2] coordinates.
+            views: How maps are drawn.
+        """
+        from lightning_neurogram.views.notebook import plot_profiles
+
+        return plot_profiles(self, layer, kind, layout, views or Views())
 
     def __getitem__(self, layer: str) -> LayerProfile:
         if layer not in self.layers:
@@ -147,6 +168,11 @@ class Profiles(Mapping[str, LayerProfile]):
         return len(self.layers)
 
     def __repr__(self) -> str:
-        others = f"; also by {', '.join(self._family)}" if self._family else ""
+        rest = [name for name in self.groupings if name != self.grouping]
+        others = f"; also by {', '.join(rest)}" if rest else ""
         title = f"Profiles by {self.grouping} ({shortlist(self.groups)}) of {self.counts.sum()} examples{others}"
         return "\n".join([title, *(f"  {name}: {layer.summary()}" for name, layer in self.items())])
+
+
+def _table_of(layers: dict[str, LayerProfile]) -> GroupTable:
+    return next(iter(layers.values())).table

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from lightning_neurogram.errors import NeurogramError, shortlist, unknown
+from lightning_neurogram.profiles.finding import Finding
 from lightning_neurogram.profiles.folder import MANIFEST, MAPS, RUNS, Folder, file_name
 from lightning_neurogram.profiles.results import Profiles, UnknownName
 from lightning_neurogram.profiles.snapshot import Snapshot, decode, read_arrays
@@ -49,6 +50,12 @@ class Run:
             return decode(arrays, whole)
         except (KeyError, TypeError, ValueError, IndexError) as error:
             raise self.folder.unreadable(file_name(step), error) from error
+
+    @property
+    def findings(self) -> list[Finding]:
+        """What the maps suggest, at the last snapshot that was examined."""
+        examined = (self.snapshot(step, maps=False).profiles.findings for step in reversed(self.steps))
+        return next((findings for findings in examined if findings is not None), [])
 
     def layout(self, layer: str) -> np.ndarray:
         """[units, 2]: the last snapshot's layout."""

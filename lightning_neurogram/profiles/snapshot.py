@@ -3,13 +3,14 @@
 import io
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import IO, Any
 
 import numpy as np
 
 from lightning_neurogram.errors import NeurogramError
 from lightning_neurogram.options import MEGABYTE
+from lightning_neurogram.profiles.finding import Finding
 from lightning_neurogram.profiles.groups import GroupTable
 from lightning_neurogram.profiles.results import LayerProfile, Profiles
 
@@ -35,14 +36,16 @@ def check_format(header: Mapping[str, Any]) -> None:
         )
 
 
-def encode(snapshot: Snapshot, groupings: list[str]) -> bytes:
-    """One value per unit for each non-empty group of `groupings`, as an .npz."""
+def encode(snapshot: Snapshot, only: list[str] | None = None) -> bytes:
+    """One value per unit for each non-empty group, as an .npz. With `only`, those groupings and nothing more."""
     arrays, tables = {}, []
-    for g, grouping in enumerate(groupings):
+    for g, grouping in enumerate(only or snapshot.profiles.groupings):
         profiles = snapshot.profiles.by(grouping)
         table, filled = profiles.table, profiles.table.filled
         tables.append({"name": grouping, "axes": table.axes})
         arrays[f"{g}"] = np.stack([getattr(table, column) for column in _COLUMNS]).astype(np.float32)
+        if table.examples is not None and only is None:
+            arrays[f"{g}/examples"] = table.examples
         for n, layer in enumerate(profiles.values()):
             arrays[f"{g}/{n}/activity"] = layer.activity[filled]
             arrays[f"{g}/{n}/units"] = np.stack([layer.baseline, layer.dead, layer.rare]).astype(np.float32)
@@ -52,6 +55,7 @@ def encode(snapshot: Snapshot, groupings: list[str]) -> bytes:
                 arrays[f"{g}/{n}/values"] = layer.values[filled]
     for n, name in enumerate(snapshot.profiles):
         arrays[f"layout/{n}"] = snapshot.layouts[name].astype(np.float32)
+    findings = None if only else snapshot.profiles.findings
     header = {
         "format": FORMAT,
         "step": snapshot.step,
@@ -60,6 +64,7 @@ def encode(snapshot: Snapshot, groupings: list[str]) -> bytes:
         "layers": list(snapshot.profiles),
         "groupings": tables,
         "summed": any(layer.summed for layer in snapshot.profiles.values()),
+        "findings": findings and [asdict(finding) for finding in findings],
     }
     return _npz(arrays | {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)})
 
@@ -86,7 +91,8 @@ def decode(arrays: Mapping[str, np.ndarray], maps: Mapping[str, np.ndarray]) -> 
     groupings = []
     for g, described in enumerate(header["groupings"]):
         counts, *columns = arrays[f"{g}"]
-        table = GroupTable(described["name"], tuple(map(tuple, described["axes"])), counts.astype(int), *columns)
+        axes = tuple(map(tuple, described["axes"]))
+        table = GroupTable(described["name"], axes, counts.astype(int), *columns, arrays.get(f"{g}/examples"))
         layers = {}
         for n, name in enumerate(header["layers"]):
             baseline, dead, rare = arrays[f"{g}/{n}/units"]
@@ -97,9 +103,10 @@ def decode(arrays: Mapping[str, np.ndarray], maps: Mapping[str, np.ndarray]) -> 
             layers[name] = LayerProfile(
                 name, table, values, activity, baseline, dead > 0, rare > 0, error, whole, header["summed"]
             )
-        groupings.append((table, layers))
+        groupings.append(layers)
     layouts = {name: arrays[f"layout/{n}"] for n, name in enumerate(header["layers"])}
-    return Snapshot(header["step"], header["logged_step"], header["epoch"], Profiles.family(groupings), layouts)
+    findings = header["findings"] and [Finding(**finding) for finding in header["findings"]]
+    return Snapshot(header["step"], header["logged_step"], header["epoch"], Profiles(groupings, findings), layouts)
 
 
 def _with_empty_rows(rows: np.ndarray, table: GroupTable) -> np.ndarray:

@@ -48,8 +48,8 @@ class Store:
             store.sizes.pop(later, None)
         return store
 
-    def add(self, snapshot: Snapshot, groupings: list[str]) -> None:
-        self._write(snapshot.step, encode(snapshot, groupings))
+    def add(self, snapshot: Snapshot, only: list[str] | None = None) -> None:
+        self._write(snapshot.step, encode(snapshot, only))
         while sum(self.sizes.values()) > self.budget and len(self.sizes) > 2:
             step = _least_missed(self.sizes)
             self.folder.remove(file_name(step))

@@ -27,7 +27,9 @@ class Slot:
         return rows[filled].mean(0) if filled.any() else rows[0]
 
     def note(self, layer: LayerProfile) -> str:
-        return f"n = {layer.table.counts[self.groups].sum()}"
+        """The number of examples and, for a single group, the split-half error of its map."""
+        count, error = layer.table.counts[self.groups].sum(), layer.error[self.groups[0]]
+        return f"n={count}" + (f" \u00b1{min(error, 9.99):.0%}" if len(self.groups) == 1 and np.isfinite(error) else "")
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,18 +40,26 @@ class Arrangement:
 
     @classmethod
     def of(
-        cls, layer: LayerProfile, earlier: "Arrangement | None" = None, most_pages: int | None = MOST_PAGES
+        cls,
+        layer: LayerProfile,
+        earlier: "Arrangement | None" = None,
+        most_pages: int | None = MOST_PAGES,
+        per_page: int = PER_PAGE,
     ) -> "Arrangement":
         tree, names = Dendrogram.of(layer), layer.table.names
-        if earlier is not None and not earlier.condensed and np.array_equal(np.sort(earlier.order), tree.groups):  # noqa: SIM102
-            if tree.path_length(earlier.order) <= _TOLERATED_DETOUR * tree.path_length(tree.order):
-                return earlier
-        if most_pages is not None and len(tree.groups) > most_pages * PER_PAGE:
-            return cls([[_branch(tree, groups, names) for groups in tree.branches(PER_PAGE)]], tree.order, True)
-        pages = tree.pages(PER_PAGE)
-        if len(names) <= PER_PAGE or not len(tree.groups):  # Empty groups are shown while there is room.
-            pages = [np.r_[tree.order, np.flatnonzero(~layer.table.filled)][:PER_PAGE]]
+        if earlier is not None and earlier._still_suits(tree):
+            return earlier
+        if most_pages is not None and len(tree.groups) > most_pages * per_page:
+            return cls([[branch(tree, groups, names) for groups in tree.branches(per_page)]], tree.order, True)
+        pages = tree.pages(per_page)
+        if len(names) <= per_page or not len(tree.groups):  # Empty groups are shown while there is room.
+            pages = [np.r_[tree.order, np.flatnonzero(~layer.table.filled)][:per_page]]
         return cls([[Slot(names[group], np.array([group])) for group in page] for page in pages], tree.order)
+
+    def _still_suits(self, tree: Dendrogram) -> bool:
+        if self.condensed or not np.array_equal(np.sort(self.order), tree.groups):
+            return False
+        return tree.path_length(self.order) <= _TOLERATED_DETOUR * tree.path_length(tree.order)
 
     def named_pages(self) -> Iterator[tuple[tuple[str, ...], list[Slot]]]:
         """Each page, with what it adds to a tag."""
@@ -57,7 +67,8 @@ class Arrangement:
             yield (f"page_{number}",) if len(self.pages) > 1 else (), page
 
 
-def _branch(tree: Dendrogram, groups: np.ndarray, names: list[str]) -> Slot:
+def branch(tree: Dendrogram, groups: np.ndarray, names: list[str]) -> Slot:
+    """Several groups as one, named for the most central."""
     places = np.searchsorted(tree.groups, groups)
     central = groups[tree.distances[np.ix_(places, places)].sum(1).argmin()]
     return Slot(names[central] + (f" +{len(groups) - 1}" if len(groups) > 1 else ""), groups)

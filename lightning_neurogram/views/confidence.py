@@ -1,12 +1,11 @@
 """Confidence maps: what a layer does when the model is sure, when it is not, and when it should not be."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from lightning_neurogram.analysis.calibration import Calibration
-from lightning_neurogram.drawing.compose import Cell, colour_limit
+from lightning_neurogram.drawing.compose import Cell, on_one_scale
 from lightning_neurogram.drawing.sheet import Sheet
 from lightning_neurogram.options import Views
 from lightning_neurogram.profiles.groups import CONFIDENCE_BINS, OUTCOMES
@@ -18,12 +17,12 @@ _ROWS_PER_PAGE = 22
 
 
 def confidence_maps(
-    layer: LayerProfile, layout: np.ndarray, step: int | None, views: Views, outcome: int = 0
+    layer: LayerProfile, layout: np.ndarray, step: int | None, views: Views, outcome: int = 0, one_page: bool = False
 ) -> Iterator[Sheet]:
     """Predicted class by confidence, a page at a time, for the right (0) or the wrong (1) predictions."""
-    cells = _scaled(confidence_cells(layer, layout, views, outcome))
+    cells = on_one_scale(confidence_cells(layer, layout, views, outcome))
     shown = [row for row, line in enumerate(cells) if len(cells) <= _ROWS_PER_PAGE or any(cell.note for cell in line)]
-    for rows in np.array_split(shown, max(-(-len(shown) // _ROWS_PER_PAGE), 1)) if shown else ():
+    for rows in np.array_split(shown, 1 if one_page else -(-len(shown) // _ROWS_PER_PAGE)) if shown else ():
         subtitle = f"{OUTCOMES[outcome]} predictions, by predicted class"
         names = [layer.table.axes[0][row] for row in rows]
         yield _sheet(layer, subtitle, step, names, [cells[row] for row in rows], views, outcome)
@@ -31,7 +30,7 @@ def confidence_maps(
 
 def class_over_steps(layer: LayerProfile, name: str, rows: Sequence[tuple[int, list[Cell]]], views: Views) -> Sheet:
     """One predicted class: its row of `confidence_cells` at each of several steps."""
-    cells = _scaled([row for _, row in rows])
+    cells = on_one_scale([row for _, row in rows])
     return _sheet(
         layer, f"right predictions of {name}, by step", None, [short(step) for step, _ in rows], cells, views, 0
     )
@@ -55,14 +54,6 @@ def confidence_cells(layer: LayerProfile, layout: np.ndarray, views: Views, outc
         )
 
     return [[cell((row, column)) for column in range(table.shape[1])] for row in range(table.shape[0])]
-
-
-def _scaled(cells: list[list[Cell]]) -> list[list[Cell]]:
-    drawn = [cell for row in cells for cell in row if cell.values is not None]
-    limit = colour_limit(
-        np.array([cell.values for cell in drawn if not cell.faded] or [cell.values for cell in drawn] or [0])
-    )
-    return [[replace(cell, limit=limit) for cell in row] for row in cells]
 
 
 def _sheet(

@@ -49,7 +49,8 @@ def entropy_profile(profiles: Profiles, step: int | None = None) -> Picture:
 
     lines = {name: (np.linspace(0, 100, len(values)), np.sort(values)) for name, values in _entropies(profiles).items()}
     labels = ("units, sorted (%)", f"entropy over {profiles.grouping}")
-    return line_chart("Entropy profile", at_step(step), lines, labels, (0, 1))
+    lowest = min((values[0] for _, values in lines.values()), default=0)
+    return line_chart("Entropy profile", at_step(step), lines, labels, (min(lowest // 0.25, 3) * 0.25, 1))
 
 
 def _entropies(profiles: Profiles) -> dict[str, np.ndarray]:

@@ -2,18 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from lightning_neurogram.analysis.calibration import Calibration
+from lightning_neurogram.analysis.history import History
 from lightning_neurogram.errors import NeurogramError, unknown
 from lightning_neurogram.options import Views
 from lightning_neurogram.profiles.groups import CONFIDENCE
 from lightning_neurogram.profiles.results import INPUT
 from lightning_neurogram.views import confidence, maps
 from lightning_neurogram.views.arrangement import MOST_PAGES, Arrangement
-from lightning_neurogram.views.history import History
 from lightning_neurogram.views.records import Animation, Record
 
 SLIDER_STEPS = 10  # All that TensorBoard keeps of a tag.
@@ -34,13 +35,14 @@ def final_view(history: History, views: Views, most_pages: int | None = MOST_PAG
                 frames[name, number][snapshot.step] = maps.Frame.of(snapshot.profiles[name], page, snapshot.logged_step)
     for name, layer in layers.items():
         for number, (suffix, page) in enumerate(arrangements[name].named_pages()):
-            at, scale = frames[name, number], (last.layouts[name], history.limits[name], views)
+            at, scale = frames[name, number], (maps.Scale.over(history, name), views)
             draw = partial(maps.topomaps, layer, page)
             for step in slider[name]:
                 yield Record(("final", name, "slider", *suffix), at[step].step or 0, draw(at[step], *scale))
             strip = maps.filmstrip(layer, page, [at[step] for step in slider[name]], *scale)
             yield Record(("final", name, "filmstrip", *suffix), last.logged_step, strip)
-            film = Animation([draw(at[step], *scale) for step in animation[name]])
+            no_photos = [None] * len(page)  # A GIF has one palette.
+            film = Animation([draw(replace(at[step], photos=no_photos), *scale) for step in animation[name]])
             yield Record(("final", name, "animation", *suffix), last.logged_step, film)
 
 

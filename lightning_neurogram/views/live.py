@@ -4,14 +4,18 @@ from collections.abc import Iterator
 
 from lightning_neurogram.drawing.compose import colour_limit
 from lightning_neurogram.options import Views
-from lightning_neurogram.profiles.groups import CONFIDENCE, OUTCOMES
+from lightning_neurogram.profiles.groups import CONFIDENCE, CONFUSION, OUTCOMES, RANDOM
 from lightning_neurogram.profiles.results import INPUT, LayerProfile
 from lightning_neurogram.profiles.snapshot import Snapshot
 from lightning_neurogram.views import maps
 from lightning_neurogram.views.arrangement import MOST_PAGES, Arrangement
 from lightning_neurogram.views.confidence import confidence_maps
+from lightning_neurogram.views.confusion import confusion_maps
 from lightning_neurogram.views.entropy import entropy_scalars, entropy_views
 from lightning_neurogram.views.records import Record
+from lightning_neurogram.views.reports import findings_table, quality_scalars
+from lightning_neurogram.views.side_by_side import all_layers
+from lightning_neurogram.views.similarity import silhouette_scalars
 
 
 class LiveView:
@@ -29,20 +33,35 @@ class LiveView:
             for layer in snapshot.profiles.by(grouping).values():
                 if grouping == CONFIDENCE:
                     yield from self._confidence(snapshot, layer)
-                if grouping != CONFIDENCE or grouping == snapshot.profiles.grouping:
+                elif grouping == CONFUSION:
+                    yield from self._confusion(snapshot, layer)
+                else:
                     yield from self._topomaps(snapshot, layer)
+        yield from all_layers(snapshot, self.views)
         yield from entropy_views(snapshot)
+        yield from silhouette_scalars(snapshot)
+        yield from findings_table(snapshot)
+        if self.views.quality:
+            yield from quality_scalars(snapshot)
 
     def _topomaps(self, snapshot: Snapshot, layer: LayerProfile) -> Iterator[Record]:
         key, step = (layer.name, layer.table.grouping), snapshot.logged_step
         self._arrangements[key] = Arrangement.of(layer, self._arrangements.get(key), self.most_pages)
+        limit = colour_limit(layer.values)
+        if layer.table.grouping == RANDOM:  # On a scale of its own, noise would look as strong as anything.
+            limit = max(limit, colour_limit(snapshot.profiles[layer.name].values))
         for suffix, page in self._arrangements[key].named_pages():
             if maps.is_picture(layer):
                 picture = maps.input_profiles(layer, page, step)
             else:
-                frame, layout = maps.Frame.of(layer, page, step), snapshot.layouts[layer.name]
-                picture = maps.topomaps(layer, page, frame, layout, colour_limit(layer.values), self.views)
+                frame = maps.Frame.of(layer, page, step)
+                picture = maps.topomaps(layer, page, frame, maps.Scale(snapshot.layouts[layer.name], limit), self.views)
             yield Record(("topomaps", *key, *suffix), step, picture)
+
+    def _confusion(self, snapshot: Snapshot, layer: LayerProfile) -> Iterator[Record]:
+        if layer.name != INPUT:
+            step, layout = snapshot.logged_step, snapshot.layouts[layer.name]
+            yield Record(("topomaps", layer.name, CONFUSION), step, confusion_maps(layer, layout, step, self.views))
 
     def _confidence(self, snapshot: Snapshot, layer: LayerProfile) -> Iterator[Record]:
         if layer.name == INPUT:

@@ -5,12 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lightning_neurogram.drawing.compose import Cell, Composer
+from lightning_neurogram.analysis.history import History
+from lightning_neurogram.drawing.compose import Cell, Composer, colour_limit
 from lightning_neurogram.drawing.sheet import Sheet
 from lightning_neurogram.options import Views
 from lightning_neurogram.profiles.results import INPUT, LayerProfile
 from lightning_neurogram.views.arrangement import Slot
 from lightning_neurogram.views.records import Picture
+
+_HEADROOM = 1.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,10 +23,32 @@ class Frame:
     step: int | None
     values: np.ndarray
     notes: list[str]
+    photos: Sequence[np.ndarray | None]
 
     @classmethod
     def of(cls, layer: LayerProfile, page: Sequence[Slot], step: int | None) -> "Frame":
-        return cls(step, np.stack([slot.of(layer.values) for slot in page]), [slot.note(layer) for slot in page])
+        values, notes = np.stack([slot.of(layer.values) for slot in page]), [slot.note(layer) for slot in page]
+        return cls(step, values, notes, [layer.table.example_of(slot.groups[0]) for slot in page])
+
+
+@dataclass(frozen=True, eq=False)
+class Scale:
+    """What the maps of one picture, or of one series, share. Values beyond `limit` are drawn at full colour."""
+
+    layout: np.ndarray
+    limit: float
+    peak: float = 0
+
+    @classmethod
+    def over(cls, history: History, name: str) -> "Scale":
+        """Many layers are far more active early on than in the end; their peak would bleach the maps that matter."""
+        final, peak = colour_limit(history.last.profiles[name].values), history.peaks[name]
+        return cls(history.last.layouts[name], min(_HEADROOM * final, peak or 1), peak)
+
+    def add_legend(self, sheet: Composer, layer: LayerProfile) -> None:
+        sheet.colour_bar(self.limit, meaning(layer))
+        if self.peak > self.limit:
+            sheet.caption(f"some steps go beyond this scale, up to {self.peak:.3g}")
 
 
 def at_step(step: int | None) -> str:
@@ -38,23 +63,21 @@ def composer(layer: LayerProfile, subtitle: str, step: int | None, views: Views)
     return Composer(layer.name, subtitle, at_step(step), dots=views.style == "scatter")
 
 
-def topomaps(
-    layer: LayerProfile, page: Sequence[Slot], frame: Frame, layout: np.ndarray, limit: float, views: Views
-) -> Sheet:
-    sheet = composer(layer, f"{layer.units} units, {_grouped(layer, page)}", frame.step, views)
-    shown = zip(page, frame.values, frame.notes, strict=True)
-    sheet.gallery([Cell(layout, values, limit, slot.label, note) for slot, values, note in shown])
-    sheet.colour_bar(limit, meaning(layer))
+def topomaps(layer: LayerProfile, page: Sequence[Slot], frame: Frame, scale: Scale, views: Views) -> Sheet:
+    sheet = composer(layer, f"{layer.units} units, {_grouped(layer, page)}; \u00b1: sampling error", frame.step, views)
+    shown = zip(page, frame.values, frame.notes, frame.photos, strict=True)
+    sheet.gallery(
+        [Cell(scale.layout, values, scale.limit, slot.label, note, photo=photo) for slot, values, note, photo in shown]
+    )
+    scale.add_legend(sheet, layer)
     return sheet.finish()
 
 
-def filmstrip(
-    layer: LayerProfile, page: Sequence[Slot], frames: Sequence[Frame], layout: np.ndarray, limit: float, views: Views
-) -> Sheet:
+def filmstrip(layer: LayerProfile, page: Sequence[Slot], frames: Sequence[Frame], scale: Scale, views: Views) -> Sheet:
     sheet = composer(layer, f"{layer.units} units, {_grouped(layer, page)}, on the final layout", None, views)
-    cells = [[Cell(layout, frame.values[row], limit) for frame in frames] for row in range(len(page))]
+    cells = [[Cell(scale.layout, frame.values[row], scale.limit) for frame in frames] for row in range(len(page))]
     sheet.matrix([slot.label for slot in page], [short(frame.step or 0) for frame in frames], cells, "step")
-    sheet.colour_bar(limit, meaning(layer))
+    scale.add_legend(sheet, layer)
     counts = [layer.table.counts[slot.groups].sum() for slot in page]
     span = f"{min(counts)}" if min(counts) == max(counts) else f"{min(counts)} to {max(counts)}"
     sheet.caption(f"n = {span} for each row at the last step")
@@ -74,10 +97,10 @@ def input_profiles(layer: LayerProfile, page: Sequence[Slot], step: int | None) 
 
 
 def short(step: int) -> str:
-    """A step in at most five or six characters."""
-    if step < 100_000:
+    """A step in at most five characters."""
+    if step < 10_000:
         return str(step)
-    return f"{step / 1e3:.0f}k" if step < 999_500 else f"{step / 1e6:.3g}M"
+    return f"{step / 1e3:.3g}k" if step < 999_500 else f"{step / 1e6:.3g}M"
 
 
 def _grouped(layer: LayerProfile, page: Sequence[Slot]) -> str:

@@ -1,35 +1,76 @@
 """The figures behind `plot()`."""
 
+from collections.abc import Mapping
+
 import numpy as np
 from matplotlib.figure import Figure
 
+from lightning_neurogram.analysis.history import History
 from lightning_neurogram.drawing.compose import colour_limit
 from lightning_neurogram.drawing.sheet import Sheet
 from lightning_neurogram.drawing.vector import figure_of
-from lightning_neurogram.layouts.methods import checked_points, compute_layout
+from lightning_neurogram.errors import NeurogramError, check_choice
+from lightning_neurogram.layouts.features import checked_points
+from lightning_neurogram.layouts.methods import compute_layout
 from lightning_neurogram.options import Views
-from lightning_neurogram.profiles.results import LayerProfile
+from lightning_neurogram.profiles.groups import CONFIDENCE, CONFUSION
+from lightning_neurogram.profiles.results import INPUT, LayerProfile, Profiles
 from lightning_neurogram.profiles.run import Run
-from lightning_neurogram.views import maps
+from lightning_neurogram.views import maps, similarity
 from lightning_neurogram.views.arrangement import Arrangement, Slot
+from lightning_neurogram.views.confidence import confidence_maps
+from lightning_neurogram.views.confusion import confusion_maps
+from lightning_neurogram.views.entropy import entropy_profile
 from lightning_neurogram.views.final import SLIDER_STEPS
-from lightning_neurogram.views.history import History
 from lightning_neurogram.views.records import Picture
+from lightning_neurogram.views.side_by_side import side_by_side
+
+Layout = str | np.ndarray
+
+_OF_A_LAYER = {"clusters": similarity.clusters, "heat_map": similarity.heat_map}
+_OF_ALL_LAYERS = {"entropy": entropy_profile, "silhouette": similarity.silhouette_by_layer}
 
 
-def as_figure(picture: Picture) -> Figure:
-    return figure_of(picture) if isinstance(picture, Sheet) else picture
+def plot_side_by_side(layers: Mapping[str, LayerProfile], layout: str = "disc", views: Views | None = None) -> Figure:
+    """A row of maps for each of several profiles of the same groups, from any layers and runs, turned to match."""
+    rows = [(label, layer, compute_layout(layer.nap, layout)) for label, layer in layers.items()]
+    return figure_of(side_by_side("Side by side", rows, None, views or Views()))
 
 
-def plot_layer(layer: LayerProfile, layout: str | np.ndarray) -> Figure:
-    page = _one_page(layer)
-    if maps.is_picture(layer):
-        return as_figure(maps.input_profiles(layer, page, None))
+def plot_profiles(profiles: Profiles, layer: str | None, kind: str, layout: Layout, views: Views) -> Figure:
+    check_choice("kind", kind, ["maps", *_OF_A_LAYER, "layers", *_OF_ALL_LAYERS])
+    if kind in _OF_ALL_LAYERS:
+        return _as_figure(_OF_ALL_LAYERS[kind](profiles))
+    if kind == "layers":
+        check_choice("layout", type(layout).__name__, ["str"])
+        return plot_side_by_side({name: p for name, p in profiles.items() if name != INPUT}, str(layout), views)
+    chosen = profiles[list(profiles)[-1] if layer is None else layer]
+    if isinstance(layout, str) and kind == "maps":  # As in TensorBoard, all groupings share one layout.
+        layout = compute_layout(profiles.by(views.layout_from or profiles.groupings[0])[chosen.name].nap, layout)
+    return plot_layer(chosen, kind, layout, views)
+
+
+def plot_layer(layer: LayerProfile, kind: str, layout: Layout, views: Views) -> Figure:
+    check_choice("kind", kind, ["maps", *_OF_A_LAYER])
+    if kind in _OF_A_LAYER:
+        return _as_figure(_OF_A_LAYER[kind](layer))
     points = (
         compute_layout(layer.nap, layout) if isinstance(layout, str) else checked_points("layout", layout, layer.units)
     )
-    frame = maps.Frame.of(layer, page, None)
-    return figure_of(maps.topomaps(layer, page, frame, points, colour_limit(layer.values), Views()))
+    if layer.table.grouping == CONFUSION:
+        return figure_of(confusion_maps(layer, points, None, views))
+    if layer.table.grouping == CONFIDENCE:
+        for sheet in confidence_maps(layer, points, None, views, int(views.wrong_predictions), one_page=True):
+            return figure_of(sheet)
+        raise NeurogramError("The model predicted no class for any example, so there are no confidence maps.")
+    page = _one_page(layer)
+    if maps.is_picture(layer):
+        return _as_figure(maps.input_profiles(layer, page, None))
+    return figure_of(
+        maps.topomaps(
+            layer, page, maps.Frame.of(layer, page, None), maps.Scale(points, colour_limit(layer.values)), views
+        )
+    )
 
 
 def plot_run(run: Run, name: str | None) -> Figure:
@@ -37,8 +78,11 @@ def plot_run(run: Run, name: str | None) -> Figure:
     layer = history.last.profiles[list(history.last.profiles)[-1] if name is None else name]
     page, snapshots = _one_page(layer), history.snapshots(history.picks(layer.name, SLIDER_STEPS))
     frames = [maps.Frame.of(snapshot.profiles[layer.name], page, snapshot.logged_step) for snapshot in snapshots]
-    layout, limit = history.last.layouts[layer.name], history.limits[layer.name]
-    return figure_of(maps.filmstrip(layer, page, frames, layout, limit, run.manifest.views))
+    return figure_of(maps.filmstrip(layer, page, frames, maps.Scale.over(history, layer.name), run.manifest.views))
+
+
+def _as_figure(picture: Picture) -> Figure:
+    return figure_of(picture) if isinstance(picture, Sheet) else picture
 
 
 def _one_page(layer: LayerProfile) -> list[Slot]:

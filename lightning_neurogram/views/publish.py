@@ -1,18 +1,21 @@
 """Sends a run's records to outputs, under tags in which steps only rise."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import chain
 from pathlib import Path
 
+from lightning_neurogram.analysis.history import History
+from lightning_neurogram.options import Views
 from lightning_neurogram.profiles.folder import Folder, Manifest
 from lightning_neurogram.profiles.run import DEFAULT_NAME, Run
 from lightning_neurogram.views.arrangement import MOST_PAGES
 from lightning_neurogram.views.final import confidence_over_training, final_view
-from lightning_neurogram.views.history import History
 from lightning_neurogram.views.live import LiveView
 from lightning_neurogram.views.outputs import EventOutput, FigureOutput
 from lightning_neurogram.views.records import Output, Record
+from lightning_neurogram.views.reports import settling_table
+from lightning_neurogram.views.side_by_side import beside_another_run
+from lightning_neurogram.views.similarity import similarity_views
 
 
 def publish(records: Iterable[Record], outputs: Sequence[Output], prefix: Sequence[str] = ()) -> None:
@@ -33,19 +36,21 @@ def claim_final_prefix(folder: Folder) -> list[str]:
 
 
 def closing_records(
-    run: Run, history: History, class_name: str | None = None, most_pages: int | None = MOST_PAGES
-) -> Iterable[Record]:
-    views = run.manifest.views
-    if len(run) < 2:
-        return ()
-    return chain(confidence_over_training(history, views, class_name), final_view(history, views, most_pages))
+    history: History, views: Views, class_name: str | None = None, most_pages: int | None = MOST_PAGES
+) -> Iterator[Record]:
+    yield from beside_another_run(history.last, views)
+    if len(history.logged_steps) > 1:
+        yield from confidence_over_training(history, views, class_name)
+        yield from final_view(history, views, most_pages)
+        yield from settling_table(history)
+    yield from similarity_views(history.last)
 
 
-def render_events(run: Run, class_name: str | None = None) -> str:
+def render_events(run: Run, views: Views, class_name: str | None = None) -> str:
     """Draw the run into its log folder, which is returned."""
     from tensorboard.summary.writer.event_file_writer import EventFileWriter
 
-    log_folder, records = run.folder.parent.parent.url, list(_everything(run, class_name, MOST_PAGES))
+    log_folder, records = run.folder.parent.parent.url, list(_everything(run, views, class_name, MOST_PAGES))
     writer = EventFileWriter(log_folder, filename_suffix=".neurogram")
     try:
         publish(records, [EventOutput(writer)], claim_final_prefix(run.folder))
@@ -54,18 +59,18 @@ def render_events(run: Run, class_name: str | None = None) -> str:
     return log_folder
 
 
-def render_figures(run: Run, folder: Path, formats: Sequence[str], class_name: str | None = None) -> list[Path]:
+def render_figures(run: Run, views: Views, class_name: str | None, folder: Path, formats: Sequence[str]) -> list[Path]:
     output = FigureOutput(folder, formats)
-    publish(_everything(run, class_name, None), [output])
+    publish(_everything(run, views, class_name, None), [output])
     return output.written
 
 
-def _everything(run: Run, class_name: str | None, most_pages: int | None) -> Iterable[Record]:
+def _everything(run: Run, views: Views, class_name: str | None, most_pages: int | None) -> Iterator[Record]:
     """The final view, and the last snapshot's pictures, filed with it so that they meet no live tag."""
     history = History(run)
-    last = LiveView(run.manifest.views, most_pages).pictures(history.last)
-    filed = (replace(record, path=("final", "last_step", *record.path)) for record in last)
-    return chain(closing_records(run, history, class_name, most_pages), filed)
+    yield from closing_records(history, views, class_name, most_pages)
+    for record in LiveView(views, most_pages).pictures(history.last):
+        yield replace(record, path=("final", "last_step", *record.path))
 
 
 def _run_prefix(folder: Folder) -> list[str]:

@@ -1,5 +1,6 @@
 """MNIST and its variations. As in the thesis, the test set is the held-out data; nothing is tuned on it."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
@@ -14,6 +15,25 @@ from lightning_neurogram import NeurogramError
 from recipes.vision.idx import CORPORA, fetch, find_files, read_idx
 
 Placement = Literal["plain", "padded", "shifted"]
+
+
+@dataclass(frozen=True)
+class Relabel:
+    """A label error to inject: this `share` of the class `source`, in one split, gets the label `target`."""
+
+    split: Literal["train", "test"]
+    source: int
+    target: int
+    share: float = 0.9
+    seed: int = 0
+
+    def applied(self, labels: np.ndarray) -> np.ndarray:
+        if not (0 <= self.share <= 1 and {self.source, self.target} <= set(labels.tolist())):
+            raise NeurogramError(f"{self} needs two of the data's labels, and a share from 0 to 1.")
+        members = np.random.default_rng(self.seed).permutation(np.flatnonzero(labels == self.source))
+        changed = labels.copy()
+        changed[members[: round(self.share * len(members))]] = self.target
+        return changed
 
 
 class Images(Dataset):
@@ -66,6 +86,7 @@ class MNISTData(ImageData):
         corpus: Which of the two.
         placement: "padded" centres each image on 56 x 56 pixels; "shifted" gives it a random place there.
         batch_size: For training.
+        relabel: A label error to inject.
     """
 
     def __init__(
@@ -74,9 +95,10 @@ class MNISTData(ImageData):
         corpus: Literal["mnist", "fashion"] = "mnist",
         placement: Placement = "plain",
         batch_size: int = 32,
+        relabel: Relabel | None = None,
     ) -> None:
         super().__init__(root, batch_size)
-        self.corpus, self.placement = corpus, placement
+        self.corpus, self.placement, self.relabel = corpus, placement, relabel
 
     def prepare_data(self) -> None:
         fetch(self.root, self.corpus)
@@ -86,3 +108,6 @@ class MNISTData(ImageData):
         classes = [name.partition(" - ")[0] for name in CORPORA[self.corpus].classes]
         self.train_set = Images(train_images[:, None], train_labels, classes, self.placement)
         self.test_set = Images(test_images[:, None], test_labels, classes, self.placement)
+        if self.relabel is not None:
+            images = self.train_set if self.relabel.split == "train" else self.test_set
+            images.targets = self.relabel.applied(images.targets)

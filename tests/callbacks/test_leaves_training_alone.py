@@ -76,7 +76,9 @@ def outcome(callbacks, build, loader_settings, **settings):
         (Lit, {}, {"precision": "bf16-mixed"}),
         (Lit, {}, {"check_val_every_n_epoch": 2, "num_sanity_val_steps": 0}),
         pytest.param(Restless, {}, {"accelerator": "cuda", "devices": 1, "deterministic": True}, marks=cuda),
-        pytest.param(Lit, {}, {"accelerator": "cuda", "devices": 1, "deterministic": True, "precision": 16}, marks=cuda),
+        pytest.param(
+            Lit, {}, {"accelerator": "cuda", "devices": 1, "deterministic": True, "precision": 16}, marks=cuda
+        ),
     ],
 )
 def test_training_is_bit_for_bit_the_same(build, loader_settings, settings):

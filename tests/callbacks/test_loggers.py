@@ -22,7 +22,9 @@ def test_what_tensorboard_gets():
             assert [step for step, _ in tags[f"neurogram_{tag.format(layer)}"]] == run.steps
         slider = [step for step, _ in tags[f"neurogram_final/{layer}/slider"]]
         assert (len(slider), slider[0], slider[-1]) == (10, 0, 45)
-        assert tags[f"neurogram_entropy/mean/{layer}"][-1][1].simple_value == pytest.approx(run[45][layer].entropy.mean())
+        assert tags[f"neurogram_entropy/mean/{layer}"][-1][1].simple_value == pytest.approx(
+            run[45][layer].entropy.mean()
+        )
     film = tags["neurogram_final/net.6/animation"][0][1].image.encoded_image_string
     assert Image.open(io.BytesIO(film)).n_frames == len(run.steps) == 13
     assert b"not yet measured" in tags["neurogram_pruning/candidates"][-1][1].tensor.string_val[0]

@@ -158,7 +158,9 @@ class Recurrent(Lit):
             state = self.net(pack_padded_sequence(x, lengths.cpu(), self.net.batch_first, enforce_sorted=False))[1][0]
             return self.head(state.transpose(0, 1).flatten(1))
         outputs = self.net(x)[0]
-        return self.head((outputs if self.net.batch_first else outputs.transpose(0, 1))[range(len(lengths)), lengths - 1])
+        return self.head(
+            (outputs if self.net.batch_first else outputs.transpose(0, 1))[range(len(lengths)), lengths - 1]
+        )
 
     def loss(self, batch):
         return F.cross_entropy(self(batch[0], batch[2]), batch[1])

@@ -17,7 +17,9 @@ def train(version, epochs, checkpoint=None, **arguments):
     saving = ModelCheckpoint(filename="{step}", save_top_k=-1, enable_version_counter=False)
     logger = TensorBoardLogger("logs", name="", version=version)
     callback = Neurogram(every_n_epochs=1, **arguments)
-    trainer = make_trainer(callback, saving, max_epochs=epochs, logger=logger, enable_checkpointing=True, num_sanity_val_steps=0)
+    trainer = make_trainer(
+        callback, saving, max_epochs=epochs, logger=logger, enable_checkpointing=True, num_sanity_val_steps=0
+    )
     trainer.fit(Lit(), *loaders(), ckpt_path=checkpoint)
     return load_run(trainer.log_dir)
 

@@ -23,7 +23,9 @@ def one_example(model, depth, image):
 def centred(array, saliency, smoothing):
     size, reach = saliency.shape[1:], smoothing // 2
     positions = list(itertools.product(*map(range, size)))
-    peak = max(positions, key=lambda at: saliency.mean(0)[tuple(slice(max(i - reach, 0), i + reach + 1) for i in at)].mean())
+    peak = max(
+        positions, key=lambda at: saliency.mean(0)[tuple(slice(max(i - reach, 0), i + reach + 1) for i in at)].mean()
+    )
     moved = np.zeros_like(array)
     for at in positions:
         to = [i + length // 2 - p for i, length, p in zip(at, size, peak, strict=True)]

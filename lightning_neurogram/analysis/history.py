@@ -1,0 +1,74 @@
+"""A stored run's snapshots, as far as they can be compared with its last."""
+
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+
+import numpy as np
+
+from lightning_neurogram.analysis.change import relative_change, spread_by_change
+from lightning_neurogram.options import MEGABYTE
+from lightning_neurogram.profiles.results import LayerProfile
+from lightning_neurogram.profiles.run import Run
+from lightning_neurogram.profiles.snapshot import Snapshot
+
+SETTLED = 0.9
+_KEPT_IN_MEMORY = 64 * MEGABYTE
+
+
+def settled_steps(run: Run) -> dict[str, dict[str, int | None]]:
+    """By layer and group, the step from which the map keeps its final shape; None if only the last snapshot has it."""
+    history = History(run)
+    return {
+        name: dict(zip(history.last.profiles.groups, steps, strict=True)) for name, steps in history.settled.items()
+    }
+
+
+class History:
+    """One pass over the run gives, by layer, its largest value, its pace of change and when each group settled.
+
+    A run that was resumed with other layers or groups holds snapshots that do not match; they are passed over.
+    """
+
+    def __init__(self, run: Run, last: Snapshot | None = None) -> None:
+        self.last = last or run.snapshot()
+        final = self.last.profiles
+        size = sum(2 * layer.values.nbytes for grouping in final.groupings for layer in final.by(grouping).values())
+        self._read = lru_cache(_KEPT_IN_MEMORY // size + 1)(lambda step: run.snapshot(step, maps=False))
+        self.peaks = dict.fromkeys(final, 0.0)
+        self.logged_steps: dict[int, int] = {}
+        self._changes: dict[str, dict[int, float]] = {name: {} for name in final}
+        self._groupings: dict[int, list[str]] = {}
+        since = {name: np.full(len(final.counts), -1) for name in final}
+        before: dict[str, LayerProfile] = {}
+        for snapshot in self.snapshots(run.steps):
+            step = snapshot.step
+            self._groupings[step], self.logged_steps[step] = snapshot.profiles.groupings, snapshot.logged_step
+            for name, layer in self.matching(snapshot, final.grouping).items():
+                values, goal = layer.values, final[name].values
+                self._changes[name][step] = relative_change(before.get(name, layer).values, values, goal)
+                self.peaks[name] = float(np.fmax.reduce(abs(values), axis=None, initial=self.peaks[name]))
+                alike = (values * goal).sum(1) > SETTLED * np.linalg.norm(values, axis=1) * np.linalg.norm(goal, axis=1)
+                since[name] = np.where(alike, np.where(since[name] < 0, step, since[name]), -1)
+                before[name] = layer
+        self.settled = {
+            name: [step if 0 <= step < self.last.step else None for step in steps.tolist()]
+            for name, steps in since.items()
+        }
+
+    def picks(self, layer: str, count: int, grouping: str | None = None) -> list[int]:
+        """Up to `count` steps, the first and the last among them, closer together where the layer changed fast."""
+        changes = self._changes[layer]
+        having = [grouping is None or grouping in self._groupings[step] for step in changes]
+        steps, travelled = np.array(list(changes))[having], np.cumsum(list(changes.values()))[having]
+        return [int(steps[number]) for number in spread_by_change(travelled, count)]
+
+    def snapshots(self, steps: Iterable[int]) -> Iterator[Snapshot]:
+        return map(self._read, sorted(steps))
+
+    def matching(self, snapshot: Snapshot, grouping: str) -> dict[str, LayerProfile]:
+        if grouping not in snapshot.profiles.groupings:
+            return {}
+        profiles, final = snapshot.profiles.by(grouping), self.last.profiles.by(grouping)
+        if profiles.table.axes != final.table.axes:
+            return {}
+        return {name: layer for name, layer in profiles.items() if name in final and layer.units == final[name].units}

@@ -1,0 +1,94 @@
+"""Heat maps of groups, with their dendrogram."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+from matplotlib.image import AxesImage
+from scipy.cluster import hierarchy
+
+from lightning_neurogram.drawing.charts import LABEL_SIZE, Page
+from lightning_neurogram.drawing.compose import WIDTH, colour_limit
+from lightning_neurogram.drawing.fonts import width_of
+
+_TOP, _TREE, _SMALLEST_LINE = 90, 90, 17
+
+Labels = Sequence[tuple[float, str]]  # A row's number, which may lie between two, and what to call it.
+
+
+def cluster_map(title: str, corner: str, distances: np.ndarray, linkage: np.ndarray, labels: Labels) -> Figure:
+    """`distances` is in the dendrogram's order. The page grows with the labels, so that each stays readable."""
+    margin, side = _margin(labels), max(WIDTH - _TREE - _margin(labels) - 24, _SMALLEST_LINE * len(labels))
+    page = Page(
+        title, corner, _TOP + side + margin + 76, "distances between the groups' profiles", _TREE + side + margin + 24
+    )
+    image = _rows(page, distances, linkage, labels, (side, side), "Reds", (0, distances.max() or 1))
+    for place, name in labels:
+        x = 12 + _TREE + (place + 0.5) / len(distances) * side
+        page.text(x, _TOP + side + 8, name, _type_size(side, labels), margin - 8, rotation=90, ha="center", va="top")
+    _colour_bar(page, image, "Euclidean distance")
+    return page.figure
+
+
+def sorted_heat_map(title: str, corner: str, values: np.ndarray, linkage: np.ndarray, labels: Labels) -> Figure:
+    """`values` is [groups, units], both in the order to draw."""
+    width, height = WIDTH - _TREE - _margin(labels) - 24, max(320, _SMALLEST_LINE * len(labels))
+    page = Page(title, corner, _TOP + height + 86, f"groups by {values.shape[1]} units, like ones side by side")
+    limit = colour_limit(values)
+    _colour_bar(page, _rows(page, values, linkage, labels, (width, height), "bwr", (-limit, limit)), "profile")
+    return page.figure
+
+
+def _rows(
+    page: Page,
+    array: np.ndarray,
+    linkage: np.ndarray,
+    labels: Labels,
+    size: tuple[int, int],
+    colours: str,
+    scale: tuple,
+) -> AxesImage:
+    width, height = size
+    _tree(page.axes(12, _TOP, _TREE - 4, height), linkage)
+    axes = page.axes(12 + _TREE, _TOP, width, height)
+    axes.set(xticks=[], yticks=[])
+    for place, name in labels:
+        y = _TOP + (place + 0.5) / len(array) * height
+        page.text(20 + _TREE + width, y, name, _type_size(height, labels), _margin(labels) - 8)
+    return axes.imshow(array, cmap=colours, vmin=scale[0], vmax=scale[1], aspect="auto")
+
+
+def _tree(axes: Axes, linkage: np.ndarray) -> None:
+    leaves = len(linkage) + 1
+    rows, heights = np.argsort(hierarchy.leaves_list(linkage)).tolist(), [0.0] * leaves
+    forks = []
+    for first, second, height in ((int(a), int(b), h) for a, b, h, _ in linkage):  # SciPy's own recurses too deep.
+        forks.append(
+            [
+                (heights[first], rows[first]),
+                (height, rows[first]),
+                (height, rows[second]),
+                (heights[second], rows[second]),
+            ]
+        )
+        rows.append((rows[first] + rows[second]) / 2)
+        heights.append(height)
+    axes.add_collection(LineCollection(forks, colors="0.25", linewidths=1 if leaves < 100 else 0.4))
+    axes.set(xlim=(1.03 * heights[-1] or 1, 0), ylim=(leaves - 0.5, -0.5))
+    axes.set_axis_off()
+
+
+def _colour_bar(page: Page, image: AxesImage, meaning: str) -> None:
+    bar = page.figure.colorbar(image, cax=page.axes(12 + _TREE, page.height - 62, 200, 16), orientation="horizontal")
+    bar.set_ticks(image.get_clim(), labels=[f"{end:.3g}" for end in image.get_clim()])
+    page.text(_TREE + 250, page.height - 54, meaning, LABEL_SIZE, 300, color="0.35")
+
+
+def _margin(labels: Labels) -> int:
+    return int(min(max(width_of(name, LABEL_SIZE) for _, name in labels), 180)) + 12
+
+
+def _type_size(length: int, labels: Labels) -> int:
+    return int(min(LABEL_SIZE, 0.85 * length / len(labels)))

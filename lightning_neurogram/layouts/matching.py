@@ -1,0 +1,44 @@
+"""Turns one layout so that its maps look like another's."""
+
+import numpy as np
+from scipy import ndimage
+
+from lightning_neurogram.errors import NeurogramError
+from lightning_neurogram.layouts.features import checked_points, to_unit_square
+from lightning_neurogram.layouts.interpolation import Interpolator
+
+_SIDE, _RINGS, _ANGLES = 64, 16, 180
+
+
+def match_layout(
+    values: np.ndarray, layout: np.ndarray, reference_values: np.ndarray, reference_layout: np.ndarray
+) -> np.ndarray:
+    """`layout`, rotated and perhaps mirrored so that its maps differ least from the reference's, over all groups.
+
+    Both sets of values are [groups, units], for the same groups. The units may be of another layer or another run.
+    """
+    values, reference_values = np.asarray(values), np.asarray(reference_values)
+    if values.ndim != 2 or reference_values.ndim != 2 or len(values) != len(reference_values):
+        raise NeurogramError(
+            f"Matching needs [groups, units] for the same groups, not {values.shape} and {reference_values.shape}."
+        )
+    layout = checked_points("layout", layout, values.shape[1])
+    reference_layout = checked_points("reference_layout", reference_layout, reference_values.shape[1])
+    shared = ~(np.isnan(values).any(1) | np.isnan(reference_values).any(1))
+    if not shared.any():
+        return layout.astype(np.float32)
+    own, reference = _spectra(values[shared], layout), _spectra(reference_values[shared], reference_layout)
+    # Turning keeps a map's energy, so the least squares are where the correlation around the rings is highest.
+    agreement = np.fft.irfft([(reference * own.conj()).sum((0, 1)), (reference * own).sum((0, 1))], _ANGLES)
+    mirrored, turn = divmod(int(agreement.argmax()), _ANGLES)
+    points = (layout - 0.5) @ [1, -1j if mirrored else 1j] * np.exp(2j * np.pi * turn / _ANGLES)
+    turned = np.c_[points.real, points.imag] + 0.5
+    return (turned.clip(0, 1) if abs(points).max() <= 0.5001 else to_unit_square(turned)).astype(np.float32)
+
+
+def _spectra(values: np.ndarray, layout: np.ndarray) -> np.ndarray:
+    """[groups, rings, frequencies] of the maps along rings of equal area."""
+    rings = np.sqrt((np.arange(_RINGS) + 0.5) / _RINGS)[:, None] * np.exp(2j * np.pi * np.arange(_ANGLES) / _ANGLES)
+    pixels = (np.array([-rings.imag, rings.real]) + 1) / 2 * (_SIDE - 1)
+    interpolate = Interpolator(layout, _SIDE)
+    return np.fft.rfft([ndimage.map_coordinates(interpolate(row), pixels, order=1) for row in values])

@@ -1,0 +1,104 @@
+"""How good a map is: the thesis's five measures of its picture, and two that need no threshold."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image, ImageFilter
+from scipy.integrate import trapezoid
+from scipy.spatial import KDTree
+
+from lightning_neurogram.errors import NeurogramError, require
+from lightning_neurogram.layouts.features import checked_points, filled_groups, to_unit_square, unit_vectors
+from lightning_neurogram.layouts.interpolation import Interpolator
+
+_SIDE, _CIRCLE = 100, 7854
+_THRESHOLD, _SMALLEST_COMPONENT = 230, 10
+_MOST_FOR_TRUSTWORTHINESS = 4096
+
+
+@dataclass(frozen=True)
+class MapQuality:
+    """Means over the groups' maps. Lower is better for the errors, `components` and `roughness`."""
+
+    blur_error: float
+    resize_error: float
+    components: float
+    component_area: float
+    convexity: float
+    trustworthiness: float
+    roughness: float
+
+
+def map_quality(nap: np.ndarray, layout: np.ndarray, values: np.ndarray | None = None) -> MapQuality:
+    """Measure a layout of `nap`, whose maps are coloured by `values`: by default, its mean over positions."""
+    vectors = unit_vectors(nap)
+    layout = checked_points("layout", layout, len(vectors))
+    colours = filled_groups(nap if values is None else values).mean(2)
+    if colours.shape[1] != len(vectors) or len(vectors) < 3:
+        raise NeurogramError(
+            f"Need at least 3 units, as many in values as in nap, not {colours.shape[1]} and {len(vectors)}."
+        )
+    by_group = [
+        (_blur_error(picture), _resize_error(picture), *regions(picture)) for picture in pictures(colours, layout)
+    ]
+    return MapQuality(*np.mean(by_group, 0).tolist(), trustworthiness(vectors, layout), roughness(vectors, layout))  # type: ignore[call-arg]
+
+
+def pictures(values: np.ndarray, layout: np.ndarray) -> list[Image.Image]:
+    """The thesis's pictures: 100 x 100 in matplotlib's `bwr`, white outside the hull."""
+    from matplotlib import colormaps
+
+    interpolate, limit = Interpolator(to_unit_square(layout), _SIDE), abs(values).max() or 1
+    return [
+        Image.fromarray(colormaps["bwr"](interpolate(row) / limit / 2 + 0.5, bytes=True)[..., :3]) for row in values
+    ]
+
+
+def regions(picture: Image.Image) -> tuple[int, float, float]:
+    """The number of red and blue components, their mean area as a share of the circle, and their convexity."""
+    cv2 = require("cv2", "layouts")
+    areas, convexities = [], []
+    for channel in np.asarray(picture).transpose(2, 0, 1)[[0, 2]]:
+        _, numbered, statistics, _ = cv2.connectedComponentsWithStats((channel <= _THRESHOLD).astype(np.uint8))
+        weighted = []
+        for number in np.flatnonzero(statistics[1:, cv2.CC_STAT_AREA] >= _SMALLEST_COMPONENT) + 1:
+            edge = cv2.findContours((numbered == number).astype(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)[0][
+                0
+            ]
+            areas.append(statistics[number, cv2.CC_STAT_AREA] / _CIRCLE)
+            weighted.append(areas[-1] * cv2.arcLength(cv2.convexHull(edge), True) / cv2.arcLength(edge, True))
+        convexities += [np.mean(weighted)] if weighted else []
+    return len(areas), float(np.mean(areas or 0)), float(np.mean(convexities or 0))
+
+
+def roughness(vectors: np.ndarray, layout: np.ndarray) -> float:
+    """The mean squared distance from a unit's profile to those of its 6 nearest on the map, over that of all pairs."""
+    count = len(vectors)
+    nearest = KDTree(layout).query(layout, min(7, count))[1]
+    is_itself = nearest == np.arange(count)[:, None]
+    is_itself[~is_itself.any(1), -1] = True  # More than six units share the point.
+    others = nearest[~is_itself].reshape(count, -1)
+    near = np.mean([((vectors - vectors[column]) ** 2).sum(1).mean() for column in others.T])
+    overall = 2 * vectors.var(0, ddof=1).sum()
+    return float(near / overall) if overall else 0.0
+
+
+def trustworthiness(vectors: np.ndarray, layout: np.ndarray) -> float:
+    from sklearn import manifold
+
+    kept = np.sort(np.random.default_rng(0).permutation(len(vectors))[:_MOST_FOR_TRUSTWORTHINESS])
+    return float(manifold.trustworthiness(vectors[kept], layout[kept], n_neighbors=min(10, (len(kept) - 1) // 2)))
+
+
+def _blur_error(picture: Image.Image) -> float:
+    return _area_under_error(picture, [picture.filter(ImageFilter.GaussianBlur(radius)) for radius in range(2, 21, 2)])
+
+
+def _resize_error(picture: Image.Image) -> float:
+    shrunk = [picture.resize((side, side), Image.Resampling.BICUBIC) for side in range(55, 9, -5)]
+    return _area_under_error(picture, [small.resize(picture.size, Image.Resampling.BICUBIC) for small in shrunk])
+
+
+def _area_under_error(picture: Image.Image, altered: list[Image.Image]) -> float:
+    differences = (np.asarray(altered, dtype=np.float32) - np.asarray(picture, dtype=np.float32)) / 255
+    return float(trapezoid((differences**2).mean((1, 2, 3))))

@@ -1,0 +1,70 @@
+"""How alike the groups are in each layer."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from lightning_neurogram.analysis.similarity import PERCENTILES, Dendrogram, silhouettes, unit_order
+from lightning_neurogram.errors import NeurogramError
+from lightning_neurogram.profiles.results import LayerProfile, Profiles
+from lightning_neurogram.profiles.snapshot import Snapshot
+from lightning_neurogram.views.arrangement import branch
+from lightning_neurogram.views.maps import at_step
+from lightning_neurogram.views.records import Picture, Record
+
+_MOST_LABELS = 64
+
+
+def silhouette_scalars(snapshot: Snapshot) -> Iterator[Record]:
+    for name, layer in snapshot.profiles.items():
+        if scores := [score for score in silhouettes(layer).values() if not np.isnan(score)]:
+            yield Record(("similarity", "silhouette", name), snapshot.logged_step, float(np.mean(scores)))
+
+
+def similarity_views(snapshot: Snapshot) -> Iterator[Record]:
+    profiles, step = snapshot.profiles, snapshot.logged_step
+    if profiles.table.filled.sum() < 3:
+        return
+    for name, layer in profiles.items():
+        yield Record(("similarity", "clusters", name), step, clusters(layer, step))
+        yield Record(("similarity", "heat_map", name), step, heat_map(layer, step))
+    if len(profiles) > 1:
+        yield Record(("similarity", "silhouette_by_layer"), step, silhouette_by_layer(profiles, step))
+
+
+def clusters(layer: LayerProfile, step: int | None = None) -> Picture:
+    from lightning_neurogram.drawing.heat_maps import cluster_map
+
+    tree = _tree(layer)
+    distances = tree.distances[np.ix_(tree.leaves, tree.leaves)]
+    return cluster_map(layer.name, at_step(step), distances, tree.linkage, _labels(tree, layer))
+
+
+def heat_map(layer: LayerProfile, step: int | None = None) -> Picture:
+    from lightning_neurogram.drawing.heat_maps import sorted_heat_map
+
+    tree = _tree(layer)
+    values = layer.values[tree.order]
+    return sorted_heat_map(layer.name, at_step(step), values[:, unit_order(values)], tree.linkage, _labels(tree, layer))
+
+
+def silhouette_by_layer(profiles: Profiles, step: int | None = None) -> Picture:
+    from lightning_neurogram.drawing.charts import line_chart
+
+    scores, depths = [silhouettes(layer) for layer in profiles.values()], np.arange(len(profiles))
+    lines = {f"cut at percentile {cut}": (depths, np.array([layer[cut] for layer in scores])) for cut in PERCENTILES}
+    return line_chart(
+        f"Clusters by {profiles.grouping}", at_step(step), lines, ("", "silhouette"), x_names=list(profiles)
+    )
+
+
+def _tree(layer: LayerProfile) -> Dendrogram:
+    if layer.table.filled.sum() < 2:
+        raise NeurogramError("Comparing groups takes at least two that are not empty.")
+    return Dendrogram.of(layer)
+
+
+def _labels(tree: Dendrogram, layer: LayerProfile) -> list[tuple[float, str]]:
+    """Every group's name; of very many, the most central one's of each equal stretch."""
+    stretches = np.array_split(np.arange(len(tree.groups)), min(len(tree.groups), _MOST_LABELS))
+    return [(float(rows.mean()), branch(tree, tree.order[rows], layer.table.names).label) for rows in stretches]
