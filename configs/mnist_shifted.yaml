@@ -11,3 +11,5 @@ trainer:
     - class_path: lightning_neurogram.Neurogram
       init_args:
         layers: [input, auto]
+        options:
+          smoothing: 21  # About a digit's size, so that the peak is the digit's middle and not one of its strokes.

@@ -12,7 +12,8 @@ class Options:
     """How profiles are computed, and what that may cost.
 
     Args:
-        smoothing: Width (odd) of the average pooling that smooths saliency before its peak is taken.
+        smoothing: Width (odd) of the average pooling that smooths saliency before its peak is taken; at most
+            half of a layer's size.
         normalise: What is subtracted from each group's average: the mean of the "groups", the mean over
             "examples", or "none".
         aggregate: How a feature map becomes the one value that colours a map: "mean", "max", "centre" or "random".

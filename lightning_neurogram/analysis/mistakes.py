@@ -26,7 +26,7 @@ def findings_about_mistakes(evidence: Evidence) -> Iterator[Finding]:
             if frozenset((label, other)) not in explained and (finding := test(label, other)):
                 explained.add(frozenset((label, other)))
                 yield finding
-    yield from mistakes.like_no_class()
+    yield from mistakes.like_no_class({label for pair in explained for label in pair})
 
 
 class _Mistakes:
@@ -57,6 +57,8 @@ class _Mistakes:
         evidence, labelled = self.evidence, self.labels == label
         own, theirs = labelled & evidence.right, (self.labels == other) & evidence.right
         if min(own.sum(), theirs.sum()) < _FEWEST:
+            return None
+        if np.median(evidence.probability(label)[theirs]) > 0.25:  # Even its right predictions are half guesses.
             return None
         towards_own = self._between(theirs, own)
         typical = (evidence.predicted == other) & (evidence.confidence >= np.quantile(evidence.confidence[theirs], 0.3))
@@ -126,8 +128,8 @@ class _Mistakes:
             {"error_rate": float(rate)},
         )
 
-    def like_no_class(self) -> Iterator[Finding]:
-        right, wrong = self.evidence.right, ~self.evidence.right & (self.labels >= 0)
+    def like_no_class(self, explained: set[int]) -> Iterator[Finding]:
+        right, wrong = self.evidence.right, ~self.evidence.right & ~np.isin(self.labels, [-1, *explained])
         known = np.bincount(self.labels[right]) >= _FEWEST
         if wrong.sum() < _FEWEST or not known.any():
             return
@@ -137,11 +139,12 @@ class _Mistakes:
         if strange.sum() < max(_FEWEST, 0.3 * wrong.sum()):
             return
         counts = Counter(self.names[label] for label in self.labels[strange])
+        by_label = shortlist((f"{name} ({count})" for name, count in counts.most_common()), 5)
         yield Finding(
             "unfamiliar_examples",
             "Many errors resemble no class: the held-out data may differ from the training data.",
             f"{strange.sum()} of {wrong.sum()} errors are further from every class's profile than 99% of the right "
-            f"predictions are. By label: {shortlist((f'{name} ({count})' for name, count in counts.most_common()), 5)}.",
+            f"predictions are. By label: {by_label}.",
             "Compare how the two are collected and preprocessed, and add such examples to training.",
             self.evidence.deepest,
             [name for name, _ in counts.most_common(5)],

@@ -49,7 +49,7 @@ class Neurogram(lightning.EitherCallback):
         self,
         data: int | Dataset | DataLoader | None = None,
         layers: str | list[str] | type[nn.Module] | list[str | type[nn.Module]] | None = None,
-        groups: str | Grouping | Callable | list[str | Grouping | Callable] = "label",
+        groups: str | list[str | Grouping | Callable] | Grouping | Callable = "label",
         examples_per_group: int | None = 200,
         layout: str | Callable = "disc",
         task: Classification | Task | None = None,

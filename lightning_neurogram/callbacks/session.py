@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from pytorch_lightning import LightningModule, Trainer
+from threadpoolctl import ThreadpoolController
 
 from lightning_neurogram.callbacks import lightning, loggers
 from lightning_neurogram.callbacks.recorder import Recorder
@@ -54,6 +55,7 @@ class Session:
         self.state: dict[str, Any] | None = None
         self._warned: set[type] = set()
         self._has_recorded = False
+        self._thread_pools = ThreadpoolController()
         with self.clock.running():
             self.profiler = self._make_profiler(saved)
             if trainer.fast_dev_run:
@@ -139,11 +141,12 @@ class Session:
 
     def _choices(self) -> list[str]:
         plan, data = self.profiler.plan, self.settings.data
-        loader = f"{'test' if self.trainer.testing else 'validation'} loader {data or 0}"
+        number = 0 if data is None else data
+        loader = f"{'test' if self.trainer.testing else 'validation'} loader {number}"
         choices = [
             f"layers {shortlist(layer.name for layer in plan.layers)}",
             f"grouped by {', '.join(self.profiler.asked)}",
-            f"{len(self.profiler.sample)} examples from {loader if data is None or isinstance(data, int) else 'data'}",
+            f"{len(self.profiler.sample)} examples from {loader if isinstance(number, int) else 'data'}",
         ]
         if lightning.averages_weights(self.trainer):
             choices.append("of the weights as trained or loaded, not of the average that validation swaps in")
@@ -153,7 +156,9 @@ class Session:
         def on_rank_zero() -> None:
             self._stop_on_sigterm()
             if self.recorder is not None:
-                work(self.recorder)
+                # On small arrays NumPy's threads gain nothing, and afterwards they spin on the cores that train.
+                with self._thread_pools.limit(limits=1, user_api="blas"):
+                    work(self.recorder)
 
         self.ranks.together(on_rank_zero)
 

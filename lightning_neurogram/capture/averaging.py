@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from lightning_neurogram.capture.plan import GroupingPlan, LayerPlan
@@ -87,11 +88,14 @@ def _layer_profile(
     return LayerProfile(layer.name, table, values, activity, baseline, dead, rare, error, maps, summed)
 
 
+def _shares(table: GroupTable, normalise: str) -> np.ndarray:
+    """[groups]: each one's part in the baseline."""
+    shares = table.weights if normalise == "examples" else table.filled * np.float32(normalise == "groups")
+    return shares / (shares.sum() or 1)
+
+
 def _baseline(averages: np.ndarray, table: GroupTable, normalise: str) -> np.ndarray:
-    shares = table.weights if normalise == "examples" else table.filled.astype(np.float32)
-    if normalise == "none" or not table.filled.any():
-        return np.zeros(averages.shape[1:], np.float32)
-    return np.einsum("g,g...->...", shares[table.filled] / shares.sum(), averages[table.filled])
+    return _shares(table, normalise)[table.filled] @ averages[table.filled]
 
 
 def _split_half_error(mean: np.ndarray, signed: np.ndarray, imbalance: np.ndarray, baseline: np.ndarray) -> np.ndarray:
@@ -101,25 +105,26 @@ def _split_half_error(mean: np.ndarray, signed: np.ndarray, imbalance: np.ndarra
 
 
 def _feature_maps(layer: LayerPlan, table: GroupTable, sums: MapSums, normalise: str) -> np.ndarray:
+    """In the memory of the sums, on their device: they may be hundreds of megabytes."""
     groups, canvas = len(table.counts), layer.canvas
-    coverage = _host(sums.coverage)[:-1].reshape(groups, -1, 1)
+    maps, coverage = sums.values[..., :-1], sums.coverage[..., :-1]
     if any(canvas.moving):  # What a shift uncovers counts as zero; padding that stayed put does not count at all.
-        coverage = table.weights[:, None, None] * canvas.areas().numpy().astype(np.float32)[:, None]
-    reached = coverage > 0
-    scale = np.where(reached, 1 / _or_nan(coverage), 0)
-    maps = _host(sums.values)[:-1].reshape(groups, canvas.cells, -1) * scale
-    if not np.isfinite(maps).all():
-        raise NotFinite(f"The layer {layer.name!r} has NaN or infinite activations")
-    maps -= _baseline(maps, table, normalise) / _or_nan(_baseline(reached * np.float32(1), table, normalise), fill=1)
-    maps *= reached
+        coverage = maps.new_tensor(table.weights)[:, None, None] * canvas.areas().to(maps)
+    reached = (coverage > 0).to(maps)
+    scale = torch.where(coverage > 0, 1 / coverage, 0)
+    shares = maps.new_tensor(_shares(table, normalise))
+    maps *= scale
+    baseline = torch.tensordot(shares, sums.values, 1)[:, :-1] / torch.tensordot(shares, reached, 1).clamp(min=1e-30)
+    maps.addcmul_(reached, baseline, value=-1)
     if sums.saliency is not None:
-        saliency = _host(sums.saliency)[:-1].reshape(maps.shape) * scale
-        if not np.isfinite(saliency).all():
-            raise NotFinite(f"The layer {layer.name!r} has NaN or infinite gradients")
-        low, high = saliency.min((1, 2), keepdims=True), saliency.max((1, 2), keepdims=True)
-        maps *= np.where(high - low > _FLAT_SALIENCY * high, (saliency - low) / _or_nan(high - low), 1)
-    maps[~table.filled] = np.nan
-    return maps.transpose(0, 2, 1).reshape(groups, layer.units, *canvas.shape)
+        saliency = sums.saliency[..., :-1].mul_(scale)
+        low, high = saliency.amin((1, 2), keepdim=True), saliency.amax((1, 2), keepdim=True)
+        maps *= saliency.sub_(low).div_(high - low).masked_fill_(high - low <= _FLAT_SALIENCY * high, 1)
+    if not maps.sum().isfinite():
+        raise NotFinite(f"The layer {layer.name!r} has NaN or infinite activations or gradients")
+    whole = _host(maps.contiguous()).reshape(groups, layer.units, *canvas.shape)
+    whole[~table.filled] = np.nan
+    return whole
 
 
 def _one_value_per_unit(maps: np.ndarray, options: Options) -> np.ndarray:
@@ -131,8 +136,8 @@ def _one_value_per_unit(maps: np.ndarray, options: Options) -> np.ndarray:
     return flat.max(2) if options.aggregate == "max" else flat.mean(2)
 
 
-def _or_nan(denominator: np.ndarray, fill: float = np.nan) -> np.ndarray:
-    return np.where(denominator > 0, denominator, np.float32(fill))
+def _or_nan(denominator: np.ndarray) -> np.ndarray:
+    return np.where(denominator > 0, denominator, np.float32(np.nan))
 
 
 def _host(tensor: Tensor) -> np.ndarray:

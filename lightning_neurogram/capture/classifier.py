@@ -94,6 +94,7 @@ class ClassifierObserver(Observer):
             name: Activity(values, saliency.get(name), valid_positions(lengths, values, taps.input))
             for name, values in taps.activations().items()
         }
+        taps.release()
         return logits.detach(), activity
 
     def _read(self, targets: np.ndarray | None) -> Labels | None:

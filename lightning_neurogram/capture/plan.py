@@ -76,7 +76,10 @@ class Plan:
     def bytes(self) -> int:
         return _FLOAT_BYTES * sum(
             grouping.size * layer.units * grouping.statistics
-            + grouping.has_maps(layer) * grouping.size * layer.canvas.cells * (layer.units * (1 + layer.masked) + 1)
+            + grouping.has_maps(layer)
+            * grouping.size
+            * (layer.canvas.cells + 1)
+            * (layer.units * (1 + layer.masked) + 1)
             for grouping in self.groupings
             for layer in self.layers
         )

@@ -111,6 +111,7 @@ class Profiler:
             with taps.attached(), torch.no_grad():
                 for examples, activity in self.observer.observe(taps, check):
                     sketch.add(examples, sums.add(examples, activity))
+                    activity.clear()
             return sums, sketch
 
         sums, sketch = self.ranks.together(own_share)

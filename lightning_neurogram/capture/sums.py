@@ -6,17 +6,18 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from lightning_neurogram.capture.alignment import Canvas
-from lightning_neurogram.capture.examples import Examples, Members
+from lightning_neurogram.capture.examples import Examples
+from lightning_neurogram.capture.membership import Membership
 from lightning_neurogram.capture.observer import Activity
 from lightning_neurogram.capture.plan import GroupingPlan, LayerPlan, Plan
 from lightning_neurogram.capture.ranks import Ranks
-from lightning_neurogram.errors import NeurogramError
+
+_WORTH_A_CALL = 10_000  # Values per example.
 
 
 @dataclass(frozen=True)
 class MapSums:
-    """Rows are (group, cell), with a last one that takes whatever falls off the canvas."""
+    """[groups, units, cells + 1]; `coverage` has one unit. The last cell takes whatever falls off the canvas."""
 
     values: Tensor
     coverage: Tensor
@@ -24,7 +25,7 @@ class MapSums:
 
 
 class Sums:
-    """Weighted sums by grouping.
+    """Weighted sums, in lists by grouping.
 
     Attributes:
         groups: [groups, 7]: count, weight, squared weight, signed weight, confidence, right, labelled.
@@ -50,89 +51,106 @@ class Sums:
         self.ranges = {layer.name: self._zeros(ranks.size, 2, 2, layer.units) for layer in plan.layers}
         for ranges in self.ranges.values():
             ranges[ranks.rank] = -torch.inf
+        self._scratch = self._zeros(0)
 
     def add(self, examples: Examples, activity: Mapping[str, Activity]) -> dict[str, Tensor]:
         """Add a batch. Returns each layer's mean over positions, [examples, units]."""
-        members = [self._members(grouping, examples) for grouping in self.plan.groupings]
-        for sums, exemplars, member in zip(self.groups, self.exemplars, members, strict=True):
-            confidence, right, labelled = examples.judge(member)
-            weights = member.weights
-            weighted = torch.stack([weights, examples.halves[member.rows], confidence, right, labelled], 1)
-            columns = [(weights > 0)[:, None], weights[:, None], weighted * weights[:, None]]
-            sums.index_add_(0, member.groups, torch.cat(columns, 1))
-            if self.plan.options.example_inputs:
-                places = (examples.places[member.rows] + 1.0) * (weights > 0)
-                exemplars[self.ranks.rank].scatter_reduce_(0, member.groups, places, "amax")
+        memberships = [Membership(grouping, examples) for grouping in self.plan.groupings]
+        for number, membership in enumerate(memberships):
+            self._add_outcomes(number, membership, examples)
         means = {}
         for layer in self.plan.layers:
-            statistics = _statistics(layer, activity[layer.name], examples.halves)
+            statistics = self._statistics(layer, activity[layer.name], examples.halves)
             means[layer.name] = statistics[:, 0]
             own = self.ranges[layer.name][self.ranks.rank]
             torch.maximum(own, torch.stack([statistics[:, :2].amax(0), -statistics[:, :2].amin(0)]), out=own)
-            landing = None
-            for units, maps, member in zip(self.units, self.maps, members, strict=True):
-                sums = units[layer.name]
-                for rows, groups, weights in _in_chunks(member, len(statistics)):
-                    sums.index_add_(0, groups, statistics[rows, : sums.shape[1]] * weights[:, None, None])
-                if layer.name in maps:
-                    landing = self._landing(layer.canvas, activity[layer.name]) if landing is None else landing
-                    _add_maps(maps[layer.name], layer.canvas.cells, landing, activity[layer.name], member)
+            for units, membership in zip(self.units, memberships, strict=True):
+                membership.add(units[layer.name], statistics[:, : units[layer.name].shape[1]])
+            mapped = [
+                (maps[layer.name], m) for maps, m in zip(self.maps, memberships, strict=True) if layer.name in maps
+            ]
+            if mapped:
+                self._add_maps(layer, activity[layer.name], mapped)
         return means
 
     def tensors(self) -> Iterator[Tensor]:
-        yield from self.groups
-        yield from self.exemplars
-        yield from self.ranges.values()
+        yield from (*self.groups, *self.exemplars, *self.ranges.values())
         for units, maps in zip(self.units, self.maps, strict=True):
             yield from units.values()
             for sums in maps.values():
                 yield from (tensor for tensor in (sums.values, sums.coverage, sums.saliency) if tensor is not None)
 
-    def _members(self, grouping: GroupingPlan, examples: Examples) -> Members:
-        assignment = grouping.grouping.assign(examples)
-        if not isinstance(assignment, Members):
-            assignment = torch.as_tensor(assignment, device=self.device)
-            _check(assignment, grouping, len(examples.places))
-        members = Members.of(assignment)
-        weights = members.weights * examples.weights[members.rows]
-        return Members(members.rows, members.groups, weights, members.classes, members.one_each)
+    def _add_outcomes(self, number: int, membership: Membership, examples: Examples) -> None:
+        members, weights = membership.members, membership.weights
+        facts = torch.stack([weights, examples.halves[members.rows], *examples.judge(members)], 1)
+        self.groups[number].index_add_(
+            0, members.groups, torch.column_stack([weights > 0, weights, facts * weights[:, None]])
+        )
+        if self.plan.options.example_inputs:
+            places = (examples.places[members.rows] + 1) * (weights > 0)
+            self.exemplars[number][self.ranks.rank].scatter_reduce_(0, members.groups, places.float(), "amax")
 
-    def _landing(self, canvas: Canvas, activity: Activity) -> Tensor:
-        values = activity.values
-        if any(canvas.moving) and activity.saliency is not None:
-            shifts = canvas.shifts(activity.saliency, activity.valid, self.plan.options.smoothing)
+    def _statistics(self, layer: LayerPlan, activity: Activity, halves: Tensor) -> Tensor:
+        """[examples, 4, units], over the unshifted positions that are not padding."""
+        values, valid = activity.values, activity.valid
+        mean = positive = _over_positions(values, valid)
+        if not layer.layer.never_negative:
+            positive = _over_positions(torch.clamp(values, min=0, out=self._temporary(*values.shape)), valid)
+        return torch.stack([mean, positive, positive > 0, mean * halves[:, None]], 1)
+
+    def _add_maps(self, layer: LayerPlan, activity: Activity, mapped: list[tuple[MapSums, Membership]]) -> None:
+        canvas, values, saliency = layer.canvas, activity.values, activity.saliency
+        if any(canvas.moving) and saliency is not None:
+            shifts = canvas.shifts(saliency.sum(1), activity.valid, self.plan.options.smoothing)
         else:
             shifts = values.new_zeros(len(values), values.ndim - 2, dtype=torch.long)
-        return canvas.landing(values.shape[2:], shifts, activity.valid)
+        landing = canvas.landing(values.shape[2:], shifts, activity.valid)[:, None]
+        parts = {"values": values}
+        if not any(canvas.moving):
+            parts["coverage"] = values.new_ones(()).expand(landing.shape)
+        if layer.masked and saliency is not None:
+            parts["saliency"] = saliency
+        slides = values.is_cpu and values.shape[2:] == canvas.shape == canvas.size and activity.valid is None
+        slides &= len(mapped) == 1 and mapped[0][1].members.one_each and values.is_contiguous()
+        for name, maps in parts.items():
+            flat = maps.reshape(*maps.shape[:2], -1)
+            if slides and flat[0].numel() >= _WORTH_A_CALL:
+                _slide_into(
+                    getattr(mapped[0][0], name), flat, canvas.offsets(shifts), landing < canvas.cells, mapped[0][1]
+                )
+                continue
+            placed = self._temporary(*flat.shape[:2], canvas.cells + 1).zero_()
+            placed.scatter_add_(2, landing.expand_as(flat), flat)
+            for sums, membership in mapped:
+                membership.add(getattr(sums, name), placed)
+
+    def _temporary(self, *shape: int) -> Tensor:
+        """The same memory every time: fresh memory costs a CPU more than the arithmetic that is done in it."""
+        size = torch.Size(shape).numel()
+        if size > len(self._scratch):
+            self._scratch = self._scratch.new_empty(size)
+        return self._scratch[:size].view(shape)
 
     def _map_sums(self, grouping: GroupingPlan, layer: LayerPlan) -> MapSums:
-        rows = grouping.size * layer.canvas.cells + 1
-        saliency = self._zeros(rows, layer.units) if layer.masked else None
-        return MapSums(self._zeros(rows, layer.units), self._zeros(rows), saliency)
+        shape = grouping.size, layer.units, layer.canvas.cells + 1
+        return MapSums(
+            self._zeros(*shape), self._zeros(shape[0], 1, shape[2]), self._zeros(*shape) if layer.masked else None
+        )
 
     def _zeros(self, *shape: int) -> Tensor:
         return torch.zeros(shape, dtype=torch.float32, device=self.device)
 
 
-def _check(assignment: Tensor, grouping: GroupingPlan, examples: int) -> None:
-    if assignment.shape not in [(examples,), (examples, grouping.size)]:
-        problem = f"the shape {list(assignment.shape)} for {examples} examples"
-    elif assignment.ndim == 1 and assignment.max() >= grouping.size:
-        problem = f"the group number {assignment.max()}"
-    elif assignment.ndim == 2 and not (assignment >= 0).all():
-        problem = "a weight that is negative or NaN"
-    else:
-        return
-    raise NeurogramError(f"The grouping {grouping.name!r} has {grouping.size} groups, and gave {problem}.")
-
-
-def _statistics(layer: LayerPlan, activity: Activity, halves: Tensor) -> Tensor:
-    """[examples, 4, units], over the unshifted positions that are not padding."""
-    values = activity.values
-    positive = values if layer.layer.never_negative else values.clamp(min=0)
-    mean = _over_positions(values, activity.valid)
-    positive = mean if positive is values else _over_positions(positive, activity.valid)
-    return torch.stack([mean, positive, positive > 0, mean * halves[:, None]], 1)
+def _slide_into(sums: Tensor, maps: Tensor, offsets: Tensor, inside: Tensor, membership: Membership) -> None:
+    """What the scatter does, twice as fast on a CPU: along the flattened positions, a shift is an offset."""
+    maps, factors = maps.contiguous(), inside * membership.weights[:, None, None]
+    (_, units, positions), row = maps.shape, sums.shape[2]
+    for example, (group, offset) in enumerate(zip(membership.members.groups.tolist(), offsets.tolist(), strict=True)):
+        start, shape = max(-offset, 0), (units, positions - abs(offset))
+        sums.as_strided(shape, (row, 1), group * units * row + start + offset).addcmul_(
+            maps.as_strided(shape, (positions, 1), maps.storage_offset() + example * units * positions + start),
+            factors.as_strided(shape, (0, 1), example * positions + start),
+        )
 
 
 def _over_positions(values: Tensor, valid: Tensor | None) -> Tensor:
@@ -142,25 +160,3 @@ def _over_positions(values: Tensor, valid: Tensor | None) -> Tensor:
         return values.flatten(2).mean(2)
     inside = valid.flatten(1)[:, None]
     return values.flatten(2).masked_fill(~inside, 0).sum(2) / inside.sum(2).clamp(min=1)
-
-
-def _in_chunks(members: Members, examples: int) -> Iterator[tuple[Tensor | slice, Tensor, Tensor]]:
-    """Overlapping groups have more members than examples: a batch's worth at a time bounds the memory."""
-    if members.one_each:
-        yield slice(None), members.groups, members.weights
-    else:
-        yield from zip(*(part.split(examples) for part in (members.rows, members.groups, members.weights)), strict=True)
-
-
-def _add_maps(sums: MapSums, cells: int, landing: Tensor, activity: Activity, members: Members) -> None:
-    """Shifting, cropping, pooling and grouping are one scatter of unit vectors: nothing is padded or looped over."""
-    for rows, groups, weights in _in_chunks(members, len(landing)):
-        cell = landing[rows]
-        target = (groups[:, None] * cells + cell).masked_fill(cell < 0, len(sums.values) - 1).flatten()
-        sums.coverage.index_add_(0, target, weights[:, None].expand_as(cell).flatten())
-        for total, maps in ((sums.values, activity.values), (sums.saliency, activity.saliency)):
-            if total is not None and maps is not None:
-                units_last = maps[rows].movedim(1, -1)
-                vectors = torch.empty_like(units_last, memory_format=torch.contiguous_format).copy_(units_last)
-                vectors.view(len(cell), -1 if len(cell) else 0).mul_(weights[:, None])
-                total.index_add_(0, target, vectors.view(-1, maps.shape[1]))

@@ -47,7 +47,13 @@ class Taps(Tracer):
         if not edges or not score.requires_grad:
             return {}
         gradients = torch.autograd.grad(score, list(edges.values()), allow_unused=True, retain_graph=keep_graph)
-        return {name: self._arranged(name, g).abs() for name, g in zip(edges, gradients, strict=True) if g is not None}
+        return {
+            name: self._arranged(name, _absolute(g)) for name, g in zip(edges, gradients, strict=True) if g is not None
+        }
+
+    def release(self) -> None:
+        """Let go of the pass, so that the next one can reuse its memory."""
+        self._taps, self.input = {}, None
 
     def visit(self, site: Site, tensor: Tensor) -> Tensor:
         layer = self.layers.get(site.name)
@@ -66,3 +72,8 @@ class Taps(Tracer):
 
     def _arranged(self, name: str, tensor: Tensor) -> Tensor:
         return self.layers[name].arrange(self._taps[name].site.dense(tensor)).float()
+
+
+def _absolute(gradient: Tensor) -> Tensor:
+    """In place, unless it is an expanded view, as the gradient of a sum is."""
+    return gradient.abs_() if gradient.is_contiguous() else gradient.abs()

@@ -11,17 +11,19 @@ import numpy as np
 from scipy import sparse
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial import KDTree
+from scipy.spatial.distance import cdist
 
 from lightning_neurogram.layouts.features import filled_groups, principal_components, unit_vectors
+from lightning_neurogram.layouts.steadiness import steadiest, turned_towards
 
 _DIMENSIONS = 32
 _BLOCK = 64
-_WIDEST, _SHRINK = 0.6, 0.9
-_POLISHING_ROUNDS = 8
+_WIDEST, _SHRINK = 0.6, 0.8
+_POLISHING_ROUNDS = 12
 _NEIGHBOURS = 6
 _VISIBLE = 0.1  # Of the colour limit.
 _SIDE_WEIGHT = 0.5
-_TOLERATED_ROUGHNESS = 1.08  # An earlier layout stands until a new one is this much smoother.
+_TOLERATED_ROUGHNESS = 1.1
 
 
 class _Sites:
@@ -38,9 +40,10 @@ class _Sites:
         self.points = (count > 1) * radii[:, None] * np.c_[np.cos(angles), np.sin(angles)]
         self.tree = KDTree(self.points)
         nearest = self.tree.query(self.points, list(range(2, min(_NEIGHBOURS + 1, max(count, 2)) + 1)))[1]
-        self.neighbours = nearest.clip(max=count - 1)
         rows = np.arange(count).repeat(nearest.shape[1])
-        edges = sparse.csr_array((np.ones(len(rows), np.float32), (rows, self.neighbours.ravel())), (count, count))
+        edges = sparse.csr_array(
+            (np.ones(len(rows), np.float32), (rows, nearest.clip(max=count - 1).ravel())), (count, count)
+        )
         self.edges = edges + edges.T
         self.grid = np.linspace(-1, 1, int(2.5 / self.spacing) + 2, dtype=np.float32)
         self.splat = self._bilinear()
@@ -78,9 +81,6 @@ class _Sites:
         order = among[np.lexsort((winding, strips))]
         yield from np.array_split(order, round(len(order) / _BLOCK))
 
-    def roughness(self, seated: np.ndarray) -> float:
-        return float(((seated[:, None] - seated[self.neighbours]) ** 2).sum())
-
 
 @lru_cache(maxsize=16)
 def _sites(count: int) -> _Sites:
@@ -90,14 +90,21 @@ def _sites(count: int) -> _Sites:
 def disc(nap: np.ndarray, seed: int, start: np.ndarray | None) -> np.ndarray:
     features = _features(nap)
     sites, rng = _sites(len(features)), np.random.default_rng(seed)
-    guide = features[:, :2] if start is None else 2 * start - 1
-    before = _seat_like(guide, sites)
-    seats = _anneal(features, before.copy(), sites, rng, _WIDEST if start is None else _WIDEST / 2)
-    if start is not None and sites.roughness(features[before]) <= _TOLERATED_ROUGHNESS * sites.roughness(
-        features[seats]
-    ):
-        seats = before
-    return (sites.points[np.argsort(seats)] + 1) / 2
+
+    def annealed(guide: np.ndarray, width: float) -> np.ndarray:
+        return (sites.points[np.argsort(_anneal(features, _seat_like(guide, sites), sites, rng, width))] + 1) / 2
+
+    fresh = annealed(features[:, :2], _WIDEST)
+    if start is None:
+        return fresh
+
+    def ever_bolder() -> Iterator[np.ndarray]:
+        yield (sites.points[np.argsort(_seat_like(2 * start - 1, sites))] + 1) / 2
+        for width in (0, 1.5 * sites.spacing, _WIDEST):
+            yield annealed(2 * start - 1, width)
+        yield annealed(turned_towards(fresh, start), sites.spacing)
+
+    return steadiest(ever_bolder(), fresh, features, _TOLERATED_ROUGHNESS)
 
 
 def _features(nap: np.ndarray) -> np.ndarray:
@@ -142,8 +149,4 @@ def _anneal(
 def _reassign(features: np.ndarray, seats: np.ndarray, field: np.ndarray, blocks: Iterator[np.ndarray]) -> None:
     for block in blocks:
         units = seats[block]
-        likeness = field[block] @ features[units].T
-        # Taking each column's best away changes no choice, and starts the solver near its answer.
-        seats[block] = units[
-            linear_sum_assignment((field[block] ** 2).sum(1)[:, None] - 2 * likeness + (features[units] ** 2).sum(1))[1]
-        ]
+        seats[block] = units[linear_sum_assignment(cdist(field[block], features[units], "sqeuclidean"))[1]]

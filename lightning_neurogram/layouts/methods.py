@@ -8,6 +8,7 @@ from lightning_neurogram.errors import NeurogramError, check_choice, check_count
 from lightning_neurogram.layouts import embeddings
 from lightning_neurogram.layouts.disc import disc
 from lightning_neurogram.layouts.features import checked_points, to_unit_square, unit_vectors
+from lightning_neurogram.layouts.steadiness import steadiest, turned_towards
 from lightning_neurogram.layouts.swarm import evened_out, swarm
 
 LayoutMethod = str | Callable[[np.ndarray], np.ndarray]
@@ -15,6 +16,7 @@ LayoutMethod = str | Callable[[np.ndarray], np.ndarray]
 _EMBEDDINGS = {name: getattr(embeddings, name) for name in ("pca", "tsne", "umap", "som", "graph", "random")}
 _LIBRARIES = {"umap": "umap", "som": "minisom", "graph": "networkx"}
 METHODS = ["disc", "pca", "tsne", "umap", "som", "graph", "pso", *(f"{name}_pso" for name in _EMBEDDINGS)]
+_TOLERATED_ROUGHNESS = 1.35  # Two seeds of a published method differ by this much.
 _FEWEST_TO_EMBED = 5
 _MOST_FOR_ALL_PAIRS = 8192
 
@@ -51,25 +53,23 @@ def compute_layout(
     check_layout(method, len(vectors))
     check_count("seed", seed, least=0)
     if start is not None:
-        start = checked_points("start", start, len(vectors))
+        start = checked_points("start", start, len(vectors)).clip(0, 1)
     if callable(method):
         points = to_unit_square(checked_points("The layout function's result", method(vectors), len(vectors)))
     elif method == "disc" or len(vectors) < _FEWEST_TO_EMBED or not np.ptp(vectors, axis=0).any():
         return disc(nap, seed, start).clip(0, 1).astype(np.float32)
     else:
         points = to_unit_square(_published(method, vectors, seed, start))
-    return (points if start is None else _turned_towards(points, start)).astype(np.float32)
+    if start is not None:
+        points = steadiest([start, turned_towards(points, start)], points, vectors, _TOLERATED_ROUGHNESS)
+    return points.astype(np.float32)
 
 
 def _published(method: str, vectors: np.ndarray, seed: int, start: np.ndarray | None) -> np.ndarray:
     if method == "pso":
-        return swarm(embeddings.random(vectors, seed, start), vectors)
+        points = to_unit_square(swarm(embeddings.random(vectors, seed, start), vectors))
+        has_collapsed = len(np.unique(points.astype(np.float32), axis=0)) < len(points)  # As duplicate units do.
+        return evened_out(points, seed) if has_collapsed else points
     vectors = np.pad(vectors, ((0, 0), (0, max(2 - vectors.shape[1], 0))))
     points = _EMBEDDINGS[method.removesuffix("_pso")](vectors, seed, start)
     return evened_out(points, seed) if method.endswith("_pso") else points
-
-
-def _turned_towards(points: np.ndarray, target: np.ndarray) -> np.ndarray:
-    centred = points - points.mean(0)
-    left, _, right = np.linalg.svd(centred.T @ (target - target.mean(0)))
-    return to_unit_square(centred @ left @ right)

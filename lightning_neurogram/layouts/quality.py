@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image, ImageFilter
 from scipy.integrate import trapezoid
-from scipy.spatial import KDTree
 
 from lightning_neurogram.errors import NeurogramError, require
 from lightning_neurogram.layouts.features import checked_points, filled_groups, to_unit_square, unit_vectors
 from lightning_neurogram.layouts.interpolation import Interpolator
+from lightning_neurogram.layouts.steadiness import roughness
 
 _SIDE, _CIRCLE = 100, 7854
 _THRESHOLD, _SMALLEST_COMPONENT = 230, 10
@@ -69,18 +69,6 @@ def regions(picture: Image.Image) -> tuple[int, float, float]:
             weighted.append(areas[-1] * cv2.arcLength(cv2.convexHull(edge), True) / cv2.arcLength(edge, True))
         convexities += [np.mean(weighted)] if weighted else []
     return len(areas), float(np.mean(areas or 0)), float(np.mean(convexities or 0))
-
-
-def roughness(vectors: np.ndarray, layout: np.ndarray) -> float:
-    """The mean squared distance from a unit's profile to those of its 6 nearest on the map, over that of all pairs."""
-    count = len(vectors)
-    nearest = KDTree(layout).query(layout, min(7, count))[1]
-    is_itself = nearest == np.arange(count)[:, None]
-    is_itself[~is_itself.any(1), -1] = True  # More than six units share the point.
-    others = nearest[~is_itself].reshape(count, -1)
-    near = np.mean([((vectors - vectors[column]) ** 2).sum(1).mean() for column in others.T])
-    overall = 2 * vectors.var(0, ddof=1).sum()
-    return float(near / overall) if overall else 0.0
 
 
 def trustworthiness(vectors: np.ndarray, layout: np.ndarray) -> float:

@@ -1,5 +1,7 @@
 """Krug's particle swarm, which evens out a layout or makes one from nothing."""
 
+import math
+
 import numpy as np
 
 from lightning_neurogram.layouts.features import cosine_distances, to_unit_square
@@ -12,12 +14,15 @@ _TILE = 128  # Pairs are taken a tile at a time, which stays in the cache; its m
 def swarm(points: np.ndarray, vectors: np.ndarray | None = None, steps: int = STEPS) -> np.ndarray:
     """Move points under the local force and, if there are profile `vectors`, under the global one too."""
     count = len(points)
-    state = np.ones((count, 3), np.float32)  # The third column makes one product give each point's total force too.
+    # The global force shrinks the swarm by dozens of orders of magnitude before it spreads again. Only float64,
+    # centred on zero, keeps its shape through that.
+    dtype = np.float32 if vectors is None else np.float64
+    state = np.ones((count, 3), dtype)  # The third column makes one product give each point's total force too.
     state[:, :2] = points - points.mean(0)
     pull = None if vectors is None else _global_force(vectors)
     tiles = [slice(start, start + _TILE) for start in range(0, count, _TILE)]
     for step in range(steps):
-        local_share = np.float32((np.tanh(9 * step / STEPS - 3) + 1) / 2)
+        local_share = (math.tanh(9 * step / STEPS - 3) + 1) / 2
         x, y = np.ascontiguousarray(state[:, :2].T)
         total = np.zeros_like(state)
         for number, rows in enumerate(tiles):
@@ -29,6 +34,7 @@ def swarm(points: np.ndarray, vectors: np.ndarray | None = None, steps: int = ST
             if number + 1 < len(tiles):
                 total[rows.stop :] += force[:, _TILE:].T @ state[rows]
         state[:, :2] += (total[:, :2] - total[:, 2:] * state[:, :2]) / (2 * max(count - 1, 1))
+        state[:, :2] -= state[:, :2].mean(0)
     return state[:, :2] + points.mean(0)
 
 
@@ -46,7 +52,7 @@ def _global_force(vectors: np.ndarray) -> np.ndarray:
     return 1.5 * (1 - (distances / (distances.max() or 1)) ** 3) - 0.5 * np.exp(-distances / 2)
 
 
-def _local_force(dx: np.ndarray, dy: np.ndarray, share: np.float32) -> np.ndarray:
+def _local_force(dx: np.ndarray, dy: np.ndarray, share: float) -> np.ndarray:
     """share x (1.5 (d + 1)^-3 - 15 exp(-d / 2)), in the memory of its arguments."""
     dx *= dx
     dy *= dy

@@ -26,10 +26,13 @@ class Slot:
         filled = ~np.isnan(rows.reshape(len(rows), -1)[:, 0])
         return rows[filled].mean(0) if filled.any() else rows[0]
 
+    def count(self, layer: LayerProfile) -> str:
+        return f"n={layer.table.counts[self.groups].sum()}"
+
     def note(self, layer: LayerProfile) -> str:
-        """The number of examples and, for a single group, the split-half error of its map."""
-        count, error = layer.table.counts[self.groups].sum(), layer.error[self.groups[0]]
-        return f"n={count}" + (f" \u00b1{min(error, 9.99):.0%}" if len(self.groups) == 1 and np.isfinite(error) else "")
+        """The count and, for a single group, the split-half error of its map."""
+        error = layer.error[self.groups[0]] if len(self.groups) == 1 else np.nan
+        return self.count(layer) + (f" \u00b1{min(error, 9.99):.0%}" if np.isfinite(error) else "")
 
 
 @dataclass(frozen=True, eq=False)

@@ -92,7 +92,7 @@ def is_picture(layer: LayerProfile) -> bool:
 def input_profiles(layer: LayerProfile, page: Sequence[Slot], step: int | None) -> Picture:
     from lightning_neurogram.drawing.inputs import input_gallery
 
-    labels, naps = [(slot.label, slot.note(layer)) for slot in page], np.stack([slot.of(layer.nap) for slot in page])
+    labels, naps = [(slot.label, slot.count(layer)) for slot in page], np.stack([slot.of(layer.nap) for slot in page])
     return input_gallery(layer.name, f"profiles {_grouped(layer, page)}", at_step(step), labels, naps)
 
 

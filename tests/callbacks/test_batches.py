@@ -33,7 +33,7 @@ def idle(forward, net=None):
     return type("Model", (Idle,), {"forward": forward})(net)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Batch:
     image: torch.Tensor
     label: torch.Tensor

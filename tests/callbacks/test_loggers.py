@@ -65,7 +65,7 @@ def test_mlflow_gets_the_pictures(tmp_path, monkeypatch):
     make_trainer(Neurogram(every_n_epochs=1), logger=logger).fit(Lit(), *loaders())
     stored = [entry.path for entry in logger.experiment.list_artifacts(logger.run_id, "images")]
     topomaps = [path for path in stored if "topomaps" in path and path.endswith(".png")]
-    assert len(topomaps) == 4
+    assert len(topomaps) == 6  # Two layers and both together, at two steps.
     assert Image.open(logger.experiment.download_artifacts(logger.run_id, topomaps[0])).width == 720
     history = logger.experiment.get_metric_history(logger.run_id, "neurogram_entropy/mean/net.2")
     assert [metric.step for metric in history] == load_run(logger.run_id).steps == [0, 5]

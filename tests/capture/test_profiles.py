@@ -89,6 +89,14 @@ def test_profiles_equal_the_slow_version(align, mask, seed, options):
         np.testing.assert_allclose(layer.entropy, entropy, atol=1e-4)
 
 
+def test_large_feature_maps_equal_the_slow_version():
+    torch.manual_seed(0)
+    model, data = nn.Sequential(nn.Conv2d(1, 350, (3, 4)), nn.ReLU(), nn.Flatten(), nn.Linear(10500, 3)), images(20)
+    nap, _, _ = slow_profile(model, 1, data, True, True, Options())
+    for groups in (["label"], ["label", "predicted"]):  # One grouping slides into its sums; two share a scatter.
+        np.testing.assert_allclose(compute_profiles(model, data, groups=groups, mask=True)["1"].nap, nap, atol=1e-5)
+
+
 def test_one_dimensional_convolutions_equal_the_slow_version():
     torch.manual_seed(0)
     model = nn.Sequential(nn.Conv1d(4, 5, 3), nn.Tanh(), nn.Flatten(), nn.Linear(45, 3))
@@ -174,7 +182,7 @@ def test_the_random_position_is_shared():
 
 def test_maps_are_pooled_after_alignment_to_fit_the_budget(said):
     whole = compute_profiles(cnn(), images(), "2")["2"]
-    pooled = compute_profiles(cnn(), images(), "2", options=Options(sums_mb=1200 / 2**20))["2"]
+    pooled = compute_profiles(cnn(), images(), "2", options=Options(sums_mb=1250 / 2**20))["2"]
     np.testing.assert_allclose(pooled.nap, whole.nap.reshape(3, 6, 3, 2, 3, 2).mean((3, 5)), atol=1e-6)
     np.testing.assert_array_equal(pooled.values, whole.values)
     assert "pooled after alignment: 2 to 3x3" in said[0]

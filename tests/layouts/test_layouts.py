@@ -12,7 +12,7 @@ from lightning_neurogram import Neurogram, NeurogramError, Views, compute_layout
 from lightning_neurogram.layouts.features import unit_vectors
 from lightning_neurogram.layouts.interpolation import Interpolator
 from lightning_neurogram.layouts.methods import METHODS
-from lightning_neurogram.layouts.quality import roughness
+from lightning_neurogram.layouts.steadiness import roughness
 from lightning_neurogram.layouts.swarm import swarm
 from tests.support import Lit, fit, mlp
 
@@ -72,7 +72,9 @@ def test_a_live_disc_stays_put_until_the_units_change(units):
     nap = sheet_of_units(units)
     before = compute_layout(nap)
     nudged = nap + 0.03 * np.random.default_rng(0).normal(size=nap.shape)
-    assert np.linalg.norm(compute_layout(nudged, start=before) - before, axis=1).mean() < 0.02
+    assert np.linalg.norm(compute_layout(nudged, start=before) - before, axis=1).mean() < 1 / np.sqrt(
+        units
+    )  # A site's width.
     other = sheet_of_units(units, seed=5)
     fresh, live = (roughness(unit_vectors(other), compute_layout(other, start=start)) for start in (None, before))
     assert live < 1.25 * fresh
@@ -96,13 +98,13 @@ def test_a_missing_library_gives_the_command_that_installs_it(monkeypatch):
         Neurogram(layout="umap_pso")
 
 
-@pytest.mark.parametrize(("units", "steps"), [(30, 1000), (300, 120)])
-@pytest.mark.parametrize("with_profiles", [False, True])
+# Later on, the global force has shrunk the plain version's swarm below its rounding error.
+@pytest.mark.parametrize(("units", "steps", "with_profiles"), [(30, 1000, False), (300, 200, False), (300, 15, True)])
 def test_the_swarm_has_the_published_dynamics(units, steps, with_profiles):
     points = np.random.default_rng(0).random((units, 2))
     vectors = unit_vectors(sheet_of_units(units)) if with_profiles else None
     expected = plain_swarm(points, vectors, steps)
-    np.testing.assert_allclose(swarm(points, vectors, steps), expected, atol=2e-3 * np.ptp(expected))
+    np.testing.assert_allclose(swarm(points, vectors, steps), expected, atol=2e-3 * np.ptp(expected, axis=0).min())
 
 
 def test_interpolation_is_linear_between_the_units():

@@ -6,7 +6,8 @@ from PIL import Image
 from scipy.spatial.distance import cdist
 
 from lightning_neurogram import Neurogram, Views, compute_layout, map_quality
-from lightning_neurogram.layouts.quality import regions, roughness
+from lightning_neurogram.layouts.quality import regions
+from lightning_neurogram.layouts.steadiness import roughness
 from tests.layouts.test_layouts import sheet_of_units
 from tests.support import Lit, events, fit, mlp
 

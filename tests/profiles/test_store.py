@@ -44,7 +44,7 @@ def test_a_long_run_is_thinned_to_its_bound(said):
     assert (run.steps[0], run.steps[-1]) == (0, 60)
     assert len(run.steps) > 8
     assert np.diff(run.steps).max() < 15
-    assert sum("thinned" in line for line in said) == 1
+    assert sum("is thinned" in line for line in said) == 1
 
 
 class Bomb:

@@ -8,5 +8,7 @@ from tests.support import Lit, loaders, make_trainer, mlp
 
 if __name__ == "__main__":
     callbacks = Neurogram(every_n_steps=1), OnExceptionCheckpoint(".")
-    trainer = make_trainer(*callbacks, max_epochs=-1, logger=TensorBoardLogger("logs", name="", version=""))
+    trainer = make_trainer(
+        *callbacks, max_epochs=-1, enable_checkpointing=True, logger=TensorBoardLogger("logs", name="", version="")
+    )
     trainer.fit(Lit(mlp()), *loaders())

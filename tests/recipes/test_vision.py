@@ -81,7 +81,7 @@ def test_the_experiments_run_on_a_trained_recipe(recipe, capsys):
     )
     runs = "--runs=[lightning_logs/version_0]"
     recipe("map_quality", "--config", CONFIGS / "map_quality.yaml", runs, "--layouts=[disc,pca]", "--seeds=1")
-    assert capsys.readouterr().out.count("| conv") == 8
+    assert capsys.readouterr().out.count("\n| conv") == 8
     recipe("sample_size", "--config", CONFIGS / "sample_size.yaml", runs, "--sizes=[2,4]")
     assert "| 4 | 0.0% | 0.0% |" in capsys.readouterr().out
 

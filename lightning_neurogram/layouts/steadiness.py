@@ -1,0 +1,38 @@
+"""Keeps a layout where it was, for as long as that costs little smoothness."""
+
+from collections.abc import Iterable
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from lightning_neurogram.layouts.features import to_unit_square
+
+
+def steadiest(candidates: Iterable[np.ndarray], fresh: np.ndarray, vectors: np.ndarray, tolerance: float) -> np.ndarray:
+    """The first candidate that is at most `tolerance` times as rough as a `fresh` layout, or else the last."""
+    bar = tolerance * roughness(vectors, fresh)
+    for candidate in candidates:
+        if roughness(vectors, candidate) <= bar:
+            break
+    return candidate
+
+
+def turned_towards(points: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """Rotated or mirrored, so that each point is near its place in `target`."""
+    centred = points - points.mean(0)
+    left, _, right = np.linalg.svd(centred.T @ (target - target.mean(0)))
+    return to_unit_square(centred @ left @ right)
+
+
+def roughness(vectors: np.ndarray, layout: np.ndarray) -> float:
+    """The mean squared distance from a unit's profile to those of its 6 nearest on the map, over that of all pairs."""
+    count = len(vectors)
+    if count < 2:
+        return 0.0
+    nearest = KDTree(layout).query(layout, min(7, count))[1]
+    is_itself = nearest == np.arange(count)[:, None]
+    is_itself[~is_itself.any(1), -1] = True  # More than six units share the point.
+    others = nearest[~is_itself].reshape(count, -1)
+    near = np.mean([((vectors - vectors[column]) ** 2).sum(1).mean() for column in others.T])
+    overall = 2 * vectors.var(0, ddof=1).sum()
+    return float(near / overall) if overall else 0.0
