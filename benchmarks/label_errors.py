@@ -1,4 +1,4 @@
-"""python -m benchmarks.label_errors --root DATA --fashion_root DATA: are injected label errors named, and only those?"""
+"""python -m benchmarks.label_errors --root DATA --fashion_root DATA: are just the injected errors named?"""
 
 import tempfile
 from collections import Counter

@@ -58,14 +58,18 @@ class _Mistakes:
         own, theirs = labelled & evidence.right, (self.labels == other) & evidence.right
         if min(own.sum(), theirs.sum()) < _FEWEST:
             return None
-        if np.median(evidence.probability(label)[theirs]) > 0.25:  # Even its right predictions are half guesses.
+        if np.median(evidence.probability(label)[theirs]) > 0.1:  # Even its right predictions are half guesses.
             return None
         towards_own = self._between(theirs, own)
-        typical = (evidence.predicted == other) & (evidence.confidence >= np.quantile(evidence.confidence[theirs], 0.3))
-        typical &= towards_own <= np.quantile(towards_own[theirs], 0.8)
+        odds = evidence.probability(label) / evidence.probability(other).clip(min=1e-30)
+        typical = (evidence.predicted == other) & (odds <= np.median(odds[theirs]))
+        typical &= evidence.confidence >= np.quantile(evidence.confidence[theirs], 0.1)
+        typical &= towards_own <= np.quantile(towards_own[theirs], 0.9)
+        distances = np.linalg.norm(self.vectors - self.vectors[theirs].mean(0), axis=1)
+        typical &= distances <= 1.2 * np.quantile(distances[theirs], 0.95)
         count, taken = (typical & labelled).sum(), (labelled & (evidence.predicted == other)).sum()
         expected = taken * typical[theirs].mean()  # If every one of these errors were really of the other class.
-        if count < _FEWEST or count < 0.04 * labelled.sum() or count < 0.4 * expected:
+        if count < _FEWEST or count < 0.04 * labelled.sum() or count < 0.35 * expected:
             return None
         share = min(count / typical[theirs].mean(), taken) / labelled.sum()
         given, true = self.names[label], self.names[other]

@@ -58,7 +58,7 @@ class Session:
         self._thread_pools = ThreadpoolController()
         with self.clock.running():
             self.profiler = self._make_profiler(saved)
-            if trainer.fast_dev_run:
+            if trainer.fast_dev_run:  # type: ignore[attr-defined]
                 return
             self.state, self.step = self.ranks.on_first(lambda: self._open_run(saved))
 
@@ -90,8 +90,9 @@ class Session:
         if self.recorder is not None:
             for finding in (self.recorder.last and self.recorder.last.profiles.findings) or ():
                 log.info(f"Neurogram: {finding.message}")
-            spent, snapshots = self.clock.spent, len(self.recorder.store.sizes)
-            log.info(f"Neurogram: {snapshots} snapshots stored; took {spent:.1f} s. {self.how_to_see()}")
+            count = len(self.recorder.store.sizes)
+            spent, stored = self.clock.spent, f"{count} snapshot{'s' * (count != 1)}"
+            log.info(f"Neurogram: stored {stored}; took {spent:.1f} s. {self.how_to_see()}")
 
     def how_to_see(self, drawn: bool = True) -> str:
         assert self.recorder is not None

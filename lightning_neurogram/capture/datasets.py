@@ -1,6 +1,5 @@
 """What a dataset or a loader can say about itself without an example being read."""
 
-from collections.abc import Sized
 from typing import Any
 
 import numpy as np
@@ -39,11 +38,11 @@ def listed_labels(dataset: Any) -> np.ndarray | None:
         parts = [labels for part in dataset.datasets if (labels := listed_labels(part)) is not None]
         return np.concatenate(parts) if len(parts) == len(dataset.datasets) else None
     if isinstance(dataset, TensorDataset):
-        columns = [tensor.cpu() for tensor in dataset.tensors[1:2] if not tensor.is_floating_point()]
+        columns: list[Any] = [tensor.cpu() for tensor in dataset.tensors[1:2] if not tensor.is_floating_point()]
     else:
         columns = [getattr(dataset, name, None) for name in ("targets", "labels", "_labels")]
     for column in columns:
-        if isinstance(column, Sized) and len(column) == len(dataset) and np.ndim(next(iter(column))) == 0:  # type: ignore[call-overload]
+        if hasattr(column, "__len__") and len(column) == len(dataset) and np.ndim(next(iter(column))) == 0:
             labels = np.asarray(column.cpu() if hasattr(column, "cpu") else column)
             if labels.dtype.kind in "iu":
                 return labels.astype(int)

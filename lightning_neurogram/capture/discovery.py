@@ -65,26 +65,38 @@ class Discovery(Tracer):
         self._producers: list[_Producer] = []
         self._blocks: set[nn.Module] = set()
         self._parents = {child: parent for parent in self.paths for child in parent.children()}
+        self._merges: dict[nn.Module | None, torch.Size] = {}
+        self._normalised: set[tuple[int, torch.Size]] = set()
+        self._has_mixed = False  # Before that, what is added up is embeddings.
         self.bytes = 0
 
     def visit(self, site: Site, tensor: Tensor) -> Tensor:
         if tensor.is_floating_point() and not tensor.is_nested:
             sighting = _Sighting(site, tensor, tensor._version, len(self._producers), tuple(self.stack))
             self._sightings.append(sighting)
+            if site.module is not None and self._merges.get(site.module) == tensor.shape:  # It joins its branches.
+                self._blocks.add(site.module)
             if site.module is None or next(site.module.children(), None) is None:
                 self.bytes += tensor.nbytes
         return tensor
 
     def saw_call(self, function: str, args: Sequence[Any], result: Any) -> None:
         output = result[0] if isinstance(result, tuple) and result else result
-        if not isinstance(output, Tensor) or output.ndim < 2 or not args or not isinstance(args[0], Tensor):
+        if not isinstance(output, Tensor) or output.ndim < 2 or not args:
             return
-        if function in _CONVOLUTIONS:
+        if function == "cat" and output.ndim > 3 and output.shape[1] > args[0][0].shape[1] and self.stack:
+            self._merges[self.stack[-1]] = output.shape
+        if not isinstance(args[0], Tensor):
+            return
+        if function == "layer_norm":
+            self._normalised.add((len(self._producers), output.shape))
+        elif function in _CONVOLUTIONS:
             self._producers.append(_Producer(args[0].shape[1], output.shape[1], output.ndim - 2))
         elif function in _UNITS_LAST or (function in ("matmul", "einsum") and any(map(_is_weight, args))):
             self._producers.append(_Producer(args[0].shape[-1], output.shape[-1], None))
-        elif function in ("add", "iadd") and len(args) > 1 and getattr(args[1], "shape", None) == args[0].shape:
+        elif function in ("add", "iadd") and self._has_mixed and _adds_like_activations(args):
             self._note_residual()
+        self._has_mixed |= function != "embedding" and (function in _CONVOLUTIONS or function in _UNITS_LAST)
 
     def layers(self, examples: int) -> list[Layer]:
         """Every site with a batch axis, in the order in which they ran."""
@@ -140,6 +152,7 @@ class Discovery(Tracer):
     def _unit_axis(self, seen: _Sighting, tensor: Tensor) -> int:
         """The axis as long as the nearest weights say; `ndim` for images that come without a channel axis."""
         last = tensor.ndim - 1
+        after_layer_norm = (seen.producers, tensor.shape) in self._normalised
         if not seen.producers and self._producers:
             first = self._producers[0]
             if tensor.ndim == 3 and first.positions != 1 and first.inputs != tensor.shape[last]:
@@ -148,12 +161,18 @@ class Discovery(Tracer):
         else:
             nearest = [(p.outputs, p.positions) for p in reversed(self._producers[: seen.producers])]
         for units, positions in nearest:
+            if positions == tensor.ndim - 2 > 1 and tensor.is_contiguous() and not after_layer_norm:
+                return 1  # Whatever its size, since joining branches changes the number of channels.
             fitting = [axis for axis in (1, last) if tensor.shape[axis] == units]
             if len(fitting) == 2 and positions is None:
                 return 1 if tensor.stride(1) == 1 and tensor.stride(last) != 1 else last
             if fitting:
                 return fitting[0]
         return last if tensor.ndim == 3 else 1
+
+
+def _adds_like_activations(args: Sequence[Any]) -> bool:
+    return len(args) > 1 and getattr(args[1], "shape", None) == args[0].shape and not any(map(_is_weight, args))
 
 
 def _is_weight(value: Any) -> bool:

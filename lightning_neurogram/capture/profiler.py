@@ -124,7 +124,8 @@ class Profiler:
         if learners:
             layers = [self.observer.plan(layer.layer, align=False, mask=False) for layer in self.plan.layers]
             _, sketch = self._one_pass(replace(self.plan, layers=layers, groupings=[]), check)
-            self.ranks.together(lambda: [learner.learn(sketch.evidence()) for learner in learners])
+            for learner in learners:
+                self.ranks.together(partial(learner.learn, sketch.evidence()))
 
     def _profiles(self, sums: Sums, sketch: Sketch) -> Profiles:
         by_grouping = averages(sums, self._thumbnails)

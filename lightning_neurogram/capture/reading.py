@@ -30,7 +30,7 @@ class Source:
                 "Wrap tensors as TensorDataset(inputs, labels)."
             )
         if isinstance(data, Dataset) or (hasattr(data, "__getitem__") and hasattr(data, "__len__")):
-            data = DataLoader(data, batch_size=_BATCH_SIZE)  # type: ignore[arg-type]
+            data = DataLoader(data, batch_size=_BATCH_SIZE)
         self.loader, self.seed = data, seed
         self.dataset: Any = getattr(data, "dataset", data)
         if isinstance(self.dataset, Iterator) and not isinstance(self.dataset, Dataset):

@@ -136,7 +136,8 @@ class Sample:
         self.ranks.together(lambda: [self._note(part, measure=True) for part in self._cached])
 
     def _read_prefix(self) -> tuple[list[Part], list[_Notes]]:
-        parts, notes, seen, room = [], [], 0, self.options.cache_mb * MEGABYTE
+        parts: list[Part] = []
+        notes, seen, room = [], 0, self.options.cache_mb * MEGABYTE
         for batch in self.source.stream():
             room -= _bytes(batch)
             if parts and room < 0:

@@ -13,7 +13,7 @@ from lightning_neurogram.capture.plan import LayerPlan
 
 _MOST_EXAMPLES = 5000
 _DIMENSIONS = 64
-_TOP = 3
+_TOP = 16
 
 
 class Sketch:

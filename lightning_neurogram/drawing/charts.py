@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from lightning_neurogram.drawing.compose import WIDTH
 from lightning_neurogram.drawing.fonts import fitted, width_of
-from lightning_neurogram.drawing.vector import DPI, POINTS_PER_PIXEL, Picture, as_text
+from lightning_neurogram.drawing.vector import POINTS_PER_PIXEL, Picture, as_text
 
 LABEL_SIZE = 19
 _MOST_IN_LEGEND = 12
@@ -21,7 +21,7 @@ class Page:
 
     def __init__(self, title: str, corner: str, height: int, subtitle: str = "", width: int = WIDTH) -> None:
         self.width, self.height = width, height
-        self.figure = Picture(figsize=(width / DPI, height / DPI), dpi=DPI, facecolor="white", layout="none")
+        self.figure = Picture(width, height)
         self.text(12, 30, title, 27, width - width_of(corner, 27) - 48)
         self.text(width - 12, 30, corner, 27, width / 2, ha="right")
         self.text(12, 62, subtitle, LABEL_SIZE, width - 24, color="0.35")
@@ -63,7 +63,12 @@ def line_chart(
     if x_names:
         axes.set_xticks(range(len(x_names)), [""] * len(x_names))
         for place, name in enumerate(x_names):
-            style = {"transform": axes.get_xaxis_transform(), "ha": "right", "va": "top", "rotation": 30}
+            style: dict[str, Any] = {
+                "transform": axes.get_xaxis_transform(),
+                "ha": "right",
+                "va": "top",
+                "rotation": 30,
+            }
             axes.text(place, -0.03, **as_text(*fitted(name, LABEL_SIZE, 170)), **style, rotation_mode="anchor")
     page.text(92 + (WIDTH - 122) / 2, legend_top - 36, labels[0], LABEL_SIZE, 560, ha="center")
     page.text(18, 222, labels[1], LABEL_SIZE, 320, ha="center", rotation=90)

@@ -17,6 +17,7 @@ _PAD = 12
 _TITLE, _LABEL, _NOTE = 27, 23, 19
 _SOFT = 0.35
 _DARKEST_SHADE = 0.55
+_OUTLYING = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,10 +75,14 @@ class Composer:
         pitch = min((self._inner - margin) // len(columns), 150)
         left, noted = _PAD + margin, any(cell.note for row in cells for cell in row)
         self._text(left + pitch * len(columns) / 2, self._line(_NOTE), heading, _NOTE, self._inner - margin, 0.5, _SOFT)
-        y = self._line(_NOTE)
-        size = min(fitted(column, _NOTE, pitch - 4)[1] for column in columns)
+        lines = (
+            1 if max(width_of(column, _NOTE - 3) for column in columns) <= pitch - 4 else 2
+        )  # Long names take turns.
+        ys, room = [self._line(_NOTE) for _ in range(lines)], lines * pitch - 6
+        size = min(fitted(column, _NOTE, room)[1] for column in columns)
         for number, column in enumerate(columns):
-            self._text(left + (number + 0.5) * pitch, y, column, size, pitch - 4, align=0.5)
+            x = left + (number + 0.5) * pitch
+            self._add(Text(x, ys[number % lines], *fitted(column, size, min(room, 2 * (self.sheet.width - x)), 1), 0.5))
         note = min(_NOTE, pitch // 4)
         height = pitch + noted * note
         for row, row_cells in zip(rows, cells, strict=True):
@@ -147,9 +152,15 @@ class Composer:
         self.sheet.marks.append(mark)
 
 
+def largest(values: np.ndarray) -> float:
+    """Among the values that are not NaN, by size."""
+    return float(np.fmax.reduce(abs(values), axis=None, initial=0))
+
+
 def colour_limit(values: np.ndarray) -> float:
-    """The largest size among the values that are not NaN; 1 if there is none to go by."""
-    return float(np.fmax.reduce(abs(values), axis=None, initial=0)) or 1.0
+    """The largest size, unless a few units are so far beyond the rest that all others would be white."""
+    sizes = abs(values[np.isfinite(values) & (values != 0)])
+    return float(min(sizes.max(), _OUTLYING * np.quantile(sizes, 0.99))) if len(sizes) else 1.0
 
 
 def on_one_scale(cells: list[list[Cell]]) -> list[list[Cell]]:

@@ -50,10 +50,10 @@ def width_of(text: str, size: int) -> float:
     return font(path, size).getlength(text)
 
 
-def fitted(text: str, size: int, width: float) -> tuple[str, int]:
-    """The text and a size at which it fits: first smaller by up to a quarter, then without its middle."""
+def fitted(text: str, size: int, width: float, smallest: float = 0.75) -> tuple[str, int]:
+    """The text and a size that fit: smaller, down to `smallest` times the size, then without its middle."""
     text = text if len(text) <= 200 else text[:100] + text[-100:]
-    size = max(min(size, int(size * width / max(width_of(text, size), 1))), round(0.75 * size))
+    size = max(min(size, int(size * width / max(width_of(text, size), 1))), round(smallest * size))
     kept, shown = len(text), text
     while kept > 1 and width_of(shown, size) > width:
         kept -= 1

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from lightning_neurogram.drawing.charts import LABEL_SIZE, Page
-from lightning_neurogram.drawing.compose import WIDTH, colour_limit
+from lightning_neurogram.drawing.compose import WIDTH, largest
 from lightning_neurogram.drawing.sheet import diverging
 
 
@@ -17,7 +17,7 @@ def input_gallery(
 ) -> Figure:
     """One panel for each group's [channels, *positions] profile, over its name and note."""
     columns = max(math.ceil(math.sqrt(len(naps))), 2)
-    pitch, limit = (WIDTH - 24) // columns, colour_limit(naps)
+    pitch, limit = (WIDTH - 24) // columns, largest(naps) or 1
     rows = math.ceil(len(naps) / columns)
     page = Page(title, corner, 150 + rows * (pitch + 44), subtitle)
     for number, ((name, note), nap) in enumerate(zip(labels, naps, strict=True)):

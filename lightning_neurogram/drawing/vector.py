@@ -33,6 +33,10 @@ _DETAIL = 3
 class Picture(Figure):
     """A figure that a notebook shows even if pyplot was never imported."""
 
+    def __init__(self, width: int, height: int) -> None:
+        super().__init__((width / DPI, height / DPI), DPI, facecolor="white")
+        self.set_layout_engine("none")  # Whatever the user's rcParams say: everything is placed by hand.
+
     def _repr_png_(self) -> bytes:
         return encoded(self, "png")
 
@@ -52,7 +56,7 @@ def as_text(text: str, size: float) -> dict[str, Any]:
 
 
 def figure_of(sheet: Sheet) -> Figure:
-    figure = Picture(figsize=(sheet.width / DPI, sheet.height / DPI), dpi=DPI, facecolor="white", layout="none")
+    figure = Picture(sheet.width, sheet.height)
     axes = figure.add_axes((0, 0, 1, 1))
     axes.set_axis_off()
     for mark in sheet.marks:

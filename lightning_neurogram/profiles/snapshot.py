@@ -64,7 +64,7 @@ def encode(snapshot: Snapshot, only: list[str] | None = None) -> bytes:
         "layers": list(snapshot.profiles),
         "groupings": tables,
         "summed": any(layer.summed for layer in snapshot.profiles.values()),
-        "findings": findings and [asdict(finding) for finding in findings],
+        "findings": None if findings is None else [asdict(finding) for finding in findings],
     }
     return _npz(arrays | {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)})
 
@@ -90,9 +90,10 @@ def decode(arrays: Mapping[str, np.ndarray], maps: Mapping[str, np.ndarray]) -> 
     check_format(header)
     groupings = []
     for g, described in enumerate(header["groupings"]):
-        counts, *columns = arrays[f"{g}"]
+        columns = dict(zip(_COLUMNS, arrays[f"{g}"], strict=True))
+        columns["counts"] = columns["counts"].astype(int)
         axes = tuple(map(tuple, described["axes"]))
-        table = GroupTable(described["name"], axes, counts.astype(int), *columns, arrays.get(f"{g}/examples"))
+        table = GroupTable(described["name"], axes, **columns, examples=arrays.get(f"{g}/examples"))
         layers = {}
         for n, name in enumerate(header["layers"]):
             baseline, dead, rare = arrays[f"{g}/{n}/units"]

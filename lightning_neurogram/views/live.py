@@ -47,15 +47,15 @@ class LiveView:
     def _topomaps(self, snapshot: Snapshot, layer: LayerProfile) -> Iterator[Record]:
         key, step = (layer.name, layer.table.grouping), snapshot.logged_step
         self._arrangements[key] = Arrangement.of(layer, self._arrangements.get(key), self.most_pages)
-        limit = colour_limit(layer.values)
-        if layer.table.grouping == RANDOM:  # On a scale of its own, noise would look as strong as anything.
-            limit = max(limit, colour_limit(snapshot.profiles[layer.name].values))
+        # On a scale of their own, random groups would look as strong as any.
+        least = colour_limit(snapshot.profiles[layer.name].values) if layer.table.grouping == RANDOM else 0
+        scale = maps.Scale.of(layer, snapshot.layouts[layer.name], least)
         for suffix, page in self._arrangements[key].named_pages():
             if maps.is_picture(layer):
                 picture = maps.input_profiles(layer, page, step)
             else:
                 frame = maps.Frame.of(layer, page, step)
-                picture = maps.topomaps(layer, page, frame, maps.Scale(snapshot.layouts[layer.name], limit), self.views)
+                picture = maps.topomaps(layer, page, frame, scale, self.views)
             yield Record(("topomaps", *key, *suffix), step, picture)
 
     def _confusion(self, snapshot: Snapshot, layer: LayerProfile) -> Iterator[Record]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lightning_neurogram.analysis.history import History
-from lightning_neurogram.drawing.compose import Cell, Composer, colour_limit
+from lightning_neurogram.drawing.compose import Cell, Composer, colour_limit, largest
 from lightning_neurogram.drawing.sheet import Sheet
 from lightning_neurogram.options import Views
 from lightning_neurogram.profiles.results import INPUT, LayerProfile
@@ -40,6 +40,10 @@ class Scale:
     peak: float = 0
 
     @classmethod
+    def of(cls, layer: LayerProfile, layout: np.ndarray, least: float = 0) -> "Scale":
+        return cls(layout, max(colour_limit(layer.values), least), largest(layer.values))
+
+    @classmethod
     def over(cls, history: History, name: str) -> "Scale":
         """Many layers are far more active early on than in the end; their peak would bleach the maps that matter."""
         final, peak = colour_limit(history.last.profiles[name].values), history.peaks[name]
@@ -48,7 +52,7 @@ class Scale:
     def add_legend(self, sheet: Composer, layer: LayerProfile) -> None:
         sheet.colour_bar(self.limit, meaning(layer))
         if self.peak > self.limit:
-            sheet.caption(f"some steps go beyond this scale, up to {self.peak:.3g}")
+            sheet.caption(f"a few values go beyond this scale, up to {self.peak:.3g}")
 
 
 def at_step(step: int | None) -> str:

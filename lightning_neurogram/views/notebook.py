@@ -6,7 +6,6 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from lightning_neurogram.analysis.history import History
-from lightning_neurogram.drawing.compose import colour_limit
 from lightning_neurogram.drawing.sheet import Sheet
 from lightning_neurogram.drawing.vector import figure_of
 from lightning_neurogram.errors import NeurogramError, check_choice
@@ -66,11 +65,7 @@ def plot_layer(layer: LayerProfile, kind: str, layout: Layout, views: Views) -> 
     page = _one_page(layer)
     if maps.is_picture(layer):
         return _as_figure(maps.input_profiles(layer, page, None))
-    return figure_of(
-        maps.topomaps(
-            layer, page, maps.Frame.of(layer, page, None), maps.Scale(points, colour_limit(layer.values)), views
-        )
-    )
+    return figure_of(maps.topomaps(layer, page, maps.Frame.of(layer, page, None), maps.Scale.of(layer, points), views))
 
 
 def plot_run(run: Run, name: str | None) -> Figure:

@@ -31,10 +31,15 @@ def side_by_side(title: str, rows: Sequence[Row], step: int | None, views: Views
     for _, layer, layout in reversed(rows):
         values = Frame.of(layer, page, step).values
         below = values, layout if below is None else match_layout(values, layout, *below)
-        cells.insert(0, [Cell(below[1], row, colour_limit(values)) for row in values])
+        limit = colour_limit(values)
+        cells.insert(0, [Cell(below[1], row, limit) for row in values])
     subtitle = f"{rows[-1][1].table.counts.sum()} examples; each row is turned to match the one below"
     sheet = Composer(title, subtitle, at_step(step), dots=views.style == "scatter")
-    sheet.matrix([label for label, _, _ in rows], [slot.label for slot in page], cells, rows[-1][1].table.grouping)
+    paths = [label.split(".") for label, _, _ in rows]
+    while all(len(path) > 2 and path[0] == paths[0][0] for path in paths):  # What they share tells none apart.
+        paths = [path[1:] for path in paths]
+    labels = [".".join(path) for path in paths]
+    sheet.matrix(labels, [slot.label for slot in page], cells, rows[-1][1].table.grouping)
     sheet.ramp("low", "high", "on each row's own scale")
     return sheet.finish()
 

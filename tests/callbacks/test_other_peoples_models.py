@@ -25,6 +25,7 @@ def photos(side):
     ("build", "last", "shape"),
     [
         (lambda: models.resnet18(num_classes=3), "layer4.1", (512, 2, 2)),
+        (lambda: models.squeezenet1_1(num_classes=3), "features.12", (512, 3, 3)),
         (lambda: models.mobilenet_v3_small(num_classes=3), "classifier.1", (1024,)),
         (lambda: models.efficientnet_b0(num_classes=3), "features.8.2", (1280, 2, 2)),
         (lambda: models.densenet.DenseNet(8, (2, 2), 16, num_classes=3), "features.relu", (32, 8, 8)),
