@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from lightning_neurogram.analysis.similarity import group_distances as group_distances
     from lightning_neurogram.analysis.similarity import silhouettes as silhouettes
     from lightning_neurogram.callbacks.neurogram import Neurogram as Neurogram
+    from lightning_neurogram.capture.alignment_evaluation import evaluate_alignment as evaluate_alignment
+    from lightning_neurogram.capture.frames_task import Frames as Frames
     from lightning_neurogram.capture.grouping_specs import Only as Only
     from lightning_neurogram.capture.groupings import Metadata as Metadata
     from lightning_neurogram.capture.groupings import Random as Random
@@ -37,6 +39,8 @@ _NAMES = {
     "analysis.history": ["settled_steps"],
     "analysis.similarity": ["group_clusters", "group_distances", "silhouettes"],
     "callbacks.neurogram": ["Neurogram"],
+    "capture.alignment_evaluation": ["evaluate_alignment"],
+    "capture.frames_task": ["Frames"],
     "capture.grouping_specs": ["Only"],
     "capture.subgroups": ["Subgroups"],
     "capture.groupings": ["Metadata", "Random", "Weighted"],

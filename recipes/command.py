@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from lightning_neurogram import NeurogramError
 
 
@@ -18,15 +20,15 @@ def plain_errors() -> Iterator[None]:
         sys.exit(f"error: {error}")
 
 
-def train(model: Callable[..., Any], data: Callable[..., Any]) -> None:
+def train(model: Callable[..., Any], data: Callable[..., Any], subclass_mode_model: bool = False) -> None:
     from pytorch_lightning.cli import LightningCLI
 
     with plain_errors():
-        LightningCLI(model, data, save_config_kwargs={"overwrite": True})
+        LightningCLI(model, data, save_config_kwargs={"overwrite": True}, subclass_mode_model=subclass_mode_model)
 
 
-def run(function: Callable[..., Any]) -> None:
-    """A function's arguments as options, or from --config."""
+def run(function: Callable[..., Any] | list[Callable[..., Any]]) -> None:
+    """A function's arguments as options, or from --config. Several functions become subcommands."""
     from jsonargparse import auto_cli
 
     with plain_errors():
@@ -47,3 +49,8 @@ def newest_checkpoint(log_dir: Path) -> Path:
             f"There is no checkpoint in {log_dir}. Pass a recipe's log folder, which ends in version_N."
         )
     return checkpoints[-1]
+
+
+def data_settings(log_dir: Path) -> dict[str, Any]:
+    """The data module's arguments, as a recipe saved them."""
+    return yaml.safe_load((log_dir / "config.yaml").read_text())["data"]

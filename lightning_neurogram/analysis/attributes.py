@@ -16,7 +16,7 @@ _DRAWS = 200
 
 def findings_about_attributes(evidence: Evidence, seed: int) -> Iterator[Finding]:
     layers = [name for name in evidence.sketches if name != INPUT]
-    for field, (_, codes) in evidence.attributes.items() if layers else ():
+    for field, codes in evidence.attributes.items() if layers else ():
         known = codes >= 0
         if len(set(codes[known])) < 2:
             continue

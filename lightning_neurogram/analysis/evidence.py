@@ -14,10 +14,10 @@ class Evidence:
 
     Attributes:
         places: Identify the examples.
-        labels: Negative where an example has none, or several.
+        labels: Negative where an example has none or several, and for frames, which the tests do not suit.
         top_classes: The likeliest few classes, likeliest first.
         sketches: By layer, the units' means over positions, projected to at most 64 dimensions.
-        attributes: By metadata field, the groups' names and each example's group.
+        attributes: By metadata field, each example's group.
     """
 
     class_names: list[str]
@@ -27,7 +27,7 @@ class Evidence:
     top_classes: np.ndarray
     top_probabilities: np.ndarray
     sketches: dict[str, np.ndarray]
-    attributes: dict[str, tuple[list[str], np.ndarray]]
+    attributes: dict[str, np.ndarray]
 
     @property
     def predicted(self) -> np.ndarray:

@@ -75,6 +75,12 @@ def logged_step(trainer: Trainer) -> int:
     return trainer.fit_loop.epoch_loop._batches_that_stepped
 
 
+def is_ending(trainer: Trainer, ends_epoch: bool) -> bool:
+    """Whether this is the last step, as far as the limits tell; every rank gets the same answer."""
+    last_epoch = ends_epoch and trainer.current_epoch + 1 == trainer.max_epochs
+    return trainer.global_step > 0 and (last_epoch or trainer.global_step == trainer.max_steps)
+
+
 def held_out_loader(trainer: Trainer, module: LightningModule, number: int) -> Any:
     loaders = trainer.test_dataloaders if trainer.testing else trainer.val_dataloaders
     source = trainer.fit_loop.epoch_loop.val_loop._data_source

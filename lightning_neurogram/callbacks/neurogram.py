@@ -12,6 +12,7 @@ from torch.utils.data import DataLoader, Dataset
 from lightning_neurogram.callbacks import lightning
 from lightning_neurogram.callbacks.schedule import ADAPTIVE
 from lightning_neurogram.callbacks.session import Session, Settings
+from lightning_neurogram.capture.frames_task import Frames
 from lightning_neurogram.capture.groupings import Grouping
 from lightning_neurogram.capture.request import Request
 from lightning_neurogram.capture.tasks import Classification, Task
@@ -32,7 +33,7 @@ class Neurogram(lightning.EitherCallback):
             functions of the batch, and grouping objects.
         examples_per_group: The most examples sampled for each label, or for each group of a leading metadata field.
         layout: How units are placed: "disc", one of the thesis's methods such as "umap_pso", or a function.
-        task: How to run the model on a batch. By default it is worked out.
+        task: How to run the model on a batch. By default it is worked out; `Frames()` for one prediction per frame.
         class_names: In label order. By default the dataset's, if it has any.
         align: Move each feature map until its saliency peak is at the centre. "time" moves the time axis only;
             "tokens" moves token sequences too.
@@ -52,7 +53,7 @@ class Neurogram(lightning.EitherCallback):
         groups: str | list[str | Grouping | Callable] | Grouping | Callable = "label",
         examples_per_group: int | None = 200,
         layout: str | Callable = "disc",
-        task: Classification | Task | None = None,
+        task: Classification | Frames | Task | None = None,
         class_names: list[str] | None = None,
         *,
         align: bool | str = True,
@@ -108,7 +109,7 @@ class Neurogram(lightning.EitherCallback):
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if session := self._active:
-            session.snapshot(lightning.logged_step(trainer))
+            session.snapshot(lightning.logged_step(trainer), last=True)
             session.finish()
         self._session = None
 
@@ -150,7 +151,7 @@ class Neurogram(lightning.EitherCallback):
             raise NeurogramError("The model has lazy modules without weights. Fit it, or load a checkpoint, first.")
         session = Session(trainer, module, self.settings, self._run_name(trainer, stage), None)
         if session.state is not None:
-            session.snapshot(lightning.logged_step(trainer))
+            session.snapshot(lightning.logged_step(trainer), last=True)
             session.finish()
 
     def _run_name(self, trainer: Trainer, stage: str) -> str:

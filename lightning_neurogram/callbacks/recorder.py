@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -54,11 +55,17 @@ class Recorder:
     def log_time(self, logged_step: int, spent: float) -> None:
         publish([Record(("time", "seconds_spent"), logged_step, spent)], self.outputs, self.prefix)
 
-    def close(self, is_new: bool) -> None:
-        """Keep the last snapshot whole, and draw the final view. `is_new`: this session took that snapshot."""
+    def complete(self, profiles: Profiles | None) -> None:
+        """The last snapshot again, with feature maps from the whole sample."""
+        assert self.last is not None
+        assert profiles is not None
+        self.last = replace(self.last, profiles=profiles)
+
+    def close(self, is_whole: bool) -> None:
+        """Keep the last feature maps, and draw the final view. `is_whole`: it is of the model as it ends."""
         if self.last is None:
             return
-        if is_new:
+        if is_whole:
             self.store.add(self.last)
             self.store.add_maps(self.last)
         if self._drawn != self.last.step:

@@ -62,7 +62,7 @@ class Schedule:
             return step // self.every_n_steps > before // self.every_n_steps
         if self.adaptive and step >= self._next_adaptive and step > before:
             return self._affordable()
-        if self.is_default and epoch == 0 and step.bit_length() > before.bit_length():
+        if self.is_default and epoch == 0 and _powers_of_four_up_to(step) > _powers_of_four_up_to(before):
             return self._affordable()
         if self.is_default and step // _STEPS_BETWEEN_CLOCK_CHECKS > before // _STEPS_BETWEEN_CLOCK_CHECKS:
             silent = self.clock.now() - self.clock.last_used > _LONG_SILENCE_SECONDS
@@ -92,3 +92,7 @@ class Schedule:
             )
         self._has_skipped |= not affordable
         return affordable
+
+
+def _powers_of_four_up_to(step: int) -> int:
+    return (step.bit_length() + 1) // 2

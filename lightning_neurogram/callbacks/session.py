@@ -22,6 +22,7 @@ from lightning_neurogram.errors import NeurogramError, check_choice, log, requir
 from lightning_neurogram.layouts.methods import LayoutMethod, check_layout
 from lightning_neurogram.options import MEGABYTE, Views
 from lightning_neurogram.profiles.folder import RUNS, Folder, Manifest
+from lightning_neurogram.profiles.results import Profiles
 from lightning_neurogram.profiles.run import load_run
 from lightning_neurogram.profiles.store import Store, find_run
 from lightning_neurogram.views.side_by_side import shared_layers
@@ -54,7 +55,7 @@ class Session:
         self.recorder: Recorder | None = None
         self.state: dict[str, Any] | None = None
         self._warned: set[type] = set()
-        self._has_recorded = False
+        self._recorded: tuple[int, bool] | None = None  # The last step that was, and whether briefly.
         self._thread_pools = ThreadpoolController()
         with self.clock.running():
             self.profiler = self._make_profiler(saved)
@@ -66,27 +67,35 @@ class Session:
     def is_behind(self) -> bool:
         return self.trainer.global_step != self.step
 
-    def snapshot(self, logged_step: int, ends_epoch: bool = True, before_training: bool = False) -> None:
+    def snapshot(
+        self, logged_step: int, ends_epoch: bool = True, before_training: bool = False, last: bool = False
+    ) -> None:
         """Unless there is one of this step already."""
         if not self.is_behind:
             return
         self.step = step = self.trainer.global_step
+        brief = self.profiler.can_be_brief and not (last or lightning.is_ending(self.trainer, ends_epoch))
         with self.clock.running(), self._guarded(f"the snapshot at step {step}", before_training):
-            with lightning.as_in_validation(self.trainer, self.module):
-                profiles = self.profiler.snapshot(self._stop_on_sigterm)
+            profiles = self._profiles(brief)
 
             def record(recorder: Recorder) -> None:
                 assert profiles is not None
                 recorder.record(profiles, step, logged_step, self.trainer.current_epoch, ends_epoch)
-                self._has_recorded = True
                 recorder.log_time(logged_step, self.clock.spent + self.clock.now() - self.clock.resumed)
 
             self._with_recorder(record)
+            self._recorded = step, brief
         self.schedule.taken(step, self.recorder.change if self.recorder else None)
 
     def finish(self) -> None:
-        with self.clock.running(), self._guarded("the final view"):
-            self._with_recorder(lambda recorder: recorder.close(self._has_recorded))
+        with self.clock.running():
+            if self._recorded == (self.step, True):  # Training stopped sooner than could be foreseen.
+                with self._guarded("the last feature maps"):
+                    profiles = self._profiles(brief=False)
+                    self._with_recorder(lambda recorder: recorder.complete(profiles))
+                    self._recorded = self.step, False
+            with self._guarded("the final view"):
+                self._with_recorder(lambda recorder: recorder.close(self._recorded == (self.step, False)))
         if self.recorder is not None:
             for finding in (self.recorder.last and self.recorder.last.profiles.findings) or ():
                 log.info(f"Neurogram: {finding.message}")
@@ -99,6 +108,10 @@ class Session:
         run = self.recorder.store.folder
         render = "" if drawn and loggers.has_tensorboard(self.trainer) else f'neurogram render "{run.url}" && '
         return f'To see them: {render}tensorboard --logdir "{run.parent.parent.url}"'
+
+    def _profiles(self, brief: bool) -> Profiles | None:
+        with lightning.as_in_validation(self.trainer, self.module):
+            return self.profiler.snapshot(self._stop_on_sigterm, brief)
 
     def _make_profiler(self, saved: dict | None) -> Profiler:
         trainer, module, settings = self.trainer, self.module, self.settings

@@ -85,7 +85,9 @@ def _layer_profile(
             values = _one_value_per_unit(maps, options)
     rare &= ~dead & (highest[1] > 0)
     maps = maps if layer.canvas.size else None
-    return LayerProfile(layer.name, table, values, activity, baseline, dead, rare, error, maps, summed)
+    return LayerProfile(
+        layer.name, table, values, activity, baseline, dead, rare, error, maps, summed, layer.spectrogram
+    )
 
 
 def _shares(table: GroupTable, normalise: str) -> np.ndarray:
@@ -107,9 +109,8 @@ def _split_half_error(mean: np.ndarray, signed: np.ndarray, imbalance: np.ndarra
 def _feature_maps(layer: LayerPlan, table: GroupTable, sums: MapSums, normalise: str) -> np.ndarray:
     """In the memory of the sums, on their device: they may be hundreds of megabytes."""
     groups, canvas = len(table.counts), layer.canvas
-    maps, coverage = sums.values[..., :-1], sums.coverage[..., :-1]
-    if any(canvas.moving):  # What a shift uncovers counts as zero; padding that stayed put does not count at all.
-        coverage = maps.new_tensor(table.weights)[:, None, None] * canvas.areas().to(maps)
+    maps = sums.values[..., :-1]
+    coverage = sums.coverage * canvas.areas().to(maps) if any(canvas.moving) else sums.coverage[..., :-1]
     reached = (coverage > 0).to(maps)
     scale = torch.where(coverage > 0, 1 / coverage, 0)
     shares = maps.new_tensor(_shares(table, normalise))

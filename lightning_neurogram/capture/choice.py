@@ -7,14 +7,25 @@ import numpy as np
 from lightning_neurogram.capture.labels import NO_GROUP
 from lightning_neurogram.errors import NeurogramError
 
+_LEADING = 50
+
 
 @dataclass(frozen=True)
 class Choice:
-    """Per example, by rising dataset index: how many examples it stands for, and its half (1 or -1) of its stratum."""
+    """Per example, by rising dataset index: how many examples it stands for, and its turn within its stratum."""
 
     indices: np.ndarray
     weights: np.ndarray
-    halves: np.ndarray
+    turns: np.ndarray
+
+    @property
+    def halves(self) -> np.ndarray:
+        return 1 - 2 * (self.turns % 2)
+
+    @property
+    def leading(self) -> np.ndarray:
+        """A smaller sample within the sample, which is enough to place units by."""
+        return self.turns < _LEADING
 
 
 def choose(indices: np.ndarray, strata: np.ndarray, per_stratum: int | None, total: int, seed: int) -> Choice:
@@ -31,4 +42,4 @@ def choose(indices: np.ndarray, strata: np.ndarray, per_stratum: int | None, tot
     taken = taken[turn[taken] < (per_stratum or total)]
     taken = taken[np.argsort(indices[taken])]
     sampled = np.bincount(stratum[taken], minlength=len(sizes))
-    return Choice(indices[taken], sizes[stratum[taken]] / sampled[stratum[taken]], 1 - 2 * (turn[taken] % 2))
+    return Choice(indices[taken], sizes[stratum[taken]] / sampled[stratum[taken]], turn[taken])

@@ -32,7 +32,7 @@ def class_logits(logits: Tensor, examples: int) -> Tensor:
     if logits.shape[:1] != (examples,) or sum(size > 1 for size in logits.shape[1:]) != 1:
         raise NeurogramError(
             f"The model's output for {examples} examples has the shape {list(logits.shape)}, not [examples, classes]. "
-            f"{ADAPTER_HELP}"
+            f"For one prediction per frame, pass task=Frames(). {ADAPTER_HELP}"
         )
     return logits.reshape(examples, -1).float()
 
@@ -48,21 +48,23 @@ class ClassifierObserver(Observer):
                 raise no_labels(source.name)
         return self._metadata_design(self._outputs if labelled else None, self.request.examples_per_group)
 
-    def settle(self) -> list[Layer]:
+    def settle(self, choose_layers: Callable[[list[Layer]], list[Layer]]) -> list[Layer]:
         labels = self._read(self.sample.targets)
         self._labels = labels or Labels(np.full(len(self.sample), NO_GROUP))
         self.labelled, self.multilabel = labels is not None, self._labels.multilabel
         sizes = self.ranks.together(lambda: probe.sizes_over(self.runner, self.sample.extreme_batches()))
-        return probe.at_largest(self.trial.layers, [found for share in self.ranks.gather(sizes) for found in share])
+        return choose_layers(
+            probe.at_largest(self.trial.layers, [found for share in self.ranks.gather(sizes) for found in share])
+        )
 
-    def observe(self, taps: Taps, check: Callable[[], None]) -> Iterator[Observation]:
+    def observe(self, taps: Taps, check: Callable[[], None], brief: bool = False) -> Iterator[Observation]:
         on_device = partial(torch.as_tensor, device=device_of(self.runner.model))
-        choice, rows = self.sample.choice, self._labels.rows
+        choice, rows, leading = self.sample.choice, self._labels.rows, self.sample.choice.leading
         weights, halves = (on_device(column.astype(np.float32)) for column in (choice.weights, choice.halves))
         labels, targets = on_device(self._labels.numbers), None if rows is None else on_device(rows)
         metadata = {name: on_device(codes) for name, (_, codes) in self.sample.metadata.items()}
         for places, batch in self._prepared_batches(check):
-            logits, activity = self._run(taps, batch, len(places))
+            logits, activity = self._run(taps, batch, len(places), not brief or bool(leading[places].any()))
             at = on_device(places.clip(min=0))
             examples = Examples(
                 places=at,
@@ -81,9 +83,9 @@ class ClassifierObserver(Observer):
         _, activity = self._run(taps, self.trial.batch(), self.trial.examples)
         return {name for name, layer in activity.items() if layer.saliency is not None}
 
-    def _run(self, taps: Taps, batch: Any, examples: int) -> tuple[Tensor, dict[str, Activity]]:
+    def _run(self, taps: Taps, batch: Any, examples: int, maps: bool = True) -> tuple[Tensor, dict[str, Activity]]:
         """One forward pass and, if any layer needs saliency, one backward pass."""
-        output = taps.run(partial(self.runner.logits, batch))
+        output = taps.run(partial(self.runner.logits, batch), gradients=maps)
         with torch.enable_grad():
             logits = class_logits(output, examples)
             score = logits.gather(1, logits.argmax(1, keepdim=True)).sum()
@@ -91,7 +93,7 @@ class ClassifierObserver(Observer):
         lengths = optional(self.runner.task, "lengths")(batch)
         lengths = taps.not_padding if lengths is None else lengths
         activity = {
-            name: Activity(values, saliency.get(name), valid_positions(lengths, values, taps.input))
+            name: Activity(values, saliency.get(name), valid_positions(lengths, values, taps.input), adds_to_maps=maps)
             for name, values in taps.activations().items()
         }
         taps.release()

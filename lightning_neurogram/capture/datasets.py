@@ -49,12 +49,16 @@ def listed_labels(dataset: Any) -> np.ndarray | None:
     return None
 
 
-def listed_class_names(dataset: Any, model: nn.Module, count: int) -> list[str] | None:
-    """The names of exactly `count` classes, from torchvision's or Hugging Face's conventions."""
+def listed_attribute(dataset: Any, name: str) -> Any:
     while isinstance(dataset, Subset | ConcatDataset):
         dataset = dataset.dataset if isinstance(dataset, Subset) else dataset.datasets[0]
-    lists = [getattr(dataset, name, None) for name in ("classes", "class_names")]
-    if isinstance(features := getattr(dataset, "features", None), dict):
+    return getattr(dataset, name, None)
+
+
+def listed_class_names(dataset: Any, model: nn.Module, count: int) -> list[str] | None:
+    """The names of exactly `count` classes, from torchvision's or Hugging Face's conventions."""
+    lists = [listed_attribute(dataset, name) for name in ("classes", "class_names")]
+    if isinstance(features := listed_attribute(dataset, "features"), dict):
         lists += [getattr(features.get(name), "names", None) for name in ("label", "labels")]
     for module in model.modules():
         names = getattr(getattr(module, "config", None), "id2label", None)

@@ -124,6 +124,11 @@ class Discovery(Tracer):
             )
         return layers
 
+    def output_axes(self, output: Tensor, examples: int) -> tuple[int, ...] | None:
+        """What puts the model's output in the order [examples, classes, *positions]."""
+        seen = _Sighting(Site("output"), output, 0, len(self._producers), ())
+        return self._axes(seen, output, examples, time_first=False)
+
     def _note_residual(self) -> None:
         """The block is the innermost module around the shortcut that is one of a series."""
         inner = [module for module in reversed(self.stack) if self.paths.get(module)]

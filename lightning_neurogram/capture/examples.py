@@ -21,6 +21,7 @@ class SampleInfo:
     layers: list[str]
     affordable_groups: int
     seed: int
+    independent: bool = True  # Frames are not: those of an utterance go together.
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,7 @@ class Examples:
         targets: [examples, classes], if the targets came as rows.
         metadata: By field, each example's place among `SampleInfo.metadata[field]`.
         batch: The prepared batch.
+        has_blank: The last class is CTC's blank, which is no group.
     """
 
     places: Tensor
@@ -69,20 +71,29 @@ class Examples:
     multilabel: bool
     metadata: Mapping[str, Tensor]
     batch: Any
+    has_blank: bool = False
 
     @cached_property
     def predicted(self) -> Tensor:
         return self.probabilities.argmax(1)
 
+    @property
+    def classes(self) -> int:
+        return self.probabilities.shape[1] - self.has_blank
+
+    def named(self, classes: Tensor) -> Tensor:
+        """With -1 for the blank."""
+        return classes.masked_fill(classes == self.classes, -1) if self.has_blank else classes
+
     def by_label(self) -> Members:
         return (
             self._per_class(self.targets > 0.5)
             if self.multilabel and self.targets is not None
-            else Members.of(self.labels)
+            else Members.of(self.named(self.labels))
         )
 
     def by_prediction(self) -> Members:
-        return self._per_class(self.probabilities > 0.5) if self.multilabel else Members.of(self.predicted)
+        return self._per_class(self.probabilities > 0.5) if self.multilabel else Members.of(self.named(self.predicted))
 
     def judge(self, members: Members) -> tuple[Tensor, Tensor, Tensor]:
         """For each member: the confidence of its prediction, whether that is right, and whether it has a label."""

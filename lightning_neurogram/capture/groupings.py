@@ -55,7 +55,7 @@ class SoftLabel(Label):
     name: str = "soft_label"
 
     def assign(self, examples: Examples) -> Members:
-        return Members.of(examples.labels if examples.targets is None else examples.targets)
+        return examples.by_label() if examples.targets is None else Members.of(examples.targets)
 
 
 @dataclass
@@ -121,8 +121,8 @@ class Confusion:
         return _classes(sample, self.name), sample.class_names
 
     def assign(self, examples: Examples) -> Tensor:
-        cell = examples.labels * examples.probabilities.shape[1] + examples.predicted
-        return cell.masked_fill(examples.labels < 0, -1)
+        labels, predicted = examples.named(examples.labels), examples.named(examples.predicted)
+        return (labels * examples.classes + predicted).masked_fill((labels < 0) | (predicted < 0), -1)
 
 
 @dataclass

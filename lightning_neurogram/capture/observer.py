@@ -1,7 +1,7 @@
 """What turns a sample's batches into examples and their activity. Each kind of task has its own."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,11 +27,16 @@ from lightning_neurogram.errors import NeurogramError, unknown
 
 @dataclass(frozen=True)
 class Activity:
-    """One layer's part in one batch: [examples, units, *positions], and [examples, *positions] for `valid`."""
+    """One layer's part in one batch: [examples, units, *positions], and [examples, *positions] for `valid`.
+
+    For a window around a frame, `at_frame` is the frame itself, from which sensitivity is taken.
+    """
 
     values: Tensor
     saliency: Tensor | None = None
     valid: Tensor | None = None
+    at_frame: Tensor | None = None
+    adds_to_maps: bool = True
 
 
 Observation = tuple[Examples, dict[str, Activity]]
@@ -59,12 +64,15 @@ class Observer(ABC):
         """What to sample, from the trial batch alone."""
 
     @abstractmethod
-    def settle(self) -> list[Layer]:
-        """Read the sample's annotations, and return the layers that can be profiled."""
+    def settle(self, choose_layers: Callable[[list[Layer]], list[Layer]]) -> list[Layer]:
+        """Read the sample's annotations, and return the layers chosen from those that can be profiled."""
 
     @abstractmethod
-    def observe(self, taps: Taps, check: Callable[[], None]) -> Iterator[Observation]:
-        """This rank's share of the sample. `check` is called before each batch, and may raise."""
+    def observe(self, taps: Taps, check: Callable[[], None], brief: bool = False) -> Iterator[Observation]:
+        """This rank's share of the sample. `check` is called before each batch, and may raise.
+
+        If `brief`, feature maps may come from the sample's leading examples alone.
+        """
 
     @abstractmethod
     def layers_with_saliency(self, taps: Taps) -> set[str]:
@@ -73,6 +81,12 @@ class Observer(ABC):
     def draw_sample(self, source: Source, saved: dict | None) -> None:
         design = self.ranks.together(self.design)
         self.sample = Sample(source, self.runner, design, self.request.options, self.ranks, saved)
+
+    def prepare(self, check: Callable[[], None]) -> None:  # noqa: B027
+        """Called on all ranks together before each snapshot."""
+
+    def remarks(self) -> list[str]:
+        return []
 
     def plan(self, layer: Layer, align: bool | str, mask: bool) -> LayerPlan:
         return LayerPlan.of(layer, align, mask)
@@ -95,11 +109,15 @@ class Observer(ABC):
             seed_host_generators(self.request.options.seed + int(places.max()))
             yield places, self.runner.prepare(batch)
 
-    def _metadata_design(self, classes: int | None, per_group: int | None) -> Design:
+    def _metadata_design(self, classes: int | None, per_group: int | None, own_fields: Collection[str] = ()) -> Design:
         sources = [chain(grouping)[-1] for grouping in self.groupings]
-        columns = {source.name: self._reader(source) for source in sources if isinstance(source, Metadata)}
-        by_column = sources[0].name if isinstance(sources[0], Metadata) else None
-        return Design(columns, by_column, classes, per_group, self.trial.batch_size)
+        columns = {
+            source.name: self._reader(source)
+            for source in sources
+            if isinstance(source, Metadata) and source.name not in own_fields
+        }
+        by_column = sources[0].name if sources[0].name in columns else None
+        return Design(columns, by_column, classes, per_group, self.request.options.max_examples, self.trial.batch_size)
 
     def _reader(self, grouping: Metadata) -> Callable[[Any], Any]:
         if grouping.function is not None:

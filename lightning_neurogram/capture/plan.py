@@ -9,6 +9,7 @@ from lightning_neurogram.capture.discovery import Layer
 from lightning_neurogram.capture.groupings import Grouping
 from lightning_neurogram.errors import NeurogramError
 from lightning_neurogram.options import MEGABYTE, Options
+from lightning_neurogram.profiles.results import INPUT, Spectrogram
 
 _FLOAT_BYTES = 4
 
@@ -23,6 +24,7 @@ class LayerPlan:
     layer: Layer
     canvas: Canvas
     masked: bool
+    spectrogram: Spectrogram | None = None
 
     @classmethod
     def of(cls, layer: Layer, align: bool | str, mask: bool) -> "LayerPlan":
@@ -83,6 +85,12 @@ class Plan:
             for grouping in self.groupings
             for layer in self.layers
         )
+
+    @property
+    def maps_only_place_units(self) -> bool:
+        """Whether no colour and no picture depends on the feature maps, which then need no great precision."""
+        shown = any(layer.masked or layer.name == INPUT for layer in self.layers) or self.options.aggregate != "mean"
+        return not shown and any(layer.canvas.size for layer in self.layers)
 
     def within_budget(self) -> "Plan":
         """This plan, with its largest feature maps pooled until the sums fit."""

@@ -20,7 +20,7 @@ from lightning_neurogram.options import MEGABYTE
 _TRIAL_EXAMPLES = 5
 _SMALLEST_BATCH = 8
 # Activations per batch. A CPU is fastest while they fit its cache; an accelerator wants more at once.
-_HOST_BYTES, _DEVICE_BYTES = 32 * MEGABYTE, 1024 * MEGABYTE
+_HOST_BYTES, _DEVICE_BYTES = 20 * MEGABYTE, 1024 * MEGABYTE
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,7 @@ class Trial:
     raw_batch: Any
     examples: int
     logits: Tensor
+    output_axes: tuple[int, ...] | None
     layers: list[Layer]
     batch_size: int
 
@@ -52,7 +53,9 @@ def try_out(runner: Runner, source: Source) -> Trial:
         raise NeurogramError(f"Running the model on a held-out batch failed with {error!r}. {ADAPTER_HELP}") from error
     room = _HOST_BYTES if device_of(runner.model).type == "cpu" else _DEVICE_BYTES
     batch_size = min(source.batch_size, max(_SMALLEST_BATCH, room * examples // max(discovery.bytes, 1)))
-    return Trial(runner, raw, examples, logits, discovery.layers(examples), batch_size)
+    return Trial(
+        runner, raw, examples, logits, discovery.output_axes(logits, examples), discovery.layers(examples), batch_size
+    )
 
 
 def sizes_over(runner: Runner, parts: Iterable[Part]) -> list[dict[str, tuple[int, ...]]]:

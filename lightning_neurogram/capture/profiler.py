@@ -15,6 +15,8 @@ from lightning_neurogram.capture import probe
 from lightning_neurogram.capture.averaging import averages
 from lightning_neurogram.capture.classifier import ClassifierObserver
 from lightning_neurogram.capture.discovery import Layer
+from lightning_neurogram.capture.frames import FrameObserver
+from lightning_neurogram.capture.frames_task import Frames
 from lightning_neurogram.capture.grouping_specs import GroupSpec, chain, resolve
 from lightning_neurogram.capture.groupings import Confidence, Grouping, as_axes
 from lightning_neurogram.capture.isolation import device_of, isolated
@@ -73,26 +75,35 @@ class Profiler:
             if source.indices is not None and ranks.size > 1:  # A sampler may show each rank its own share only.
                 source.indices = np.unique(np.concatenate(ranks.gather(source.indices)))
             trial = ranks.together(partial(probe.try_out, runner, source))
-            self.observer: Observer = ClassifierObserver(trial, request, self._groupings, ranks)
+            kind = FrameObserver if isinstance(trial.runner.task, Frames) else ClassifierObserver
+            self.observer: Observer = kind(trial, request, self._groupings, ranks)
             self.observer.draw_sample(source, saved)
             self.sample = self.observer.sample
-            layers = select(self.observer.settle(), request.layers)
+            layers = self.observer.settle(partial(select, spec=request.layers))
             self.info = ranks.together(partial(self.observer.info, layers))
             self.plan = ranks.together(partial(self._plan, layers))
             if request.options.example_inputs:
                 for share in ranks.gather(ranks.together(lambda: thumbnails(trial.runner, self.sample.batches()))):
                     self._thumbnails |= share
 
-    def snapshot(self, check: Callable[[], None] = lambda: None) -> Profiles | None:
-        """The profiles of the model as it is now, on rank 0. `check` is called before each batch, and may raise."""
+    def snapshot(self, check: Callable[[], None] = lambda: None, brief: bool = False) -> Profiles | None:
+        """The profiles of the model as it is now, on rank 0.
+
+        `check` is called before each batch, and may raise. If `brief`, only the leading examples are run backwards.
+        """
         with isolated(self.model, self._data, self.ranks):
+            self.observer.prepare(check)
             self._find_subgroups(check)
-            sums, sketch = self._one_pass(self.plan, check)
+            sums, sketch = self._one_pass(self.plan, check, brief)
         return self.ranks.together(lambda: self._profiles(sums, sketch) if self.ranks.rank == 0 else None)
+
+    @property
+    def can_be_brief(self) -> bool:
+        return self.plan.maps_only_place_units and not self.sample.choice.leading.all()
 
     def remarks(self) -> list[str]:
         """What the user should know about limits that were reached."""
-        remarks = []
+        remarks = self.observer.remarks()
         if self.sample.prefix is not None:
             remarks.append(f"the data is a stream, so the sample comes from its first {self.sample.prefix} examples")
         canvases = {layer.name: layer.canvas for layer in self.plan.layers}
@@ -104,12 +115,12 @@ class Profiler:
             )
         return remarks
 
-    def _one_pass(self, plan: Plan, check: Callable[[], None]) -> tuple[Sums, Sketch]:
+    def _one_pass(self, plan: Plan, check: Callable[[], None], brief: bool = False) -> tuple[Sums, Sketch]:
         def own_share() -> tuple[Sums, Sketch]:
             device, taps = device_of(self.model), self._taps(plan.layers)
             sums, sketch = Sums(plan, device, self.ranks), Sketch(plan.layers, self.info, device)
             with taps.attached(), torch.no_grad():
-                for examples, activity in self.observer.observe(taps, check):
+                for examples, activity in self.observer.observe(taps, check, brief):
                     sketch.add(examples, sums.add(examples, activity))
                     activity.clear()
             return sums, sketch

@@ -14,6 +14,7 @@ from lightning_neurogram.capture.labels import LabelStrata, as_array, as_names, 
 from lightning_neurogram.capture.ranks import Ranks
 from lightning_neurogram.capture.reading import Part, Source, arrays_in, map_tensors
 from lightning_neurogram.capture.runner import Runner
+from lightning_neurogram.capture.tasks import optional
 from lightning_neurogram.errors import NeurogramError
 from lightning_neurogram.options import MEGABYTE, Options
 
@@ -26,6 +27,7 @@ class Design:
     by_column: str | None
     classes: int | None  # The model's outputs, if the targets are classes.
     per_group: int | None
+    total: int
     batch_size: int
 
 
@@ -110,7 +112,8 @@ class Sample:
 
     def _take(self, choice: Choice) -> None:
         self.choice = choice
-        share = self._chunks(choice.indices)[self.ranks.rank :: self.ranks.size]
+        chunks = self._chunks(choice.indices[choice.leading]) + self._chunks(choice.indices[~choice.leading])
+        share = chunks[self.ranks.rank :: self.ranks.size]
         notes = self.ranks.together(lambda: self._read(share))
         self._keep_notes([note for notes in self.ranks.gather(notes) for note in notes])
 
@@ -146,7 +149,7 @@ class Sample:
             parts.append((np.arange(seen, seen + size), map_tensors(batch, torch.clone)))
             notes.append(self._note(parts[-1]))
             seen += size
-            if seen >= self.options.max_examples:
+            if seen >= self.design.total:
                 break
         return parts, notes
 
@@ -191,7 +194,7 @@ class Sample:
     def _choose(self, indices: np.ndarray, strata: np.ndarray | None) -> Choice:
         per_group = None if strata is None else self.design.per_group
         strata = np.zeros(len(indices), int) if strata is None else strata
-        return choose(indices, strata, per_group, self.options.max_examples, self.options.seed)
+        return choose(indices, strata, per_group, self.design.total, self.options.seed)
 
     def _chunks(self, indices: np.ndarray) -> list[np.ndarray]:
         size = self.design.batch_size
@@ -200,7 +203,7 @@ class Sample:
     def _request(self) -> str:
         population = None if self.source.indices is None else zlib.crc32(self.source.indices.tobytes())
         design, options = self.design, self.options
-        return repr((population, design.by_column, design.per_group, options.max_examples, options.seed))
+        return repr((population, design.by_column, design.per_group, design.total, options.seed))
 
     def _checksum(self) -> int:
         arrays = [self.targets, *(codes for _, codes in self.metadata.values())]
@@ -208,8 +211,8 @@ class Sample:
 
 
 def examples_in(runner: Runner, batch: Any) -> int:
-    targets = runner.task.targets(batch)
-    return len(arrays_in(batch)[0] if targets is None else targets)
+    counted = (optional(runner.task, "lengths")(batch), runner.task.targets(batch), *arrays_in(batch))
+    return len(next(column for column in counted if column is not None))
 
 
 def _bytes(batch: Any) -> int:

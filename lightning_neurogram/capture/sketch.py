@@ -21,6 +21,7 @@ class Sketch:
 
     def __init__(self, layers: Sequence[LayerPlan], info: SampleInfo, device: torch.device) -> None:
         self.info, self._stride = info, -(-info.size // _MOST_EXAMPLES)
+        self._fields = list(info.metadata) if info.independent else []
         self._top = min(_TOP, len(info.class_names))
         self._projections = {layer.name: _projection(layer.units).to(device) for layer in layers}
         self._widths = [
@@ -28,7 +29,7 @@ class Sketch:
             1,
             self._top,
             self._top,
-            len(info.metadata),
+            len(self._fields),
             *(p.shape[1] for p in self._projections.values()),
         ]
         self.table = torch.zeros(
@@ -37,8 +38,16 @@ class Sketch:
 
     def add(self, examples: Examples, means: Mapping[str, Tensor]) -> None:
         probabilities, classes = examples.probabilities.topk(self._top)
-        labels = torch.full_like(examples.labels, -1) if examples.multilabel else examples.labels
-        facts = [examples.weights, labels, classes, probabilities, *examples.metadata.values()]
+        labels = (
+            examples.labels if self.info.independent and not examples.multilabel else -torch.ones_like(classes[:, 0])
+        )
+        facts = [
+            examples.weights,
+            labels,
+            classes,
+            probabilities,
+            *(examples.metadata[field] for field in self._fields),
+        ]
         sketches = [means[name] @ projection for name, projection in self._projections.items()]
         left_out = (examples.places % self._stride > 0) | (examples.weights == 0)
         rows = (examples.places // self._stride).masked_fill(left_out, len(self.table) - 1)
@@ -58,7 +67,7 @@ class Sketch:
             classes.astype(int),
             probabilities,
             dict(zip(self._projections, sketches, strict=True)),
-            {name: (values, codes[:, n].astype(int)) for n, (name, values) in enumerate(self.info.metadata.items())},
+            {field: codes[:, number].astype(int) for number, field in enumerate(self._fields)},
         )
 
 

@@ -33,8 +33,10 @@ class Subgroups:
     def groups(self, sample: SampleInfo) -> tuple[list[str], ...]:
         if self.layer is not None:
             check_choice("layer to cluster", self.layer, sample.layers)
-        if sample.multilabel:
-            raise NeurogramError("Subgroups need one label for each example, and these targets are multi-label.")
+        if sample.multilabel or not sample.independent:
+            raise NeurogramError(
+                "Subgroups need whole examples with one label each: neither frames nor multi-label targets."
+            )
         self._assigned, self._seed = torch.full((sample.size,), -1), sample.seed
         return self.inner.groups(sample), [str(number + 1) for number in range(self.count)]
 

@@ -17,7 +17,10 @@ _WORTH_A_CALL = 10_000  # Values per example.
 
 @dataclass(frozen=True)
 class MapSums:
-    """[groups, units, cells + 1]; `coverage` has one unit. The last cell takes whatever falls off the canvas."""
+    """[groups, units, cells + 1]; the last cell takes whatever falls off the canvas.
+
+    `coverage` has one unit, and for a layer that moves one cell.
+    """
 
     values: Tensor
     coverage: Tensor
@@ -69,7 +72,7 @@ class Sums:
             mapped = [
                 (maps[layer.name], m) for maps, m in zip(self.maps, memberships, strict=True) if layer.name in maps
             ]
-            if mapped:
+            if mapped and activity[layer.name].adds_to_maps:
                 self._add_maps(layer, activity[layer.name], mapped)
         return means
 
@@ -94,7 +97,9 @@ class Sums:
         """[examples, 4, units], over the unshifted positions that are not padding."""
         values, valid = activity.values, activity.valid
         mean = positive = _over_positions(values, valid)
-        if not layer.layer.never_negative:
+        if activity.at_frame is not None:
+            positive = _over_positions(activity.at_frame.clamp(min=0), None)
+        elif not layer.layer.never_negative:
             positive = _over_positions(torch.clamp(values, min=0, out=self._temporary(*values.shape)), valid)
         return torch.stack([mean, positive, positive > 0, mean * halves[:, None]], 1)
 
@@ -106,7 +111,10 @@ class Sums:
             shifts = values.new_zeros(len(values), values.ndim - 2, dtype=torch.long)
         landing = canvas.landing(values.shape[2:], shifts, activity.valid)[:, None]
         parts = {"values": values}
-        if not any(canvas.moving):
+        if any(canvas.moving):  # What a shift uncovers counts as zero; padding that stayed put does not count at all.
+            for sums, membership in mapped:
+                membership.add(sums.coverage, values.new_ones(()).expand(len(values), 1, 1))
+        else:
             parts["coverage"] = values.new_ones(()).expand(landing.shape)
         if layer.masked and saliency is not None:
             parts["saliency"] = saliency
@@ -133,9 +141,8 @@ class Sums:
 
     def _map_sums(self, grouping: GroupingPlan, layer: LayerPlan) -> MapSums:
         shape = grouping.size, layer.units, layer.canvas.cells + 1
-        return MapSums(
-            self._zeros(*shape), self._zeros(shape[0], 1, shape[2]), self._zeros(*shape) if layer.masked else None
-        )
+        coverage = self._zeros(grouping.size, 1, 1 if any(layer.canvas.moving) else shape[2])
+        return MapSums(self._zeros(*shape), coverage, self._zeros(*shape) if layer.masked else None)
 
     def _zeros(self, *shape: int) -> Tensor:
         return torch.zeros(shape, dtype=torch.float32, device=self.device)

@@ -26,11 +26,10 @@ class Taps(Tracer):
         super().__init__(model)
         self.layers = {layer.name: layer for layer in layers}
         self.salient = salient
-        self.keeps_gradients = bool(salient)
         self._taps: dict[str, _Tap] = {}
 
-    def run(self, forward: Callable[[], Tensor]) -> Tensor:
-        self._taps = {}
+    def run(self, forward: Callable[[], Tensor], gradients: bool = True) -> Tensor:
+        self._taps, self.keeps_gradients = {}, gradients and bool(self.salient)
         with torch.set_grad_enabled(self.keeps_gradients):
             logits = self.trace(forward)
         if missing := self.layers.keys() - self._taps.keys():
@@ -61,7 +60,7 @@ class Taps(Tracer):
             return tensor
         value = tensor.detach().clone() if layer.overwritten else tensor.detach()
         edge = None
-        if site.name in self.salient and torch.is_grad_enabled():
+        if site.name in self.salient and self.keeps_gradients and torch.is_grad_enabled():
             # A fresh node, since a view that is overwritten later drops out of the graph.
             if not tensor.requires_grad or (layer.overwritten and not site.in_place):
                 zero = tensor.new_zeros((), requires_grad=True)

@@ -25,7 +25,19 @@ ADAPTER_HELP = """Tell Neurogram how to run your model with a task:
 and pass task=MyTask()."""
 
 _TARGET_NAMES = ("labels", "label", "targets", "target", "y", "class", "cls")
-_INPUT_NAMES = ("x", "image", "images", "img", "input", "inputs", "pixel_values", "input_ids", "features", "data")
+_INPUT_NAMES = (
+    "x",
+    "image",
+    "images",
+    "img",
+    "input",
+    "inputs",
+    "pixel_values",
+    "input_ids",
+    "features",
+    "data",
+    "input_values",
+)
 _LENGTH_NAMES = ("attention_mask", "lengths", "length", "lens", "input_lengths", "seq_len", "seq_lens")
 
 
@@ -67,11 +79,11 @@ class Classification:
         parameters = inspect.signature(entry_point(model).forward).parameters
         target, length = self.target, self.length
         if length is None:
-            length = _first_of(_LENGTH_NAMES, fields)
+            length = first_of(_LENGTH_NAMES, fields)
         if length is None and any("len" in name for name in parameters):
             length = _position_of_lengths(fields, target)
         if target is None:
-            target = _first_of(_TARGET_NAMES, fields)
+            target = first_of(_TARGET_NAMES, fields)
         if target is None:
             target = _position_of_target(fields, parameters, length)
         inputs = self.inputs
@@ -137,7 +149,7 @@ def optional(task: Task, method: str) -> Callable[[Any], Any]:
     return getattr(task, method, lambda batch: None)
 
 
-def _first_of(names: Sequence[str], fields: Mapping[Key, Any]) -> str | None:
+def first_of(names: Sequence[str], fields: Mapping[Key, Any]) -> str | None:
     return next((name for name in names if name in fields), None)
 
 
@@ -196,7 +208,7 @@ def _inputs(
         wanted = max(len(required), 1) + any("len" in name and name not in required for name in parameters)
         if len(positions) >= len(required):
             return positions[:wanted]
-    elif len(required) <= 1 and (key := _first_of(_INPUT_NAMES, fields) or (len(tensors) == 1 and tensors[0])):
+    elif len(required) <= 1 and (key := first_of(_INPUT_NAMES, fields) or (len(tensors) == 1 and tensors[0])):
         return [key]
     raise NeurogramError(
         f"Cannot tell how to call forward({', '.join(parameters)}) with a batch that holds "

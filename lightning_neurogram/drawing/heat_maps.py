@@ -9,9 +9,9 @@ from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 from scipy.cluster import hierarchy
 
-from lightning_neurogram.drawing.charts import LABEL_SIZE, Page
 from lightning_neurogram.drawing.compose import WIDTH, colour_limit
 from lightning_neurogram.drawing.fonts import width_of
+from lightning_neurogram.drawing.page import LABEL_SIZE, Page
 
 _TOP, _TREE, _SMALLEST_LINE = 90, 90, 17
 
@@ -28,7 +28,7 @@ def cluster_map(title: str, corner: str, distances: np.ndarray, linkage: np.ndar
     for place, name in labels:
         x = 12 + _TREE + (place + 0.5) / len(distances) * side
         page.text(x, _TOP + side + 8, name, _type_size(side, labels), margin - 8, rotation=90, ha="center", va="top")
-    _colour_bar(page, image, "Euclidean distance")
+    page.colour_bar(image, "Euclidean distance")
     return page.figure
 
 
@@ -37,7 +37,35 @@ def sorted_heat_map(title: str, corner: str, values: np.ndarray, linkage: np.nda
     width, height = WIDTH - _TREE - _margin(labels) - 24, max(320, _SMALLEST_LINE * len(labels))
     page = Page(title, corner, _TOP + height + 86, f"groups by {values.shape[1]} units, like ones side by side")
     limit = colour_limit(values)
-    _colour_bar(page, _rows(page, values, linkage, labels, (width, height), "bwr", (-limit, limit)), "profile")
+    page.colour_bar(_rows(page, values, linkage, labels, (width, height), "bwr", (-limit, limit)), "profile")
+    return page.figure
+
+
+def contingency(title: str, corner: str, counts: np.ndarray, rows: Sequence[str], columns: Sequence[str]) -> Figure:
+    """Each row that is not empty, as shares of its total; the most single-minded first."""
+    shares = counts / counts.sum(1, keepdims=True).clip(min=1)
+    order = [row for row in np.argsort(-shares.max(1), kind="stable") if counts[row].any()]
+    margin, line = _margin(list(enumerate([*rows, *columns]))), _SMALLEST_LINE + 2
+    width, height = line * len(columns), line * len(order)
+    page = Page(
+        title, corner, _TOP + height + margin + 76, "a row for each predicted symbol", max(WIDTH, margin + width + 36)
+    )
+    axes = page.axes(12 + margin, _TOP, width, height)
+    axes.set(xticks=[], yticks=[])
+    for place, row in enumerate(order):
+        page.text(margin + 4, _TOP + (place + 0.5) * line, rows[row], line - 3, margin - 8, ha="right")
+    for place, name in enumerate(columns):
+        page.text(
+            12 + margin + (place + 0.5) * line,
+            _TOP + height + 8,
+            name,
+            line - 3,
+            margin - 8,
+            rotation=90,
+            ha="center",
+            va="top",
+        )
+    page.colour_bar(axes.imshow(shares[order], cmap="Greys", vmin=0, vmax=1, aspect="auto"), "share of the row")
     return page.figure
 
 
@@ -78,12 +106,6 @@ def _tree(axes: Axes, linkage: np.ndarray) -> None:
     axes.add_collection(LineCollection(forks, colors="0.25", linewidths=1 if leaves < 100 else 0.4))
     axes.set(xlim=(1.03 * heights[-1] or 1, 0), ylim=(leaves - 0.5, -0.5))
     axes.set_axis_off()
-
-
-def _colour_bar(page: Page, image: AxesImage, meaning: str) -> None:
-    bar = page.figure.colorbar(image, cax=page.axes(12 + _TREE, page.height - 62, 200, 16), orientation="horizontal")
-    bar.set_ticks(image.get_clim(), labels=[f"{end:.3g}" for end in image.get_clim()])
-    page.text(_TREE + 250, page.height - 54, meaning, LABEL_SIZE, 300, color="0.35")
 
 
 def _margin(labels: Labels) -> int:

@@ -12,7 +12,9 @@ from lightning_neurogram.drawing.sheet import (
     MAP_MARGIN,
     OUTLINE_GREY,
     PURPLE,
+    SERIES,
     Box,
+    Line,
     Map,
     Photo,
     Ramp,
@@ -25,7 +27,7 @@ from lightning_neurogram.layouts.interpolation import Interpolator
 _COLOURS, _GREYS = 127, 48
 _PURPLE = _COLOURS + _GREYS
 _RGB = np.r_[diverging(np.linspace(-1, 1, _COLOURS)), np.linspace(0, 1, _GREYS)[:, None].repeat(3, 1)]
-_PALETTE = np.r_[(_RGB * 255).round(), [PURPLE]].astype(np.uint8).tobytes()
+_PALETTE = np.r_[(_RGB * 255).round(), [PURPLE, *SERIES]].astype(np.uint8).tobytes()
 _LIGHTNESS = np.r_[np.ones(_COLOURS), np.linspace(0, 1, _GREYS), 0.3].astype(np.float32)
 
 
@@ -47,6 +49,8 @@ def paint(sheet: Sheet) -> Image.Image:
             stencils[key].paint(canvas, mark)
     image = Image.fromarray(canvas)
     image.putpalette(_PALETTE)
+    for line in (mark for mark in sheet.marks if isinstance(mark, Line)):
+        ImageDraw.Draw(image).line(line.points.ravel().tolist(), _PURPLE + 1 + line.colour, line.width)
     for photo in (mark for mark in sheet.marks if isinstance(mark, Photo)):
         image = image.convert("RGB") if image.mode == "P" else image
         image.paste(Image.fromarray(photo.pixels).resize((photo.size, photo.size)), (photo.x, photo.y))

@@ -5,6 +5,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 PURPLE = (142, 36, 170)
+SERIES = [  # Paul Tol's rainbow, which is ordered and suits colour-blind readers.
+    (136, 46, 114), (174, 118, 163), (25, 101, 176), (82, 137, 199), (123, 175, 222), (78, 178, 101),
+    (144, 201, 135), (246, 193, 65), (241, 147, 45), (232, 96, 28), (220, 5, 12), (114, 25, 14),
+]  # fmt: skip
 OUTLINE_GREY = 0.35
 MAP_MARGIN = 2
 
@@ -80,7 +84,16 @@ class Photo:
     pixels: np.ndarray
 
 
-Mark = Text | Box | Map | Ramp | Photo
+@dataclass(frozen=True, eq=False)
+class Line:
+    """Through [points, 2], in one of the `SERIES` colours."""
+
+    points: np.ndarray
+    colour: int
+    width: int = 4
+
+
+Mark = Text | Box | Map | Ramp | Photo | Line
 
 
 @dataclass

@@ -14,7 +14,9 @@ from lightning_neurogram.drawing.sheet import (
     MAP_MARGIN,
     OUTLINE_GREY,
     PURPLE,
+    SERIES,
     Box,
+    Line,
     Map,
     Photo,
     Ramp,
@@ -68,6 +70,10 @@ def figure_of(sheet: Sheet) -> Figure:
         elif isinstance(mark, Ramp):
             ramp = _colours(np.linspace(mark.low, mark.high, 256)[None], mark.greys)
             axes.imshow(ramp, extent=(mark.x, mark.x + mark.width, mark.y + mark.height, mark.y), zorder=2)
+        elif isinstance(mark, Line):
+            axes.plot(
+                *mark.points.T, color=np.divide(SERIES[mark.colour], 255), linewidth=mark.width * POINTS_PER_PIXEL
+            )
         elif isinstance(mark, Photo):
             axes.imshow(mark.pixels, extent=(mark.x, mark.x + mark.size, mark.y + mark.size, mark.y), zorder=5)
         else:

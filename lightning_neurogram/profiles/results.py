@@ -28,6 +28,14 @@ class UnknownName(KeyError):
         return str(self.args[0])
 
 
+@dataclass(frozen=True)
+class Spectrogram:
+    """What the axes of a frame model's input profile mean, as far as that is known."""
+
+    window_ms: float | None
+    band_hz: list[float] | None
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class LayerProfile:
     """One layer under one grouping. An empty group's rows are NaN, and its sensitivity is 0.
@@ -53,6 +61,7 @@ class LayerProfile:
     error: np.ndarray
     maps: np.ndarray | None = None
     summed: bool = False
+    spectrogram: Spectrogram | None = None
 
     @property
     def nap(self) -> np.ndarray:

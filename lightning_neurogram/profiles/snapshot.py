@@ -12,7 +12,7 @@ from lightning_neurogram.errors import NeurogramError
 from lightning_neurogram.options import MEGABYTE
 from lightning_neurogram.profiles.finding import Finding
 from lightning_neurogram.profiles.groups import GroupTable
-from lightning_neurogram.profiles.results import LayerProfile, Profiles
+from lightning_neurogram.profiles.results import INPUT, LayerProfile, Profiles, Spectrogram
 
 FORMAT = 1
 _COLUMNS = ("counts", "weights", "squared_weights", "accuracy", "confidence")
@@ -64,6 +64,7 @@ def encode(snapshot: Snapshot, only: list[str] | None = None) -> bytes:
         "layers": list(snapshot.profiles),
         "groupings": tables,
         "summed": any(layer.summed for layer in snapshot.profiles.values()),
+        "spectrogram": next((asdict(p.spectrogram) for p in snapshot.profiles.values() if p.spectrogram), None),
         "findings": None if findings is None else [asdict(finding) for finding in findings],
     }
     return _npz(arrays | {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)})
@@ -101,8 +102,9 @@ def decode(arrays: Mapping[str, np.ndarray], maps: Mapping[str, np.ndarray]) -> 
             stored = arrays.get(f"{g}/{n}/values")
             values = activity - baseline if stored is None else _with_empty_rows(stored, table)
             whole = _with_empty_rows(maps[f"{g}/{n}"], table) if f"{g}/{n}" in maps else None
+            spectrogram = Spectrogram(**header["spectrogram"]) if name == INPUT and header["spectrogram"] else None
             layers[name] = LayerProfile(
-                name, table, values, activity, baseline, dead > 0, rare > 0, error, whole, header["summed"]
+                name, table, values, activity, baseline, dead > 0, rare > 0, error, whole, header["summed"], spectrogram
             )
         groupings.append(layers)
     layouts = {name: arrays[f"layout/{n}"] for n, name in enumerate(header["layers"])}

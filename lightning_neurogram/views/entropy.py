@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from lightning_neurogram.analysis.candidates import CANDIDATE_SHARE, pruning_candidates
+from lightning_neurogram.drawing.charts import line_chart
 from lightning_neurogram.drawing.compose import Composer
 from lightning_neurogram.errors import shortlist
 from lightning_neurogram.profiles.results import INPUT, Profiles
@@ -45,12 +46,10 @@ def entropy_views(snapshot: Snapshot) -> Iterator[Record]:
 
 
 def entropy_profile(profiles: Profiles, step: int | None = None) -> Picture:
-    from lightning_neurogram.drawing.charts import line_chart
-
-    lines = {name: (np.linspace(0, 100, len(values)), np.sort(values)) for name, values in _entropies(profiles).items()}
+    percent = np.linspace(0, 100, 201)
+    lines = {name: (percent, np.quantile(values, percent / 100)) for name, values in _entropies(profiles).items()}
     labels = ("units, sorted (%)", f"entropy over {profiles.grouping}")
-    lowest = min((values[0] for _, values in lines.values()), default=0)
-    return line_chart("Entropy profile", at_step(step), lines, labels, (min(lowest // 0.25, 3) * 0.25, 1))
+    return line_chart("Entropy profile", at_step(step), lines, labels)
 
 
 def _entropies(profiles: Profiles) -> dict[str, np.ndarray]:

@@ -23,7 +23,11 @@ _ANIMATION_FRAMES = 48
 
 def final_view(history: History, views: Views, most_pages: int | None = MOST_PAGES) -> Iterator[Record]:
     last = history.last
-    layers = {name: layer for name, layer in last.profiles.items() if name != INPUT or layer.units > 3}
+    layers = {
+        name: layer
+        for name, layer in last.profiles.items()
+        if name != INPUT or not (layer.units <= 3 or maps.is_picture(layer))
+    }
     arrangements = {name: Arrangement.of(layer, most_pages=most_pages) for name, layer in layers.items()}
     slider = {name: history.picks(name, SLIDER_STEPS) for name in layers}
     animation = {name: history.picks(name, _ANIMATION_FRAMES) for name in layers}

@@ -90,14 +90,16 @@ def filmstrip(layer: LayerProfile, page: Sequence[Slot], frames: Sequence[Frame]
 
 def is_picture(layer: LayerProfile) -> bool:
     """Whether this is an input, to be drawn as the image or spectrogram that it is."""
-    return layer.name == INPUT and layer.nap.ndim > 2
+    return layer.name == INPUT and (layer.nap.ndim > 2 or layer.spectrogram is not None)
 
 
 def input_profiles(layer: LayerProfile, page: Sequence[Slot], step: int | None) -> Picture:
     from lightning_neurogram.drawing.inputs import input_gallery
 
     labels, naps = [(slot.label, slot.count(layer)) for slot in page], np.stack([slot.of(layer.nap) for slot in page])
-    return input_gallery(layer.name, f"profiles {_grouped(layer, page)}", at_step(step), labels, naps)
+    return input_gallery(
+        layer.name, f"profiles {_grouped(layer, page)}", at_step(step), labels, naps, layer.spectrogram
+    )
 
 
 def short(step: int) -> str:

@@ -76,6 +76,12 @@ def plot_run(run: Run, name: str | None) -> Figure:
     return figure_of(maps.filmstrip(layer, page, frames, maps.Scale.over(history, layer.name), run.manifest.views))
 
 
+def plot_contingency(counts: np.ndarray, rows: list[str], columns: list[str], corner: str) -> Figure:
+    from lightning_neurogram.drawing.heat_maps import contingency
+
+    return contingency("Predicted against annotated", corner, counts, rows, columns)
+
+
 def _as_figure(picture: Picture) -> Figure:
     return figure_of(picture) if isinstance(picture, Sheet) else picture
 

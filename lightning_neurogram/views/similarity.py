@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from lightning_neurogram.analysis.similarity import PERCENTILES, Dendrogram, silhouettes, unit_order
+from lightning_neurogram.drawing.charts import line_chart
 from lightning_neurogram.errors import NeurogramError
 from lightning_neurogram.profiles.results import LayerProfile, Profiles
 from lightning_neurogram.profiles.snapshot import Snapshot
@@ -49,8 +50,6 @@ def heat_map(layer: LayerProfile, step: int | None = None) -> Picture:
 
 
 def silhouette_by_layer(profiles: Profiles, step: int | None = None) -> Picture:
-    from lightning_neurogram.drawing.charts import line_chart
-
     scores, depths = [silhouettes(layer) for layer in profiles.values()], np.arange(len(profiles))
     lines = {f"cut at percentile {cut}": (depths, np.array([layer[cut] for layer in scores])) for cut in PERCENTILES}
     return line_chart(

@@ -2,9 +2,7 @@
 
 from pathlib import Path
 
-import yaml
-
-from recipes.command import newest_checkpoint
+from recipes.command import data_settings, newest_checkpoint
 from recipes.vision.data import MNISTData
 from recipes.vision.models import Classifier
 
@@ -12,8 +10,7 @@ from recipes.vision.models import Classifier
 def load_trained(log_dir: Path) -> tuple[Classifier, MNISTData]:
     """The model, and the data that it was trained on without any injected error."""
     model = Classifier.load_from_checkpoint(newest_checkpoint(log_dir), map_location="cpu")
-    settings = yaml.safe_load((log_dir / "config.yaml").read_text())["data"]
-    data = MNISTData(**(settings | {"relabel": None}))
+    data = MNISTData(**(data_settings(log_dir) | {"relabel": None}))
     data.prepare_data()
     data.setup("test")
     return model.eval(), data

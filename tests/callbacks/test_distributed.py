@@ -16,7 +16,7 @@ def test_two_processes(strategy):
     expected = compute_profiles(model, distributed.HELD_OUT, groups=distributed.GROUPS, mask=True)
     for name in ("fit", "fit-2"):
         run = load_run("whole", name)
-        assert run.steps == [0, 1, 2, 3, 6]
+        assert run.steps == [0, 1, 3, 6]
         for grouping in distributed.GROUPS:
             assert_same_profiles(run[6].by(grouping), expected.by(grouping))
     assert [Path(f"whole/seen-{rank}").read_text() for rank in (0, 1)] == ["64", "58"]

@@ -26,7 +26,7 @@ def test_what_tensorboard_gets():
             run[45][layer].entropy.mean()
         )
     film = tags["neurogram_final/net.6/animation"][0][1].image.encoded_image_string
-    assert Image.open(io.BytesIO(film)).n_frames == len(run.steps) == 13
+    assert Image.open(io.BytesIO(film)).n_frames == len(run.steps) == 12
     assert b"not yet measured" in tags["neurogram_pruning/candidates"][-1][1].tensor.string_val[0]
     seconds = [value.simple_value for _, value in tags["neurogram_time/seconds_spent"]]
     assert 0 < seconds[0] < seconds[-1]
@@ -35,16 +35,16 @@ def test_what_tensorboard_gets():
 @pytest.mark.parametrize("logger", [lambda: False, lambda: CSVLogger("csv")])
 def test_without_tensorboard_the_run_is_stored_and_the_advice_works(logger, said):
     trainer, run = fit(logger=logger())
-    assert run.steps == [0, 1, 2, 4, 5]
+    assert run.steps == [0, 1, 4, 5]
     assert f'neurogram render "{run.folder.url}"' in said[-1]
     main(["render", run.folder.url])
-    assert len(events(trainer.log_dir)["neurogram_final/net.2/slider"]) == 5
+    assert len(events(trainer.log_dir)["neurogram_final/net.2/slider"]) == 4
 
 
 def test_among_several_loggers_the_run_lies_with_tensorboards():
     board = TensorBoardLogger("board")
     make_trainer(Neurogram(), logger=[CSVLogger("csv"), board]).fit(Lit(), *loaders())
-    assert load_run(board.log_dir).steps == [0, 1, 2, 4, 5]
+    assert load_run(board.log_dir).steps == [0, 1, 4, 5]
 
 
 def test_a_log_folder_given_as_a_url(tmp_path):

@@ -2,6 +2,7 @@
 
 import pickle
 import time
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -12,9 +13,12 @@ from pytorch_lightning.strategies import FSDPStrategy
 from pytorch_lightning.tuner import Tuner
 from torch.utils.data import DataLoader, IterableDataset
 
-from lightning_neurogram import Neurogram, NeurogramError, Views, compute_profiles, load_run
+from lightning_neurogram import Classification, Neurogram, NeurogramError, Views, compute_profiles, load_run
 from lightning_neurogram.callbacks import schedule
+from lightning_neurogram.capture.profiler import Profiler
 from lightning_neurogram.capture.ranks import Ranks
+from lightning_neurogram.capture.request import Request
+from lightning_neurogram.capture.runner import Runner
 from tests.support import QUIET, Lit, assert_same_profiles, cnn, events, fit, images, loaders, make_trainer, mlp
 
 
@@ -26,12 +30,12 @@ class Stream(IterableDataset):
 @pytest.mark.parametrize(
     ("arguments", "settings", "steps"),
     [
-        ({}, {"max_epochs": 3}, [0, 1, 2, 4, 5, 10, 15]),
-        ({}, {"max_epochs": -1, "max_steps": 7}, [0, 1, 2, 4, 5, 7]),
-        ({}, {"max_epochs": 2, "val_check_interval": 2, "limit_val_batches": 1}, [0, 1, 2, 4, 5, 10]),
-        ({}, {"limit_val_batches": 0}, [0, 1, 2, 4, 5]),
-        ({}, {"check_val_every_n_epoch": 5, "num_sanity_val_steps": 0}, [0, 1, 2, 4, 5]),
-        ({}, {"max_epochs": 2, "accumulate_grad_batches": 2}, [0, 1, 2, 3, 6]),
+        ({}, {"max_epochs": 3}, [0, 1, 4, 5, 10, 15]),
+        ({}, {"max_epochs": -1, "max_steps": 7}, [0, 1, 4, 5, 7]),
+        ({}, {"max_epochs": 2, "val_check_interval": 2, "limit_val_batches": 1}, [0, 1, 4, 5, 10]),
+        ({}, {"limit_val_batches": 0}, [0, 1, 4, 5]),
+        ({}, {"check_val_every_n_epoch": 5, "num_sanity_val_steps": 0}, [0, 1, 4, 5]),
+        ({}, {"max_epochs": 2, "accumulate_grad_batches": 2}, [0, 1, 3, 6]),
         ({"every_n_epochs": 2}, {"max_epochs": 5}, [0, 10, 20, 25]),
         ({"every_n_steps": 4}, {"max_epochs": 2}, [0, 4, 8, 10]),
         ({"every_n_steps": 4, "every_n_epochs": 1}, {"max_epochs": 2}, [0, 4, 5, 8, 10]),
@@ -49,8 +53,31 @@ def test_early_stopping_ends_on_a_snapshot():
     assert fit(Neurogram(every_n_epochs=7), others=[stopping], max_epochs=9)[1].steps == [0, 10]
 
 
+@pytest.mark.parametrize("stops_early", [False, True])
+def test_only_the_last_snapshot_runs_the_whole_sample_backwards(stops_early):
+    class Counting(Lit):
+        def forward(self, x):
+            backwards[self.global_step] += len(x) * (torch.is_grad_enabled() and not self.training)
+            return self.net(x)
+
+    backwards, model, data = Counter(), Counting(), DataLoader(images(300), 32)
+    others = [EarlyStopping("val_loss", min_delta=100, patience=1)] * stops_early
+    run = fit(Neurogram(data, every_n_epochs=1), model, others=others, max_epochs=2 + 5 * stops_early)[1]
+    assert (backwards[5], backwards[10]) == (150, 300 + 150 * stops_early)
+    assert run[5].counts.tolist() == [100] * 3
+    assert_same_profiles(run[10], compute_profiles(model, data))
+    first = Profiler(Runner(cnn(), Classification()), data, Request(), Ranks())
+    brief, whole, fewer = (
+        first.snapshot(brief=True)["2"],
+        first.snapshot()["2"],
+        compute_profiles(cnn(), data, None, "label", 50)["2"],
+    )
+    np.testing.assert_allclose(brief.values, whole.values, atol=1e-6)
+    np.testing.assert_allclose(brief.nap, fewer.nap, atol=1e-6)
+
+
 def test_streams_for_training_and_validation():
-    assert fit(data=(DataLoader(Stream(), 8), DataLoader(Stream(), 8)), max_epochs=2)[1].steps == [0, 1, 2, 4, 5, 10]
+    assert fit(data=(DataLoader(Stream(), 8), DataLoader(Stream(), 8)), max_epochs=2)[1].steps == [0, 1, 4, 5, 10]
 
 
 @pytest.mark.parametrize(("data", "counts"), [(None, [20] * 3), (1, [3] * 3)])

@@ -23,7 +23,7 @@ def test_what_is_stored_is_what_was_computed(settings):
     assert run[4]["net.2"].nap.shape == (3, 6)
     assert len(list(Path(run.folder.path).glob("maps-*"))) == 1
     assert run.layout("net.2").shape == (6, 2)
-    assert "5 snapshots from step 0 to 5" in repr(run)
+    assert "4 snapshots from step 0 to 5" in repr(run)
     with pytest.raises(KeyError, match="Unknown step 3"):
         run[3]
 

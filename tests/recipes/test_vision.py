@@ -1,6 +1,4 @@
 import gzip
-import runpy
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -23,16 +21,6 @@ SHORT = [
     "--trainer.accelerator=cpu",
     "--trainer.enable_progress_bar=false",
 ]
-
-
-@pytest.fixture
-def recipe(monkeypatch):
-    def run(name, *arguments):
-        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
-        monkeypatch.delitem(sys.modules, f"recipes.{name}", raising=False)
-        runpy.run_module(f"recipes.{name}", run_name="__main__")
-
-    return run
 
 
 def write_idx(folder, packed=True):

@@ -1,0 +1,34 @@
+# W2L: the full Wav2Letter, on letters. It wants a GPU.
+seed_everything: 0
+model:
+  class_path: recipes.speech.models.Wav2Letter
+  init_args:
+    convolutions: [[256, 48], [256, 7], [256, 7], [256, 7], [256, 7], [256, 7], [256, 7], [256, 7], [256, 7],
+                   [2048, 32], [2048, 1]]
+data:
+  targets: letters
+  leave_out: [arctic_a0438, arctic_a0439, arctic_b0311, arctic_b0391]  # Their transcripts have digits.
+trainer:
+  max_epochs: 100
+  log_every_n_steps: 20
+  callbacks:
+    - class_path: lightning_neurogram.Neurogram
+      init_args:
+        groups: predicted
+        task:
+          class_path: lightning_neurogram.Frames
+    # Aligned, masked windows cost several backward passes, so they are taken at the start and at the end only.
+    - class_path: lightning_neurogram.Neurogram
+      init_args:
+        name: windows
+        layers: [input, auto]
+        groups: predicted
+        examples_per_group: 50
+        mask: true
+        every_n_epochs: 100000
+        options:
+          smoothing: 9
+        task:
+          class_path: lightning_neurogram.Frames
+          init_args:
+            windows: true

@@ -1,0 +1,33 @@
+# W2P shallow: five convolutions that learn phones. It trains on two cores.
+seed_everything: 0
+model:
+  class_path: recipes.speech.models.Wav2Letter
+  init_args:
+    convolutions: [[256, 48], [256, 7], [256, 7], [256, 7], [256, 7]]
+    learning_rate: 0.002
+data:
+  targets: phones
+trainer:
+  max_epochs: 20
+  log_every_n_steps: 20
+  callbacks:
+    - class_path: lightning_neurogram.Neurogram
+      init_args:
+        groups: [phone, predicted]
+        task:
+          class_path: lightning_neurogram.Frames
+    # Aligned, masked windows cost several backward passes, so they are taken at the start and at the end only.
+    - class_path: lightning_neurogram.Neurogram
+      init_args:
+        name: windows
+        layers: [input, auto]
+        groups: predicted
+        examples_per_group: 50
+        mask: true
+        every_n_epochs: 100000
+        options:
+          smoothing: 9
+        task:
+          class_path: lightning_neurogram.Frames
+          init_args:
+            windows: true

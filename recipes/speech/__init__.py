@@ -1,0 +1,1 @@
+"""Corpora, features and models of the speech recipes."""
