@@ -15,8 +15,12 @@ trainer:
     - class_path: lightning_neurogram.Neurogram
       init_args:
         groups: predicted
+        options:
+          example_inputs: true
         task:
           class_path: lightning_neurogram.Frames
+          init_args:
+            utterances: 48
     # Aligned, masked windows cost several backward passes, so they are taken at the start and at the end only.
     - class_path: lightning_neurogram.Neurogram
       init_args:
@@ -25,6 +29,8 @@ trainer:
         groups: predicted
         examples_per_group: 50
         mask: true
+        views:
+          pruning: false
         every_n_epochs: 100000
         options:
           smoothing: 9
@@ -32,3 +38,4 @@ trainer:
           class_path: lightning_neurogram.Frames
           init_args:
             windows: true
+            utterances: 32

@@ -17,5 +17,9 @@ trainer:
     - class_path: lightning_neurogram.Neurogram
       init_args:
         groups: predicted
+        options:
+          example_inputs: true
         task:
           class_path: lightning_neurogram.Frames
+          init_args:
+            utterances: 48

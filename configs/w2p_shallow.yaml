@@ -14,8 +14,12 @@ trainer:
     - class_path: lightning_neurogram.Neurogram
       init_args:
         groups: [phone, predicted]
+        options:
+          example_inputs: true
         task:
           class_path: lightning_neurogram.Frames
+          init_args:
+            utterances: 48
     # Aligned, masked windows cost several backward passes, so they are taken at the start and at the end only.
     - class_path: lightning_neurogram.Neurogram
       init_args:
@@ -24,6 +28,8 @@ trainer:
         groups: predicted
         examples_per_group: 50
         mask: true
+        views:
+          pruning: false
         every_n_epochs: 100000
         options:
           smoothing: 9
@@ -31,3 +37,4 @@ trainer:
           class_path: lightning_neurogram.Frames
           init_args:
             windows: true
+            utterances: 32

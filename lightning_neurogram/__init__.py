@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from lightning_neurogram.analysis.history import settled_steps as settled_steps
+    from lightning_neurogram.analysis.shared_space import shared_space as shared_space
     from lightning_neurogram.analysis.similarity import group_clusters as group_clusters
     from lightning_neurogram.analysis.similarity import group_distances as group_distances
     from lightning_neurogram.analysis.similarity import silhouettes as silhouettes
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from lightning_neurogram.capture.profiler import compute_profiles as compute_profiles
     from lightning_neurogram.capture.subgroups import Subgroups as Subgroups
     from lightning_neurogram.capture.tasks import Classification as Classification
+    from lightning_neurogram.capture.utterance import utterance_activity as utterance_activity
     from lightning_neurogram.errors import NeurogramError as NeurogramError
     from lightning_neurogram.errors import NeurogramWarning as NeurogramWarning
     from lightning_neurogram.layouts.matching import match_layout as match_layout
@@ -33,6 +35,9 @@ if TYPE_CHECKING:
     from lightning_neurogram.profiles.results import Profiles as Profiles
     from lightning_neurogram.profiles.run import Run as Run
     from lightning_neurogram.profiles.run import load_run as load_run
+    from lightning_neurogram.pruning.comparison import compare_pruning as compare_pruning
+    from lightning_neurogram.pruning.prune import load_pruned as load_pruned
+    from lightning_neurogram.pruning.prune import prune as prune
     from lightning_neurogram.views.notebook import plot_side_by_side as plot_side_by_side
 
 _NAMES = {
@@ -54,6 +59,10 @@ _NAMES = {
     "profiles.finding": ["Finding"],
     "profiles.results": ["LayerProfile", "Profiles"],
     "profiles.run": ["Run", "load_run"],
+    "analysis.shared_space": ["shared_space"],
+    "capture.utterance": ["utterance_activity"],
+    "pruning.comparison": ["compare_pruning"],
+    "pruning.prune": ["load_pruned", "prune"],
     "views.notebook": ["plot_side_by_side"],
 }
 _HOMES = {name: module for module, names in _NAMES.items() for name in names}

@@ -18,7 +18,8 @@ class Options:
             "examples", or "none".
         aggregate: How a feature map becomes the one value that colours a map: "mean", "max", "centre" or "random".
         sensitivity: Whether a group's share of a unit is its "mean" activity or, as Sim has it, its "sum".
-        example_inputs: Show one input of each group beside its map. Small copies of them go into the logs.
+        example_inputs: Show one input of each group beside its map or, for frames, animate one utterance. Small
+            copies of them go into the logs.
         seed: Chooses the sample, random groups and the layouts.
         max_examples: The most examples in the sample, over all groups.
         cache_mb: Host memory for examples kept between snapshots. The rest is read again each time.
@@ -63,6 +64,7 @@ class Views:
             "wilson" bound, or the "centre" of its bin, as the thesis does.
         wrong_predictions: Also draw the confidence maps of the wrong predictions.
         quality: Log the seven measures of each layer's maps.
+        pruning: When a fit ends, measure what pruning costs, as far as the time budget allows.
         beside: Another run's log folder. The final view sets its maps beside this run's, turned to match.
     """
 
@@ -71,6 +73,7 @@ class Views:
     overconfidence: str = "wilson"
     wrong_predictions: bool = False
     quality: bool = False
+    pruning: bool = True
     beside: str | None = None
 
     def __post_init__(self) -> None:

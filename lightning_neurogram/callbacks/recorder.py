@@ -11,11 +11,14 @@ from lightning_neurogram.analysis.history import History
 from lightning_neurogram.errors import log
 from lightning_neurogram.layouts.methods import LayoutMethod, compute_layout
 from lightning_neurogram.options import MEGABYTE
-from lightning_neurogram.profiles.results import Profiles
+from lightning_neurogram.profiles.pruning_curves import PruningCurves
+from lightning_neurogram.profiles.results import Profiles, UtteranceActivity
 from lightning_neurogram.profiles.run import Run
 from lightning_neurogram.profiles.snapshot import Snapshot
 from lightning_neurogram.profiles.store import Store
 from lightning_neurogram.views.live import LiveView
+from lightning_neurogram.views.outputs import csv_bytes
+from lightning_neurogram.views.pruning import candidates, pruning_views
 from lightning_neurogram.views.publish import claim_final_prefix, closing_records, live_prefix, publish
 from lightning_neurogram.views.records import Output, Record
 
@@ -31,6 +34,7 @@ class Recorder:
         self.store, self.outputs, self.layout, self.seed, self.asked = store, outputs, layout, seed, asked
         self.view, self.prefix = LiveView(store.manifest.views), live_prefix(store.folder, store.manifest)
         self.last = Run(store.folder).snapshot() if store.sizes else None
+        self._final_prefix: list[str] = []
         self.change: float | None = None
         self._drawn = self.last.step if self.last else -1
         self._started = self._drawn_at = time.monotonic()
@@ -61,8 +65,8 @@ class Recorder:
         assert profiles is not None
         self.last = replace(self.last, profiles=profiles)
 
-    def close(self, is_whole: bool) -> None:
-        """Keep the last feature maps, and draw the final view. `is_whole`: it is of the model as it ends."""
+    def close(self, is_whole: bool, utterance: UtteranceActivity | None) -> None:
+        """Keep the last feature maps, and draw the final view. `is_whole`: they are of the model as it ends."""
         if self.last is None:
             return
         if is_whole:
@@ -70,10 +74,18 @@ class Recorder:
             self.store.add_maps(self.last)
         if self._drawn != self.last.step:
             self._draw(self.last)
-        run = Run(self.store.folder)
         if self.outputs:
-            history = History(run, self.last)
-            publish(closing_records(history, run.manifest.views), self.outputs, claim_final_prefix(run.folder))
+            run = Run(self.store.folder)
+            self._final_prefix = claim_final_prefix(run.folder)
+            records = closing_records(History(run, self.last), run.manifest.views, utterance=utterance)
+            publish(records, self.outputs, self._final_prefix)
+
+    def record_pruning(self, measured: PruningCurves | str) -> None:
+        """After `close`. `measured` is the curves, or why there are none."""
+        assert self.last is not None
+        if isinstance(measured, PruningCurves):
+            self.store.add_pruning(self.last.step, measured, csv_bytes(candidates(measured)))
+        publish(pruning_views(measured, self.last.logged_step), self.outputs, self._final_prefix)
 
     def _layouts(self, profiles: Profiles) -> dict[str, np.ndarray]:
         earlier = self.last.layouts if self.last else {}

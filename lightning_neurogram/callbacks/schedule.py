@@ -9,6 +9,7 @@ from lightning_neurogram.errors import log
 
 ADAPTIVE = "adaptive"
 _SHARE, _GRACE_SECONDS = 0.05, 10
+_LEAST_FOR_PRUNING = 2
 _LONG_SILENCE_SECONDS, _STEPS_BETWEEN_CLOCK_CHECKS = 20 * 60, 16
 _WANTED_CHANGE = 0.12
 _DENSEST = 20  # An adaptive interval is at least this fraction of the steps so far, or noise alone would set the pace.
@@ -40,6 +41,10 @@ class Clock:
     def allowance(self) -> float:
         """The seconds that are left of the budget."""
         return _SHARE * self.training + _GRACE_SECONDS - self.spent
+
+    def for_pruning(self) -> float:
+        """What is left of the share; of the grace, which is meant for snapshots, only a little."""
+        return min(self.allowance, max(_LEAST_FOR_PRUNING, self.allowance - _GRACE_SECONDS))
 
 
 class Schedule:

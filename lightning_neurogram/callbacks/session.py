@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -13,20 +13,24 @@ from lightning_neurogram.callbacks import lightning, loggers
 from lightning_neurogram.callbacks.recorder import Recorder
 from lightning_neurogram.callbacks.schedule import Clock, Schedule
 from lightning_neurogram.capture.averaging import NotFinite
+from lightning_neurogram.capture.frames_task import Frames
 from lightning_neurogram.capture.plan import Plan
 from lightning_neurogram.capture.profiler import Profiler
 from lightning_neurogram.capture.ranks import Interrupted
 from lightning_neurogram.capture.request import Request
 from lightning_neurogram.capture.tasks import Task
+from lightning_neurogram.capture.utterance import first_utterance
 from lightning_neurogram.errors import NeurogramError, check_choice, log, require, shortlist, warn
 from lightning_neurogram.layouts.methods import LayoutMethod, check_layout
 from lightning_neurogram.options import MEGABYTE, Views
 from lightning_neurogram.profiles.folder import RUNS, Folder, Manifest
-from lightning_neurogram.profiles.results import Profiles
+from lightning_neurogram.profiles.pruning_curves import PruningCurves
+from lightning_neurogram.profiles.results import Profiles, UtteranceActivity
 from lightning_neurogram.profiles.run import load_run
 from lightning_neurogram.profiles.store import Store, find_run
 from lightning_neurogram.views.side_by_side import shared_layers
 
+_SNAPSHOTS_FOR_ONE_AMOUNT = 4  # What measuring the cost of pruning at one amount takes, at most.
 _PASSING_TROUBLE = (NotFinite, OSError, MemoryError, torch.OutOfMemoryError)
 
 
@@ -94,8 +98,13 @@ class Session:
                     profiles = self._profiles(brief=False)
                     self._with_recorder(lambda recorder: recorder.complete(profiles))
                     self._recorded = self.step, False
+            is_whole = self._recorded == (self.step, False)
             with self._guarded("the final view"):
-                self._with_recorder(lambda recorder: recorder.close(self._recorded == (self.step, False)))
+                self._with_recorder(lambda recorder: recorder.close(is_whole, self._utterance() if is_whole else None))
+        if is_whole and self.settings.views.pruning and self.trainer.state.fn == "fit":
+            seconds = self.clock.for_pruning()
+            with self.clock.running(), self._guarded("the cost of pruning"):
+                self._with_recorder(lambda recorder: recorder.record_pruning(self._cost_of_pruning(seconds)))
         if self.recorder is not None:
             for finding in (self.recorder.last and self.recorder.last.profiles.findings) or ():
                 log.info(f"Neurogram: {finding.message}")
@@ -111,7 +120,32 @@ class Session:
 
     def _profiles(self, brief: bool) -> Profiles | None:
         with lightning.as_in_validation(self.trainer, self.module):
-            return self.profiler.snapshot(self._stop_on_sigterm, brief)
+            start = self.clock.now()
+            profiles = self.profiler.snapshot(self._stop_on_sigterm, brief)
+        self._capture_seconds = self.clock.now() - start
+        return profiles
+
+    def _utterance(self) -> UtteranceActivity | None:
+        if not (self.settings.request.options.example_inputs and isinstance(self.settings.task, Frames)):
+            return None
+        with lightning.as_in_validation(self.trainer, self.module):
+            return first_utterance(self.profiler)
+
+    def _cost_of_pruning(self, seconds: float) -> PruningCurves | str:
+        """On rank 0 alone. A model that cannot be pruned or copied is no trouble: the table says why."""
+        if seconds < _SNAPSHOTS_FOR_ONE_AMOUNT * self._capture_seconds:
+            return "the callback's time budget does not allow it."
+        from lightning_neurogram.pruning.comparison import quick_curves
+
+        observer, options = self.profiler.observer, self.settings.request.options
+        options = replace(options, max_examples=max(len(observer.sample) // 2, 1))
+        try:
+            with lightning.as_in_validation(self.trainer, self.module):
+                return quick_curves(
+                    observer.runner, observer.sample.source.loader, options, seconds, self._stop_on_sigterm
+                )
+        except NeurogramError as error:
+            return str(error)
 
     def _make_profiler(self, saved: dict | None) -> Profiler:
         trainer, module, settings = self.trainer, self.module, self.settings

@@ -56,8 +56,6 @@ class FrameObserver(Observer):
         self._annotations = {chain(grouping)[-1].name for grouping in self.groupings} & {PHONE, SOFT_PHONE}
         if self._annotations and self.task.annotation(batch) is None:
             raise NeurogramError('Grouping by phone needs annotations: a batch field "phones", or Frames(phones=key).')
-        if self.request.options.example_inputs:
-            raise NeurogramError('A frame has no input of its own to show. Add "input" to the layers instead.')
         return replace(self._metadata_design(None, None, self._annotations), total=self.task.utterances)
 
     def settle(self, choose_layers: Callable[[list[Layer]], list[Layer]]) -> list[Layer]:

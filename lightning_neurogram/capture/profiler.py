@@ -82,7 +82,7 @@ class Profiler:
             layers = self.observer.settle(partial(select, spec=request.layers))
             self.info = ranks.together(partial(self.observer.info, layers))
             self.plan = ranks.together(partial(self._plan, layers))
-            if request.options.example_inputs:
+            if request.options.example_inputs and self.info.independent:
                 for share in ranks.gather(ranks.together(lambda: thumbnails(trial.runner, self.sample.batches()))):
                     self._thumbnails |= share
 

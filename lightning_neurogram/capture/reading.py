@@ -50,7 +50,7 @@ class Source:
     def read(self, chunks: Sequence[np.ndarray]) -> Iterator[list[Part]]:
         """For each chunk of indices its batch, or several where its examples differ in shape and nothing pads them."""
         chunked = _Chunks(self.dataset, chunks, self.loader.collate_fn, self.seed)
-        return iter(self._private_loader(chunked, batch_size=None, collate_fn=_as_is))
+        return iter(self.private_loader(chunked, batch_size=None, collate_fn=as_is))
 
     def stream(self) -> Iterator[Any]:
         seed_host_generators(self.seed)
@@ -60,7 +60,7 @@ class Source:
         dataset = copy.copy(self.dataset)
         sampler = None if isinstance(dataset, IterableDataset) else loader.sampler
         settings = {"batch_size": loader.batch_size, "collate_fn": loader.collate_fn, "sampler": sampler}
-        return iter(self._private_loader(dataset, **settings))
+        return iter(self.private_loader(dataset, **settings))
 
     def first_batch(self, size: int) -> tuple[int | None, Any]:
         """A small batch, and its number of examples where that is known."""
@@ -72,7 +72,7 @@ class Source:
             return len(indices), batch
         raise NeurogramError("The held-out data is empty.")
 
-    def _private_loader(self, dataset: Dataset, **settings: Any) -> DataLoader:
+    def private_loader(self, dataset: Dataset, **settings: Any) -> DataLoader:
         # A dataset written for workers may open files on first use, which must not happen in the parent.
         if self.loader.num_workers:
             for name in ("num_workers", "worker_init_fn", "multiprocessing_context", "timeout"):
@@ -105,7 +105,7 @@ class _Chunks(Dataset):
         return [(indices[rows], default_collate([examples[row] for row in rows])) for rows in alike.values()]
 
 
-def _as_is(value: Any) -> Any:
+def as_is(value: Any) -> Any:
     return value
 
 

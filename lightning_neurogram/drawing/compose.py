@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from lightning_neurogram.drawing.fonts import fitted, width_of
-from lightning_neurogram.drawing.sheet import Box, Map, Mark, Photo, Ramp, Sheet, Text
+from lightning_neurogram.drawing.sheet import Box, Grid, Map, Mark, Photo, Sheet, Text
 
 WIDTH = 720
 _PAD = 12
@@ -107,6 +107,16 @@ class Composer:
         self._add(Map(left, self.sheet.height + 6, size, layout, 2 * shades - 1, greys=True, marked=marked))
         self.sheet.height += size + 16
 
+    def map_beside(self, layout: np.ndarray, values: np.ndarray, spectrogram: np.ndarray, progress: float) -> None:
+        """One map, and a spectrogram with a line at `progress`, from 0 to 1."""
+        top, size = self.sheet.height, 300
+        left, width = 2 * _PAD + size, self._inner - size - _PAD
+        loudness = (spectrogram[::-1] - spectrogram.min()) / (np.ptp(spectrogram) or 1)
+        self._add(Map(_PAD, top, size, layout, values))
+        self._add(Grid(left, top + 30, width, size - 60, 1 - 2 * loudness, greys=True))
+        self._add(Box(left + round(progress * (width - 3)), top + 20, 3, size - 40, frame=2))
+        self.sheet.height += size + 8
+
     def colour_bar(self, limit: float, meaning: str) -> None:
         self.ramp(f"-{limit:.3g}", f"+{limit:.3g}", meaning)
 
@@ -117,7 +127,7 @@ class Composer:
         y, start, length = self._line(_NOTE + 3), _PAD + 92, 170
         self._text(start - 8, y, left, _NOTE, 86, align=1)
         self._add(Box(start - 1, y - 9, length + 2, 18, _SOFT))
-        self._add(Ramp(start, y - 8, length, 16, greys, low, high))
+        self._add(Grid(start, y - 8, length, 16, np.linspace(low, high, length)[None], greys))
         self._text(start + length + 8, y, right, _NOTE, 96)
         self._text(start + length + 112, y, meaning, _NOTE, self.sheet.width - _PAD - start - length - 112, grey=_SOFT)
 

@@ -14,10 +14,10 @@ from lightning_neurogram.drawing.sheet import (
     PURPLE,
     SERIES,
     Box,
+    Grid,
     Line,
     Map,
     Photo,
-    Ramp,
     Sheet,
     Text,
     diverging,
@@ -39,9 +39,11 @@ def paint(sheet: Sheet) -> Image.Image:
             _paint_text(canvas, mark)
         elif isinstance(mark, Box):
             _paint_box(canvas, mark)
-        elif isinstance(mark, Ramp):
-            ramp = _indices(np.linspace(mark.low, mark.high, mark.width), mark.greys)
-            canvas[mark.y : mark.y + mark.height, mark.x : mark.x + mark.width] = ramp
+        elif isinstance(mark, Grid):
+            cells = Image.fromarray(_indices(mark.values, mark.greys)).resize(
+                (mark.width, mark.height), Image.Resampling.NEAREST
+            )
+            canvas[mark.y : mark.y + mark.height, mark.x : mark.x + mark.width] = cells
         elif isinstance(mark, Map):
             key = (id(mark.layout), mark.size, mark.dots)
             if key not in stencils:

@@ -61,19 +61,6 @@ class Map:
         return np.c_[points[:, 0], 1 - points[:, 1]] * scale + MAP_MARGIN + 0.5 + (self.x, self.y)
 
 
-@dataclass(frozen=True)
-class Ramp:
-    """A colour bar, from `low` to `high` on the scale of a `Map`."""
-
-    x: int
-    y: int
-    width: int
-    height: int
-    greys: bool = False
-    low: float = -1
-    high: float = 1
-
-
 @dataclass(frozen=True, eq=False)
 class Photo:
     """A square RGB picture."""
@@ -93,7 +80,19 @@ class Line:
     width: int = 4
 
 
-Mark = Text | Box | Map | Ramp | Photo | Line
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """A matrix, top row first, coloured as a `Map` is: a colour bar, or a spectrogram."""
+
+    x: int
+    y: int
+    width: int
+    height: int
+    values: np.ndarray
+    greys: bool = False
+
+
+Mark = Text | Box | Map | Photo | Line | Grid
 
 
 @dataclass

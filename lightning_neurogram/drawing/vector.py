@@ -16,10 +16,10 @@ from lightning_neurogram.drawing.sheet import (
     PURPLE,
     SERIES,
     Box,
+    Grid,
     Line,
     Map,
     Photo,
-    Ramp,
     Sheet,
     Text,
     diverging,
@@ -67,9 +67,9 @@ def figure_of(sheet: Sheet) -> Figure:
             axes.text(mark.x, mark.y, **as_text(mark.text, mark.size), ha=align, va="center", color=str(mark.grey))
         elif isinstance(mark, Box):
             _draw_box(axes, mark)
-        elif isinstance(mark, Ramp):
-            ramp = _colours(np.linspace(mark.low, mark.high, 256)[None], mark.greys)
-            axes.imshow(ramp, extent=(mark.x, mark.x + mark.width, mark.y + mark.height, mark.y), zorder=2)
+        elif isinstance(mark, Grid):
+            extent = (mark.x, mark.x + mark.width, mark.y + mark.height, mark.y)
+            axes.imshow(_colours(mark.values, mark.greys), extent=extent, zorder=2)
         elif isinstance(mark, Line):
             axes.plot(
                 *mark.points.T, color=np.divide(SERIES[mark.colour], 255), linewidth=mark.width * POINTS_PER_PIXEL

@@ -20,6 +20,7 @@ T = TypeVar("T")
 
 RUNS = "neurogram"
 MANIFEST = "run.json"
+PRUNING, CANDIDATES = "pruning.json", "pruning-candidates.csv"
 SNAPSHOT, MAPS = "step", "maps"
 
 

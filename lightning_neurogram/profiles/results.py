@@ -36,6 +36,15 @@ class Spectrogram:
     band_hz: list[float] | None
 
 
+@dataclass(frozen=True, eq=False)
+class UtteranceActivity:
+    """`spectrogram` is [bands, frames], each of `layers` [frames, units], and `predicted` a symbol for each frame."""
+
+    spectrogram: np.ndarray
+    layers: dict[str, np.ndarray]
+    predicted: list[str]
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class LayerProfile:
     """One layer under one grouping. An empty group's rows are NaN, and its sensitivity is 0.
@@ -134,6 +143,17 @@ class Profiles(Mapping[str, LayerProfile]):
         return self.table.counts
 
     @property
+    def layer_sensitivity(self) -> np.ndarray:
+        """[hidden layers, groups]: the mean of their units' sensitivities."""
+        hidden = [layer for name, layer in self.items() if name != INPUT] or self.values()
+        return np.array([layer.sensitivity.mean(1) for layer in hidden])
+
+    @property
+    def network_sensitivity(self) -> np.ndarray:
+        """[groups]: the mean over the layers."""
+        return self.layer_sensitivity.mean(0)
+
+    @property
     def findings(self) -> list[Finding] | None:
         """What the maps suggest, gravest first. None for a stored snapshot that was not examined."""
         if callable(self._findings):
@@ -157,7 +177,8 @@ class Profiles(Mapping[str, LayerProfile]):
 
         Args:
             layer: For the kinds that show one.
-            kind: "maps", "clusters" or "heat_map"; of all layers, "layers", "entropy" or "silhouette".
+            kind: "maps", "clusters" or "heat_map"; of all layers, "layers", "entropy", "silhouette",
+                "sensitivity", "depth" or "distribution".
             layout: A method's name, or [units, 2] coordinates.
             views: How maps are drawn.
         """

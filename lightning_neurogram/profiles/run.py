@@ -1,14 +1,16 @@
 """Reads a stored run."""
 
+import json
 from collections.abc import Iterator
 from os import PathLike
-from typing import TYPE_CHECKING
+from typing import IO, TYPE_CHECKING
 
 import numpy as np
 
 from lightning_neurogram.errors import NeurogramError, shortlist, unknown
 from lightning_neurogram.profiles.finding import Finding
-from lightning_neurogram.profiles.folder import MANIFEST, MAPS, RUNS, Folder, file_name
+from lightning_neurogram.profiles.folder import MANIFEST, MAPS, PRUNING, RUNS, Folder, file_name
+from lightning_neurogram.profiles.pruning_curves import Pruned, PruningCurves
 from lightning_neurogram.profiles.results import Profiles, UnknownName
 from lightning_neurogram.profiles.snapshot import Snapshot, decode, read_arrays
 
@@ -56,6 +58,19 @@ class Run:
         """What the maps suggest, at the last snapshot that was examined."""
         examined = (self.snapshot(step, maps=False).profiles.findings for step in reversed(self.steps))
         return next((findings for findings in examined if findings is not None), [])
+
+    @property
+    def pruning(self) -> PruningCurves | None:
+        """What pruning was measured to cost at the last step, if it was."""
+        if PRUNING not in self.folder.sizes():
+            return None
+
+        def parse(file: IO[bytes]) -> PruningCurves | None:
+            stored = json.load(file)
+            curves = stored["curves"] | {"points": [Pruned(**point) for point in stored["curves"]["points"]]}
+            return PruningCurves(**curves) if [stored["step"]] == self.steps[-1:] else None
+
+        return self.folder.read(PRUNING, parse)
 
     def layout(self, layer: str) -> np.ndarray:
         """[units, 2]: the last snapshot's layout."""

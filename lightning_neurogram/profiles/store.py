@@ -1,13 +1,15 @@
 """Writes a run: starts or resumes it, adds snapshots, and keeps it within its storage bound."""
 
 import itertools
+import json
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import numpy as np
 
 from lightning_neurogram.options import Views
-from lightning_neurogram.profiles.folder import MAPS, RUNS, SNAPSHOT, Folder, Manifest, file_name
+from lightning_neurogram.profiles.folder import CANDIDATES, MAPS, PRUNING, RUNS, SNAPSHOT, Folder, Manifest, file_name
+from lightning_neurogram.profiles.pruning_curves import PruningCurves
 from lightning_neurogram.profiles.snapshot import Snapshot, encode, encode_maps
 
 
@@ -43,6 +45,8 @@ class Store:
             return store
         stale = [(later, kind) for kind in (MAPS, SNAPSHOT) for later in reversed(earlier.steps(kind)) if later > step]
         store = cls(earlier, replace(manifest, views=views, rewinds=manifest.rewinds + bool(stale)), budget)
+        for outdated in {PRUNING, CANDIDATES} & earlier.sizes().keys():  # They are of weights that now train on.
+            earlier.remove(outdated)
         for later, kind in stale:
             earlier.remove(file_name(later, kind))
             store.sizes.pop(later, None)
@@ -63,6 +67,10 @@ class Store:
             self.folder.write(file_name(snapshot.step, MAPS), content)
         for step in outdated:
             self.folder.remove(file_name(step, MAPS))
+
+    def add_pruning(self, step: int, curves: PruningCurves, candidates: bytes) -> None:
+        self.folder.write(CANDIDATES, candidates)
+        self.folder.write(PRUNING, json.dumps({"step": step, "curves": asdict(curves)}).encode())
 
     def _write(self, step: int, content: bytes) -> None:
         self.folder.write(file_name(step), content)

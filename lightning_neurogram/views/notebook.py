@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from lightning_neurogram.analysis.history import History
+from lightning_neurogram.analysis.shared_space import SharedSpace
 from lightning_neurogram.drawing.sheet import Sheet
 from lightning_neurogram.drawing.vector import figure_of
 from lightning_neurogram.errors import NeurogramError, check_choice
@@ -13,21 +14,29 @@ from lightning_neurogram.layouts.features import checked_points
 from lightning_neurogram.layouts.methods import compute_layout
 from lightning_neurogram.options import Views
 from lightning_neurogram.profiles.groups import CONFIDENCE, CONFUSION
-from lightning_neurogram.profiles.results import INPUT, LayerProfile, Profiles
+from lightning_neurogram.profiles.pruning_curves import PruningCurves
+from lightning_neurogram.profiles.results import INPUT, LayerProfile, Profiles, UtteranceActivity
 from lightning_neurogram.profiles.run import Run
-from lightning_neurogram.views import maps, similarity
+from lightning_neurogram.views import maps, pruning, scan, similarity
 from lightning_neurogram.views.arrangement import Arrangement, Slot
 from lightning_neurogram.views.confidence import confidence_maps
 from lightning_neurogram.views.confusion import confusion_maps
 from lightning_neurogram.views.entropy import entropy_profile
 from lightning_neurogram.views.final import SLIDER_STEPS
+from lightning_neurogram.views.outputs import image_bytes
 from lightning_neurogram.views.records import Picture
 from lightning_neurogram.views.side_by_side import side_by_side
 
 Layout = str | np.ndarray
 
 _OF_A_LAYER = {"clusters": similarity.clusters, "heat_map": similarity.heat_map}
-_OF_ALL_LAYERS = {"entropy": entropy_profile, "silhouette": similarity.silhouette_by_layer}
+_OF_ALL_LAYERS = {
+    "entropy": entropy_profile,
+    "silhouette": similarity.silhouette_by_layer,
+    "sensitivity": scan.network_sensitivity,
+    "depth": scan.sensitivity_by_depth,
+    "distribution": scan.activity_distribution,
+}
 
 
 def plot_side_by_side(layers: Mapping[str, LayerProfile], layout: str = "disc", views: Views | None = None) -> Figure:
@@ -74,6 +83,21 @@ def plot_run(run: Run, name: str | None) -> Figure:
     page, snapshots = _one_page(layer), history.snapshots(history.picks(layer.name, SLIDER_STEPS))
     frames = [maps.Frame.of(snapshot.profiles[layer.name], page, snapshot.logged_step) for snapshot in snapshots]
     return figure_of(maps.filmstrip(layer, page, frames, maps.Scale.over(history, layer.name), run.manifest.views))
+
+
+def plot_space(space: SharedSpace, kind: str) -> Figure:
+    check_choice("kind", kind, scan.SPACE_KINDS)
+    return _as_figure(scan.space_picture(space, kind))
+
+
+def animation_of(space: SharedSpace, activity: UtteranceActivity) -> bytes:
+    return image_bytes(scan.utterance_animation(space, activity))
+
+
+def plot_pruning(curves: PruningCurves, kind: str) -> Figure:
+    kinds = {"accuracy": pruning.accuracy_chart, "remains": pruning.remains_diagram}
+    check_choice("kind", kind, kinds)
+    return _as_figure(kinds[kind](curves))
 
 
 def plot_contingency(counts: np.ndarray, rows: list[str], columns: list[str], corner: str) -> Figure:

@@ -18,13 +18,13 @@ from lightning_neurogram.drawing import raster
 from lightning_neurogram.drawing.sheet import Sheet
 from lightning_neurogram.views.records import Animation, Histogram, Picture, Record, Table
 
-_FRAME_MS, _LAST_FRAME_MS = 250, 2000
+_LAST_FRAME_MS = 2000
 
 
 def image_bytes(content: Picture | Animation) -> bytes:
     """A PNG, or for an animation a GIF."""
     if isinstance(content, Animation):
-        durations = [_FRAME_MS] * (len(content.frames) - 1) + [_LAST_FRAME_MS]
+        durations = [content.milliseconds] * (len(content.frames) - 1) + [_LAST_FRAME_MS]
         return raster.gif(map(raster.paint, content.frames), durations)
     if isinstance(content, Sheet):
         return raster.png(raster.paint(content))

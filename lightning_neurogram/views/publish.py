@@ -7,13 +7,16 @@ from pathlib import Path
 from lightning_neurogram.analysis.history import History
 from lightning_neurogram.options import Views
 from lightning_neurogram.profiles.folder import Folder, Manifest
+from lightning_neurogram.profiles.results import UtteranceActivity
 from lightning_neurogram.profiles.run import DEFAULT_NAME, Run
 from lightning_neurogram.views.arrangement import MOST_PAGES
 from lightning_neurogram.views.final import confidence_over_training, final_view
 from lightning_neurogram.views.live import LiveView
 from lightning_neurogram.views.outputs import EventOutput, FigureOutput
+from lightning_neurogram.views.pruning import pruning_views
 from lightning_neurogram.views.records import Output, Record
 from lightning_neurogram.views.reports import settling_table
+from lightning_neurogram.views.scan import scan_views
 from lightning_neurogram.views.side_by_side import beside_another_run
 from lightning_neurogram.views.similarity import similarity_views
 
@@ -36,7 +39,11 @@ def claim_final_prefix(folder: Folder) -> list[str]:
 
 
 def closing_records(
-    history: History, views: Views, class_name: str | None = None, most_pages: int | None = MOST_PAGES
+    history: History,
+    views: Views,
+    class_name: str | None = None,
+    most_pages: int | None = MOST_PAGES,
+    utterance: UtteranceActivity | None = None,
 ) -> Iterator[Record]:
     yield from beside_another_run(history.last, views)
     if len(history.logged_steps) > 1:
@@ -44,6 +51,7 @@ def closing_records(
         yield from final_view(history, views, most_pages)
         yield from settling_table(history)
     yield from similarity_views(history.last)
+    yield from scan_views(history.last.profiles, history.last.logged_step, utterance)
 
 
 def render_events(run: Run, views: Views, class_name: str | None = None) -> str:
@@ -69,6 +77,8 @@ def _everything(run: Run, views: Views, class_name: str | None, most_pages: int 
     """The final view, and the last snapshot's pictures, filed with it so that they meet no live tag."""
     history = History(run)
     yield from closing_records(history, views, class_name, most_pages)
+    if (curves := run.pruning) is not None:
+        yield from pruning_views(curves, history.last.logged_step)
     for record in LiveView(views, most_pages).pictures(history.last):
         yield replace(record, path=("final", "last_step", *record.path))
 

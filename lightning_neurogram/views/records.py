@@ -18,6 +18,7 @@ Picture = Union[Sheet, "Figure"]
 @dataclass(frozen=True)
 class Animation:
     frames: Sequence[Sheet]
+    milliseconds: int = 250
 
 
 @dataclass(frozen=True, eq=False)

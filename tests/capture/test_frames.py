@@ -170,7 +170,12 @@ def test_frame_labels_and_a_recurrent_model(said):
     np.testing.assert_allclose(layer.nap[1], hidden.detach().mean(0), atol=1e-5)
     assert "rnn 1/unbounded" in said[0]
     windows = Frames(target="phones", blank=None, windows=True)
-    assert compute_profiles(model, loader(), "input", examples_per_group=3, task=windows)["input"].nap.shape == (3, 1, 3, 33)
+    assert compute_profiles(model, loader(), "input", examples_per_group=3, task=windows)["input"].nap.shape == (
+        3,
+        1,
+        3,
+        33,
+    )
 
 
 def test_alignment_finds_a_sound_that_the_model_reports_late():

@@ -208,3 +208,12 @@ def test_the_bias_recipe_on_a_pretrained_model(faces, recipe, capsys):
     run = load_run("lightning_logs/bias")
     assert run[0].groupings == ["race", "gender", "age", "random"]
     assert run.findings[0].groups == ["race"]
+
+
+def test_prune_then_retrain(recipe, capsys):
+    write_idx(Path("data"))
+    recipe("mnist", "fit", "--config", CONFIGS / "mnist_mlp.yaml", *SHORT, "--trainer.callbacks=null")
+    recipe("prune", "--log_dir=lightning_logs/version_0", "--amount=0.75")
+    output = capsys.readouterr().out
+    assert all(row in output for row in ("| as trained | 101770 |", "| pruned | 25450 |", "| retrained | 25450 |"))
+    assert load_run("lightning_logs/version_1")[0]["dense1.relu"].units == 32

@@ -1,0 +1,1 @@
+"""Ranks units, shrinks a model, and measures what that costs."""

@@ -1,0 +1,100 @@
+"""A smaller copy of a model, and the way back to it from a checkpoint."""
+
+from collections.abc import Mapping
+from os import PathLike
+from typing import Any, TypeVar
+
+import fsspec
+import torch
+from torch import Tensor, nn
+
+from lightning_neurogram.capture.runner import Runner
+from lightning_neurogram.capture.tasks import Classification, Task
+from lightning_neurogram.errors import NeurogramError, log, shortlist
+from lightning_neurogram.options import Options
+from lightning_neurogram.pruning.comparison import Trials, check_request, on_a_copy
+from lightning_neurogram.pruning.criteria import BEST
+from lightning_neurogram.pruning.pruner import Pruner
+from lightning_neurogram.pruning.structure import RESIZABLE, copy_of, is_depthwise, resize
+
+Model = TypeVar("Model", bound=nn.Module)
+
+_BISECTIONS = 6
+
+
+def prune(
+    model: Model,
+    data: Any,
+    amount: float | None = None,
+    *,
+    max_loss: float | None = None,
+    criterion: str = BEST,
+    refit: bool = True,
+    task: Task | None = None,
+    options: Options | None = None,
+) -> Model:
+    """A copy of the model with fewer hidden units. The model itself is left as it was.
+
+    Args:
+        model: Layers that cannot shrink safely are left alone, and the log lists them.
+        data: A DataLoader or Dataset. It needs no labels, unless there is a `max_loss`.
+        amount: The share of units to remove from the layers that can shrink.
+        max_loss: Instead of `amount`: remove as many as cost at most this much accuracy, such as 0.01 for one
+            point. Units are then chosen on one half of the data and scored on the other.
+        criterion: "redundancy", "entropy", "entropy_per_layer", "profile", "weight_norm" or "random".
+        refit: Make up for the removed units in the next layer's weights.
+        task: As for `Neurogram`.
+        options: `max_examples` and `seed` choose the sample.
+    """
+    if (amount is None) == (max_loss is None):
+        raise NeurogramError("Give either amount, the share of units to remove, or max_loss, the accuracy to give up.")
+    check_request([criterion], [share for share in (amount, max_loss) if share is not None])
+    with on_a_copy(Runner(model, task or Classification()), data, options := options or Options()) as runner:
+        if amount is not None:
+            pruner = Pruner(runner, data, options)
+            smaller = pruner.smaller(pruner.kept(criterion, amount), refit)
+        else:
+            trials = Trials(runner, data, options)
+            pruner, smaller = trials.pruner, _smallest_within(trials, criterion, refit, max_loss or 0)
+    sizes = (f"{one.name} {len(smaller.get_parameter(f'{one.name}.weight'))} of {one.units}" for one in pruner.layers)
+    others = "; ".join(f"{name} ({reason})" for name, reason in pruner.left_alone.items())
+    log.info(f"Neurogram: kept {shortlist(sizes, 20)}. Left alone: {others}.")
+    for theirs, own in zip(getattr(model, "_orig_mod", model).modules(), smaller.modules(), strict=True):
+        own.training = theirs.training
+    return smaller  # type: ignore[return-value]
+
+
+def load_pruned(model: Model, checkpoint: str | PathLike[str] | Mapping[str, Any]) -> Model:
+    """A copy of the full-size `model`, shrunk to fit a pruned one's checkpoint or state dict, with its weights."""
+    if not isinstance(checkpoint, Mapping):
+        with fsspec.open(str(checkpoint), "rb") as file:
+            checkpoint = dict(torch.load(file, map_location="cpu", weights_only=True))
+    state, smaller = checkpoint.get("state_dict", checkpoint), copy_of(model)
+    for path, module in smaller.named_modules():
+        stored = state.get(f"{path}.weight", state.get(f"{path}.running_mean"))
+        if isinstance(module, RESIZABLE) and stored is not None:
+            _fit_to(module, stored, has_bias=f"{path}.bias" in state)
+    try:
+        smaller.load_state_dict(state)
+    except RuntimeError as error:
+        raise NeurogramError(f"This is not a pruned {type(model).__name__}'s checkpoint. {error}") from error
+    return smaller  # type: ignore[return-value]
+
+
+def _smallest_within(trials: Trials, criterion: str, refit: bool, loss: float) -> nn.Module:
+    best, low, high = copy_of(trials.pruner.runner.model), 0.0, 1.0
+    for _ in range(_BISECTIONS):
+        model, point = trials.measured(criterion, refit, (low + high) / 2)
+        if point.accuracy >= trials.accuracy - loss:
+            best, low = model, point.amount
+        else:
+            high = point.amount
+    return best
+
+
+def _fit_to(module: Any, stored: Tensor, has_bias: bool) -> None:
+    own = module.running_mean if module.weight is None else module.weight
+    inputs = range(stored.shape[1], own.shape[1]) if stored.ndim == own.ndim > 1 and not is_depthwise(module) else ()
+    resize(module, outputs=range(len(stored), len(own)), inputs=inputs)
+    if has_bias and getattr(module, "bias", False) is None:  # Refitting gave it one.
+        module.bias = nn.Parameter(own.new_zeros(len(stored)), own.requires_grad)

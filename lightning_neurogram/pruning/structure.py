@@ -1,0 +1,163 @@
+"""Which units of a model can be removed, what else goes with them, and the removal itself."""
+
+import copy
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+import torch_pruning
+from torch import Tensor, nn
+
+from lightning_neurogram.capture.runner import Runner
+from lightning_neurogram.errors import NeurogramError
+
+Weighted = nn.Linear | nn.Conv1d | nn.Conv2d
+_PER_UNIT = (nn.BatchNorm1d, nn.BatchNorm2d, nn.SyncBatchNorm, nn.PReLU)
+RESIZABLE = (nn.Linear, nn.Conv1d, nn.Conv2d, *_PER_UNIT)
+
+
+@dataclass(frozen=True)
+class Hidden:
+    """A layer's units, by the paths of the modules that make them, pass them on one by one, and read them.
+
+    A reader has a whole number of inputs for each unit, side by side: several where feature maps were flattened.
+    """
+
+    name: str
+    units: int
+    passing: tuple[str, ...]
+    readers: tuple[str, ...]
+
+
+def copy_of(model: nn.Module) -> nn.Module:
+    """An eager copy: what torch.compile wrapped would go on running the original."""
+    try:
+        twin = copy.deepcopy(getattr(model, "_orig_mod", model))
+    except (RuntimeError, TypeError, AttributeError, ValueError) as error:
+        raise NeurogramError(f"The model cannot be copied ({error}).") from error
+    for module in twin.modules():
+        module._compiled_call_impl = None
+        module._modules.update({name: getattr(child, "_orig_mod", child) for name, child in module._modules.items()})
+        if getattr(module, "_compiler_ctx", None) is not None:
+            for method in ("forward", "training_step", "validation_step", "test_step", "predict_step"):
+                vars(module).pop(method, None)
+            module._compiler_ctx = None  # type: ignore[assignment]
+    return twin
+
+
+def find_hidden(runner: Runner, batch: Callable[[], Any]) -> tuple[list[Hidden], dict[str, str]]:
+    """The layers that can shrink, in the order in which they run; and the others, each with the reason."""
+    model, called = copy_of(runner.model).requires_grad_(True), []
+    paths = {module: path for path, module in model.named_modules()}
+    for module in paths:
+        if isinstance(module, Weighted | nn.RNNBase | nn.MultiheadAttention):
+            module.register_forward_pre_hook(lambda module, args: called.append(module))
+    with warnings.catch_warnings(), torch.enable_grad():
+        warnings.simplefilter("ignore")  # About parameters outside modules, which the trial below deals with.
+        graph = torch_pruning.DependencyGraph().build_dependency(
+            model, None, forward_fn=lambda _, __: replace(runner, model=model).logits(batch()), verbose=False
+        )
+    found = {paths[module]: _hidden(graph, module, paths, called) for module in dict.fromkeys(called)}
+    safe = _proven([layer for layer in found.values() if isinstance(layer, Hidden)], runner, batch)
+    doubted = "the model depends on how many units it has"
+    return safe, {
+        name: layer if isinstance(layer, str) else doubted for name, layer in found.items() if layer not in safe
+    }
+
+
+def shrink(model: nn.Module, layer: Hidden, kept: np.ndarray) -> None:
+    """In place. Torch-Pruning's functions make the new weights."""
+    removed = np.setdiff1d(np.arange(layer.units), kept)
+    for path in (layer.name, *layer.passing):
+        resize(model.get_submodule(path), outputs=removed)
+    for path in layer.readers:
+        reader = model.get_submodule(path)
+        resize(reader, inputs=columns_of(removed, reader.weight.shape[1] // layer.units))  # type: ignore[index]
+
+
+def resize(
+    module: nn.Module, outputs: Sequence[int] | np.ndarray = (), inputs: Sequence[int] | np.ndarray = ()
+) -> None:
+    functions = torch_pruning.function
+    if isinstance(module, _PER_UNIT):
+        pruner = functions.PReLUPruner() if isinstance(module, nn.PReLU) else functions.BatchnormPruner()
+    elif is_depthwise(module):
+        pruner = functions.DepthwiseConvPruner()
+    else:
+        pruner = functions.LinearPruner() if isinstance(module, nn.Linear) else functions.ConvPruner()
+    frozen = [name for name, parameter in module.named_parameters() if not parameter.requires_grad]
+    if len(outputs):
+        pruner.prune_out_channels(module, list(map(int, outputs)))
+    if len(inputs):
+        pruner.prune_in_channels(module, list(map(int, inputs)))
+    for name in frozen:
+        module.get_parameter(name).requires_grad_(False)
+
+
+def columns_of(units: np.ndarray, each: int) -> np.ndarray:
+    return (units[:, None] * each + np.arange(each)).ravel()
+
+
+def is_depthwise(module: nn.Module) -> bool:
+    return isinstance(module, nn.Conv1d | nn.Conv2d) and 1 < module.groups == module.in_channels == module.out_channels
+
+
+def _hidden(graph: Any, module: nn.Module, paths: Mapping[nn.Module, str], called: list[nn.Module]) -> Hidden | str:
+    if not _is_plain(module) or module not in graph.module2node:
+        return "it is grouped, recurrent, attention or reparametrised"
+    units, passing, readers = len(module.weight), [], []  # type: ignore[arg-type]
+    try:
+        group = graph.get_pruning_group(module, graph.get_pruner_of_module(module).prune_out_channels, [0])
+    except Exception:  # Torch-Pruning fails in many ways on reshapes that it cannot follow.
+        return "its units are reshaped in a way that cannot be followed"
+    for dependency, _ in group[1:]:
+        other = dependency.target.module
+        if other is module or (not isinstance(other, nn.Parameter) and other not in paths):
+            continue
+        if isinstance(other, _PER_UNIT) or is_depthwise(other):
+            passing.append(paths[other])
+        elif _is_plain(other) and not graph.is_out_channel_pruning_fn(dependency.handler):
+            readers.append(other)
+        else:
+            return f"its units are tied to those of {paths.get(other, 'a parameter')}"
+    if not readers:
+        return "it is the output"
+    if units < 2 or any(called.count(one) != 1 for one in (module, *readers)):
+        return "it has one unit, or it or a layer that reads it runs more than once"
+    return Hidden(
+        paths[module], units, tuple(dict.fromkeys(passing)), tuple(dict.fromkeys(paths[one] for one in readers))
+    )
+
+
+def _is_plain(module: Any) -> bool:
+    return (
+        isinstance(module, Weighted) and getattr(module, "groups", 1) == 1 and isinstance(module.weight, nn.Parameter)
+    )
+
+
+def _proven(layers: list[Hidden], runner: Runner, batch: Callable[[], Any]) -> list[Hidden]:
+    """Those whose removal changes the output exactly as silencing the units at their readers does."""
+    if not layers or _removal_equals_silencing(layers, runner, batch):
+        return layers
+    halves = (layers[: len(layers) // 2], layers[len(layers) // 2 :]) if len(layers) > 1 else ()
+    return [layer for half in halves for layer in _proven(half, runner, batch)]
+
+
+def _removal_equals_silencing(layers: list[Hidden], runner: Runner, batch: Callable[[], Any]) -> bool:
+    smaller, silenced = copy_of(runner.model), copy_of(runner.model)
+    try:
+        with torch.no_grad():
+            for layer in layers:
+                kept = np.flatnonzero(np.arange(layer.units) % 3)
+                shrink(smaller, layer, kept)
+                for path in layer.readers:
+                    weight: Tensor = silenced.get_parameter(f"{path}.weight")
+                    weight.view(len(weight), layer.units, -1)[:, ::3] = 0
+            outputs = [replace(runner, model=model).logits(batch()) for model in (smaller, silenced)]
+    except (RuntimeError, ValueError, AssertionError, IndexError):
+        return False
+    tolerance = max(1e-3, 8 * torch.finfo(outputs[0].dtype).eps) * outputs[1].abs().max()
+    return outputs[0].shape == outputs[1].shape and bool((outputs[0] - outputs[1]).abs().max() <= tolerance)

@@ -1,0 +1,78 @@
+"""What pruning was measured to cost."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from lightning_neurogram.drawing.charts import line_chart
+from lightning_neurogram.errors import shortlist
+from lightning_neurogram.profiles.pruning_curves import PruningCurves
+from lightning_neurogram.views.records import Picture, Record, Table
+
+FULL_COMPARISON = "For the full comparison, call compare_pruning(model, data)."
+
+
+def pruning_views(measured: PruningCurves | str, step: int) -> Iterator[Record]:
+    """`measured` is the curves, or why there are none."""
+    if isinstance(measured, str):
+        yield Record(
+            ("pruning", "measured"),
+            step,
+            Table(f"The cost of pruning is unmeasured: {measured} {FULL_COMPARISON}", [], []),
+        )
+        return
+    yield Record(("pruning", "measured"), step, _summary(measured))
+    yield Record(("pruning", "accuracy"), step, accuracy_chart(measured))
+    yield Record(("pruning", "remains"), step, remains_diagram(measured))
+
+
+def candidates(curves: PruningCurves) -> Table:
+    """A row for each unit that can go within one point."""
+    best = curves.within()
+    rows = (
+        [(name, unit, best.method) for name in best.kept for unit in _removed(curves, name, best.kept)] if best else []
+    )
+    return Table("", ["layer", "unit", "criterion"], rows)
+
+
+def accuracy_chart(curves: PruningCurves) -> Picture:
+    lines = {
+        method: tuple(100 * np.array([(0, curves.accuracy), *((point.amount, point.accuracy) for point in points)]).T)
+        for method, points in curves.by_method().items()
+    }
+    return line_chart("Pruning, with no retraining", "", lines, ("hidden units removed (%)", "accuracy (%)"))
+
+
+def remains_diagram(curves: PruningCurves) -> Picture:
+    """Sim's diagram, for his criterion where that was measured."""
+    from lightning_neurogram.drawing.scan import remains
+
+    methods = curves.by_method()
+    method = "entropy" if "entropy" in methods else next(iter(methods))
+    shares = np.array(
+        [[len(point.kept[name]) / units for point in methods[method]] for name, units in curves.units.items()]
+    )
+    return remains(
+        f"What remains, by {method}", list(curves.units), [f"{point.amount:.0%}" for point in methods[method]], shares
+    )
+
+
+def _summary(curves: PruningCurves) -> Table:
+    best, total = curves.within(), sum(curves.units.values())
+    if best is None:
+        caption = f"At none of the measured shares can units go within one point of {curves.accuracy:.1%}."
+    else:
+        going = total - sum(map(len, best.kept.values()))
+        caption = (
+            f"{going} of {total} hidden units ({best.amount:.0%}) can go within one point, by {best.method}: "
+            f"accuracy {best.accuracy:.1%} from {curves.accuracy:.1%}, "
+            f"with {best.parameters:,} of {curves.parameters:,} parameters."
+        )
+    removed = {name: _removed(curves, name, best.kept) if best else [] for name in curves.units}
+    rows = [[name, curves.units[name], len(units), shortlist(units, 40)] for name, units in removed.items()]
+    rows += [[name, "", 0, f"left alone: {reason}"] for name, reason in curves.left_alone.items()]
+    return Table(f"{caption} {FULL_COMPARISON}", ["layer", "units", "can go", "which"], rows)
+
+
+def _removed(curves: PruningCurves, layer: str, kept: dict[str, list[int]]) -> list[int]:
+    return sorted(set(range(curves.units[layer])) - set(kept[layer]))

@@ -1,0 +1,237 @@
+import copy
+import io
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch import nn
+from torch.nn import functional as F
+from torch.utils.data import DataLoader, TensorDataset
+from torchvision import models
+
+from lightning_neurogram import Frames, NeurogramError, compare_pruning, compute_profiles, load_pruned, prune
+from lightning_neurogram.pruning.criteria import CRITERIA, by_redundancy, counts_to_keep
+from lightning_neurogram.pruning.moments import output_rows, patch_rows
+from tests.capture import test_frames
+from tests.capture.test_sample import Counted
+from tests.support import Lit, cnn, images, loaders, make_trainer, mlp
+
+DATA = images(600)
+PIXELS = DATA.tensors[0]
+
+
+def size(model):
+    return sum(parameter.numel() for parameter in model.parameters())
+
+
+def with_twins(model, *layers):
+    """Makes the second half of each layer's units copies of the first, so that half can go for nothing."""
+    for tensor in (tensor for layer in layers for tensor in layer.state_dict().values() if tensor.ndim):
+        tensor[len(tensor) // 2 :] = tensor[: len(tensor) // 2].clone()
+    return model.eval()
+
+
+def dense():
+    model = nn.Sequential(nn.Flatten(), nn.Linear(64, 16), nn.Sigmoid(), nn.Linear(16, 12), nn.GELU(), nn.Linear(12, 3))
+    return with_twins(model, model[1], model[3])
+
+
+def convolutions():
+    stages = [
+        nn.Conv2d(1, 8, 3, bias=False),
+        nn.BatchNorm2d(8),
+        nn.ReLU(True),
+        nn.Conv2d(8, 6, 3, 2, bias=False),
+        nn.Tanh(),
+    ]
+    model = nn.Sequential(*stages, nn.Flatten(), nn.Linear(24, 3))
+    model(PIXELS)
+    return with_twins(model, model[0], model[1], model[3])
+
+
+def one_dimensional():
+    stages = [nn.Flatten(1, 2), nn.Conv1d(8, 10, 3), nn.ReLU(), nn.BatchNorm1d(10), nn.Conv1d(10, 3, 3, dilation=2)]
+    model = nn.Sequential(*stages, nn.AdaptiveAvgPool1d(1), nn.Flatten())
+    model(PIXELS)
+    return with_twins(model, model[1], model[3])
+
+
+def residual():
+    block = models.resnet.BasicBlock(4, 4)
+    model = nn.Sequential(nn.Conv2d(1, 4, 3), block, nn.Flatten(), nn.Linear(144, 3))
+    return with_twins(model, block.conv1, block.bn1)
+
+
+def transformer():
+    block = nn.TransformerEncoderLayer(8, 2, 32, batch_first=True)
+    return with_twins(
+        nn.Sequential(nn.Flatten(1, 2), nn.Linear(8, 8), block, nn.Flatten(), nn.Linear(64, 3)), block.linear1
+    )
+
+
+@pytest.mark.parametrize("build", [dense, convolutions, one_dimensional, residual, transformer])
+def test_duplicate_units_go_for_nothing_and_only_by_refitting(build):
+    torch.manual_seed(0)
+    model = build()
+    before, expected = copy.deepcopy(model.state_dict()), model(PIXELS)
+    smaller, crude = (prune(model, DATA, 0.5, refit=refit) for refit in (True, False))
+    assert size(crude) <= size(smaller) < size(model)
+    errors = [(pruned(PIXELS) - expected).std() / expected.std(0).mean() for pruned in (smaller, crude)]
+    assert errors[0] < 0.02 < errors[1]
+    torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
+    torch.testing.assert_close(load_pruned(model, smaller.state_dict())(PIXELS), smaller(PIXELS))
+
+
+@pytest.mark.parametrize("criterion", CRITERIA)
+def test_refitting_helps_every_criterion(criterion):
+    model = cnn().eval()
+    smaller, crude = (prune(model, DATA, 0.5, criterion=criterion, refit=refit) for refit in (True, False))
+    assert smaller[0].out_channels + smaller[5].out_features == 9
+    assert F.mse_loss(smaller(PIXELS), model(PIXELS)) < 0.7 * F.mse_loss(crude(PIXELS), model(PIXELS))
+
+
+def test_each_criterion_keeps_what_it_says():
+    model = cnn()
+    curves = compare_pruning(model, DATA, amounts=[0.5], refit=False, test_data=DATA)
+    kept = {point.criterion: point.kept for point in curves.points}
+    first, second = compute_profiles(model, DATA).values()
+    lowest = np.argsort(np.r_[first.entropy, second.entropy])[:9]
+    assert set(kept["entropy"]["5"]) <= set(lowest - 6)
+    assert kept["entropy_per_layer"]["5"] == sorted(np.argsort(second.entropy)[:6])
+    assert kept["profile"]["5"] == sorted(np.argsort((second.values**2).sum(0))[6:])
+    assert kept["weight_norm"]["5"] == sorted(model[5].weight.abs().sum(1).argsort()[6:].tolist())
+
+
+def test_redundancy_is_greedy_least_squares():
+    rng = np.random.default_rng(0)
+    units, weights = rng.normal(size=(500, 12)) @ rng.normal(size=(12, 12)), rng.normal(size=(12, 5))
+    units -= units.mean(0)
+    expected = []
+    for _ in range(6):
+        left = [unit for unit in range(12) if unit not in expected]
+        expected.append(
+            min(left, key=lambda unit: np.linalg.lstsq(units[:, [*expected, unit]], units @ weights)[1].sum())
+        )
+    order = list(by_redundancy(torch.tensor(units.T @ units / 500), torch.tensor(weights)))
+    assert (order[:6], sorted(order)) == (expected, list(range(12)))
+
+
+@given(
+    kernel=st.integers(1, 3),
+    stride=st.integers(1, 2),
+    dilation=st.integers(1, 2),
+    padding=st.integers(0, 2),
+    mode=st.sampled_from(["zeros", "reflect"]),
+    rank=st.sampled_from([1, 2]),
+)
+def test_patches_times_weights_are_the_convolution(kernel, stride, dilation, padding, mode, rank):
+    convolution = (nn.Conv1d, nn.Conv2d)[rank - 1](
+        3, 4, kernel, stride, padding, dilation, bias=False, padding_mode=mode
+    )
+    inputs = torch.randn(2, 3, *(7, 6)[:rank])
+    computed = patch_rows(convolution, inputs) @ convolution.weight.flatten(1).T
+    torch.testing.assert_close(computed, output_rows(convolution, convolution(inputs)))
+
+
+@given(units=st.lists(st.integers(2, 50), min_size=1, max_size=6), amount=st.floats(0, 0.999))
+def test_no_layer_is_emptied_and_the_total_is_right(units, amount):
+    counts = counts_to_keep(units, amount)
+    assert all(1 <= count <= whole for count, whole in zip(counts, units, strict=True))
+    assert min(counts) == 1 or sum(units) - sum(counts) == round(amount * sum(units))
+
+
+def test_entropy_over_all_layers_empties_none():
+    smaller = prune(cnn(), DATA, 0.99, criterion="entropy")
+    assert (smaller[0].out_channels, smaller[5].out_features) == (1, 1)
+
+
+def test_what_is_not_safe_is_left_alone_and_listed(said):
+    class Awkward(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.conv, self.wide, self.norm = nn.Conv2d(1, 4, 3), nn.Linear(144, 12), nn.LayerNorm(12)
+            self.free, self.head = nn.Linear(12, 10), nn.Linear(10, 3)
+
+        def forward(self, x):
+            return self.head(self.free(self.norm(self.wide(self.conv(x).relu().view(-1, 144)))).relu())
+
+    model = Awkward()
+    model.free.requires_grad_(False)
+    smaller = prune(model, DATA, 0.5)
+    assert (smaller.conv.out_channels, smaller.wide.out_features, smaller.free.out_features) == (4, 12, 5)
+    assert not smaller.free.weight.requires_grad
+    assert all(f"{name} (" in said[-1] for name in ("conv", "wide", "head"))
+    with pytest.raises(NeurogramError, match="No layer of this model can be pruned"):
+        prune(nn.Sequential(nn.Flatten(), nn.Linear(64, 3)), DATA, 0.5)
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: models.resnet18(num_classes=3),
+        lambda: models.mobilenet_v2(num_classes=3, width_mult=0.25),
+        lambda: models.VisionTransformer(32, 16, 2, 2, 16, 64, num_classes=3),
+    ],
+)
+def test_torchvision_models_shrink_inside_their_blocks(build):
+    data, model = TensorDataset(torch.randn(12, 3, 32, 32), torch.arange(12) % 3), build()
+    smaller = prune(model, data, 0.5)
+    assert size(smaller) < 0.9 * size(model)
+    assert smaller.training
+    assert smaller(data.tensors[0]).isfinite().all()
+
+
+def test_a_frame_model_is_scored_by_its_transcripts():
+    model = with_twins(network := test_frames.network(), network[0], network[2])
+    curves = compare_pruning(
+        model, test_frames.loader(), ["redundancy"], [0.5], test_data=test_frames.loader(), task=Frames()
+    )
+    assert curves.points[0].accuracy == curves.accuracy < 0  # Untrained, it says far more than the transcripts hold.
+    assert curves.points[0].parameters < curves.parameters
+
+
+def trained():
+    model = Lit(mlp(units=64))
+    make_trainer(max_epochs=3, logger=False).fit(model, DataLoader(images(600, seed=1), 32), loaders()[1])
+    return model
+
+
+def test_as_much_as_fits_a_loss_is_chosen_and_scored_on_different_examples():
+    model, data = trained(), Counted(images(1200), images(1200).tensors[1])
+    smaller = prune(model, data, max_loss=0.01)
+    assert 2 <= smaller.net[1].out_features <= 8
+    assert (smaller(PIXELS).argmax(1) == DATA.tensors[1]).float().mean() > 0.97
+    assert np.bincount(data.read).mean() < 1.1
+
+
+def test_a_pruned_model_exports_trains_on_and_loads_again():
+    smaller = prune(trained(), DATA, 0.75)
+    buffer = io.BytesIO()
+    torch.export.save(torch.export.export(smaller.net, (PIXELS,)), buffer)
+    buffer.seek(0)
+    torch.testing.assert_close(torch.export.load(buffer).module()(PIXELS), smaller(PIXELS))
+    before, trainer = smaller.net[1].weight.clone(), make_trainer()
+    trainer.fit(smaller, *loaders())
+    trainer.save_checkpoint("pruned.ckpt")
+    assert not torch.equal(smaller.net[1].weight, before)
+    again = load_pruned(Lit(mlp(units=64)), "pruned.ckpt")
+    torch.testing.assert_close(again(PIXELS), smaller(PIXELS), rtol=0, atol=0)
+    assert again.net[1].out_features == 16
+    with pytest.raises(NeurogramError, match="not a pruned Lit"):
+        load_pruned(Lit(), "pruned.ckpt")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({}, "either amount"),
+        ({"amount": 80}, "from 0 to below 1"),
+        ({"amount": 0.5, "max_loss": 0.01}, "either amount"),
+        ({"amount": 0.5, "criterion": "entropie"}, "Did you mean 'entropy'"),
+    ],
+)
+def test_bad_arguments_are_named(arguments, message):
+    with pytest.raises(NeurogramError, match=message):
+        prune(mlp(), DATA, **arguments)
