@@ -15,7 +15,7 @@ from lightning_neurogram.drawing.page import LABEL_SIZE, Page
 from lightning_neurogram.drawing.vector import ACCENT, as_text
 
 _TOP, _SIDE = 84, 620
-_REGION_PIXELS = 160
+_REGION_PIXELS, _MARGIN = 200, 0.05
 
 
 def bars(title: str, corner: str, subtitle: str, names: Sequence[str], lengths: np.ndarray) -> Figure:
@@ -48,8 +48,9 @@ def distribution_profiles(corner: str, names: Sequence[str], profiles: np.ndarra
 
 def entropy_scatter(corner: str, points: np.ndarray, entropy: np.ndarray) -> Figure:
     page = Page("Shared space", corner, _TOP + _SIDE + 80, f"{len(points)} units of all layers")
+    lowest = min(np.floor(20 * np.quantile(entropy, 0.02)) / 20, 0.95)
     dots = _space(page).scatter(
-        *points.T, c=entropy, s=_dot(len(points), _SIDE), cmap="gray", vmin=0, vmax=1, edgecolors="0.6", lw=0.3
+        *points.T, c=entropy, s=_dot(len(points), _SIDE), cmap="gray", vmin=lowest, vmax=1, edgecolors="0.6", lw=0.3
     )
     page.colour_bar(dots, "entropy: 1 tells no group apart")
     return page.figure
@@ -57,7 +58,7 @@ def entropy_scatter(corner: str, points: np.ndarray, entropy: np.ndarray) -> Fig
 
 def regions(corner: str, points: np.ndarray, sensitivity: np.ndarray, names: Sequence[str]) -> Figure:
     """Each place takes the group that the units around it favour most, and is paler the less they do."""
-    cells = tuple((points[:, ::-1] * (_REGION_PIXELS - 1)).round().astype(int).T)
+    cells = tuple(((points[:, ::-1] + _MARGIN) / (1 + 2 * _MARGIN) * _REGION_PIXELS).astype(int).T)
     width = _REGION_PIXELS * max(0.8 / math.sqrt(len(points)), 0.012)
 
     def around(values: np.ndarray) -> np.ndarray:
@@ -67,21 +68,21 @@ def regions(corner: str, points: np.ndarray, sensitivity: np.ndarray, names: Seq
 
     density, favoured = around(np.ones(len(points))), np.unique(sensitivity.argmax(0))
     strengths = np.array([around(sensitivity[group]) for group in favoured])
-    winner = np.where(density > 0.3 * np.median(density[cells]), strengths.argmax(0), -1)
+    winner = np.where(density > 0.45 * np.median(density[cells]), strengths.argmax(0), -1)
     lead = strengths.max(0) / density.clip(min=1e-12) - sensitivity.mean()
     colours = colormaps["tab20"](winner % 20)
     colours[..., 3] = (winner >= 0) * (0.15 + 0.85 * (lead / (np.quantile(lead[winner >= 0], 0.9) or 1)).clip(0, 1))
     page = Page("Shared space", corner, _TOP + _SIDE + 20, "regions, named for the group that their units favour")
     axes = _space(page)
-    axes.imshow(colours, origin="lower", extent=(0, 1, 0, 1), interpolation="nearest")
+    axes.imshow(colours, origin="lower", extent=(-_MARGIN, 1 + _MARGIN) * 2, interpolation="bilinear")
     for number in np.unique(winner[winner >= 0]):
-        depth = ndimage.distance_transform_edt(np.pad(winner == number, 1))[1:-1, 1:-1]
-        y, x = np.divmod(depth.argmax(), _REGION_PIXELS)
-        if depth.max() >= 3:
-            text = fitted(names[favoured[number]], int(np.clip(12 + depth.max(), 15, 26)), 150)
-            axes.text(
-                (x + 0.5) / _REGION_PIXELS, (y + 0.5) / _REGION_PIXELS, **as_text(*text), ha="center", va="center"
-            )
+        patches, count = ndimage.label(winner == number)
+        depth = ndimage.distance_transform_edt(np.pad(patches, 1))[1:-1, 1:-1]
+        for middle in ndimage.maximum_position(depth, patches, range(1, count + 1)):
+            if depth[middle] >= (3 if depth[middle] == depth.max() else 7):
+                x, y = (np.array(middle[::-1]) + 0.5) / _REGION_PIXELS * (1 + 2 * _MARGIN) - _MARGIN
+                text = fitted(names[favoured[number]], int(np.clip(12 + depth[middle], 15, 26)), 150)
+                axes.text(x, y, **as_text(*text), ha="center", va="center")
     return page.figure
 
 
@@ -117,7 +118,7 @@ def remains(title: str, layers: Sequence[str], amounts: Sequence[str], shares: n
 
 def _space(page: Page) -> Axes:
     axes = page.axes((WIDTH - _SIDE) / 2, _TOP, _SIDE, _SIDE)
-    axes.set(xlim=(-0.03, 1.03), ylim=(-0.03, 1.03), autoscale_on=False)
+    axes.set(xlim=(-_MARGIN, 1 + _MARGIN), ylim=(-_MARGIN, 1 + _MARGIN), autoscale_on=False)
     axes.set_axis_off()
     return axes
 

@@ -38,9 +38,9 @@ def entropy_views(snapshot: Snapshot) -> Iterator[Record]:
         yield Record(("pruning", "map", name), step, sheet.finish())
         rows.append([name, layer.units, layer.dead.sum(), layer.rare.sum(), len(units), shortlist(units, 40)])
     caption = (
-        f"The {CANDIDATE_SHARE:.0%} of units with the highest entropy over all layers, and all dead ones. Entropy "
-        "alone can choose worse than chance, and the cost of removing these is not yet measured: when the fit ends, see "
-        "the table 'measured'."
+        f"The {CANDIDATE_SHARE:.0%} of units with the highest entropy over all layers, and all dead ones. "
+        "Entropy alone can choose worse than chance, and the cost of removing these is not yet measured: "
+        "when the fit ends, see the table 'measured'."
     )
     header = ["layer", "units", "dead", "rare", "candidates", "highest entropy first"]
     yield Record(("pruning", "candidates"), step, Table(caption, header, rows))
