@@ -49,6 +49,5 @@ def soft(annotation: Tensor, steps: Tensor, rate: float, count: int) -> Tensor:
     if annotation.ndim == 3:
         return annotation[:, steps.clamp(0, annotation.shape[1] - 1)].float()
     reach = max(round(1.5 * rate - 0.5), 1)
-    return sum(F.one_hot(hard(annotation, steps + d) + 1, count + 1)[..., 1:] for d in range(-reach, reach + 1)) / (
-        2 * reach + 1
-    )  # type: ignore[return-value]
+    nearby = torch.stack([hard(annotation, steps + offset) for offset in range(-reach, reach + 1)])
+    return F.one_hot(nearby + 1, count + 1)[..., 1:].float().mean(0)

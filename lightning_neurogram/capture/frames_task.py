@@ -52,7 +52,7 @@ class Frames(Classification):
         if fitted.phones is None:
             fitted = replace(fitted, phones=first_of(("phones", "phone"), fields))
         overridden = type(self).forward is not Classification.forward
-        return Classification.fitted_to(replace(fitted, inputs=[]) if overridden else fitted, model, batch)  # type: ignore[return-value]
+        return Classification.fitted_to(replace(fitted, inputs=[]) if overridden else fitted, model, batch)
 
     def target_lengths(self, batch: Any) -> Any:
         return None if self.target_length is None else fields_of(batch)[self.target_length]

@@ -43,7 +43,7 @@ def paint(sheet: Sheet) -> Image.Image:
             cells = Image.fromarray(_indices(mark.values, mark.greys)).resize(
                 (mark.width, mark.height), Image.Resampling.NEAREST
             )
-            canvas[mark.y : mark.y + mark.height, mark.x : mark.x + mark.width] = cells
+            canvas[mark.y : mark.y + mark.height, mark.x : mark.x + mark.width] = np.asarray(cells)
         elif isinstance(mark, Map):
             key = (id(mark.layout), mark.size, mark.dots)
             if key not in stencils:

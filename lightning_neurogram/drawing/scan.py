@@ -50,7 +50,15 @@ def entropy_scatter(corner: str, points: np.ndarray, entropy: np.ndarray) -> Fig
     page = Page("Shared space", corner, _TOP + _SIDE + 80, f"{len(points)} units of all layers")
     lowest = min(np.floor(20 * np.quantile(entropy, 0.02)) / 20, 0.95)
     dots = _space(page).scatter(
-        *points.T, c=entropy, s=_dot(len(points), _SIDE), cmap="gray", vmin=lowest, vmax=1, edgecolors="0.6", lw=0.3
+        points[:, 0],
+        points[:, 1],
+        c=entropy,
+        s=_dot(len(points), _SIDE),
+        cmap="gray",
+        vmin=lowest,
+        vmax=1,
+        edgecolors="0.6",
+        lw=0.3,
     )
     page.colour_bar(dots, "entropy: 1 tells no group apart")
     return page.figure
@@ -96,7 +104,7 @@ def projections(corner: str, by_layer: Mapping[str, np.ndarray]) -> Figure:
         x, y = 12 + number % columns * pitch, _TOP + number // columns * (pitch + 24)
         axes = _bare(page.axes(x + 5, y, pitch - 10, pitch - 10))
         for shown, colour in ((everything, "0.88"), (points, ACCENT)):
-            axes.scatter(*shown.T, s=_dot(len(everything), pitch), color=colour, lw=0, rasterized=True)
+            axes.scatter(shown[:, 0], shown[:, 1], s=_dot(len(everything), pitch), color=colour, lw=0, rasterized=True)
         page.text(x + pitch / 2, y + pitch + 4, name, LABEL_SIZE, pitch - 6, ha="center")
     return page.figure
 

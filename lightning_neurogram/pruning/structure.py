@@ -44,7 +44,7 @@ def copy_of(model: nn.Module) -> nn.Module:
         if getattr(module, "_compiler_ctx", None) is not None:
             for method in ("forward", "training_step", "validation_step", "test_step", "predict_step"):
                 vars(module).pop(method, None)
-            module._compiler_ctx = None  # type: ignore[assignment]
+            module._compiler_ctx = None
     return twin
 
 
@@ -75,7 +75,7 @@ def shrink(model: nn.Module, layer: Hidden, kept: np.ndarray) -> None:
         resize(model.get_submodule(path), outputs=removed)
     for path in layer.readers:
         reader = model.get_submodule(path)
-        resize(reader, inputs=columns_of(removed, reader.weight.shape[1] // layer.units))  # type: ignore[index]
+        resize(reader, inputs=columns_of(removed, reader.get_parameter("weight").shape[1] // layer.units))
 
 
 def resize(

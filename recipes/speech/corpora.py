@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from lightning_neurogram import NeurogramError
 
@@ -98,7 +99,7 @@ def _audio_in(folder: Path) -> dict[str, Path]:
     return {path.stem: path for path in files if path.suffix.lower() in _AUDIO}
 
 
-def _parsed(path: Path, pattern: str, header_end: str | None = None) -> list[tuple[str, ...]]:
+def _parsed(path: Path, pattern: str, header_end: str | None = None) -> list[Any]:
     """The pattern's groups for each line that is not blank, after any header."""
     try:
         lines = [line.strip() for line in path.read_text(encoding="utf-8-sig").splitlines()]
