@@ -10,6 +10,7 @@ data:
   leave_out: [arctic_a0438, arctic_a0439, arctic_b0311, arctic_b0391]  # Their transcripts have digits.
 trainer:
   max_epochs: 100
+  gradient_clip_val: 1
   log_every_n_steps: 20
   callbacks:
     - class_path: lightning_neurogram.Neurogram

@@ -9,6 +9,7 @@ data:
   targets: phones
 trainer:
   max_epochs: 100
+  gradient_clip_val: 1
   log_every_n_steps: 20
   callbacks:
     - class_path: lightning_neurogram.Neurogram

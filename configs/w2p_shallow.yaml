@@ -4,11 +4,13 @@ model:
   class_path: recipes.speech.models.Wav2Letter
   init_args:
     convolutions: [[256, 48], [256, 7], [256, 7], [256, 7], [256, 7]]
-    learning_rate: 0.002
+    learning_rate: 0.001
 data:
   targets: phones
+  batch_size: 8
 trainer:
   max_epochs: 20
+  gradient_clip_val: 1
   log_every_n_steps: 20
   callbacks:
     - class_path: lightning_neurogram.Neurogram

@@ -58,6 +58,12 @@ def averages_weights(trainer: Trainer) -> bool:
     return any(is_a(callback, *_WEIGHT_AVERAGERS) for callback in callbacks_of(trainer))
 
 
+def is_batch_norm_epoch(trainer: Trainer) -> bool:
+    """The extra epoch in which SWA runs its averaged weights over the data, to renew their statistics."""
+    averagers: list[Any] = [one for one in callbacks_of(trainer) if is_a(one, "StochasticWeightAveraging")]
+    return any(trainer.current_epoch == averager.swa_end + 1 for averager in averagers)
+
+
 def run_before_weight_averaging(trainer: Trainer, callback: Callback) -> None:
     """An averaging callback overwrites the weights when training ends, so the last snapshot has to come first."""
     callbacks = list(callbacks_of(trainer))

@@ -16,7 +16,7 @@ from lightning_neurogram.capture.frames_task import Frames
 from lightning_neurogram.capture.groupings import Grouping
 from lightning_neurogram.capture.request import Request
 from lightning_neurogram.capture.tasks import Classification, Task
-from lightning_neurogram.errors import NeurogramError, check_count, log
+from lightning_neurogram.errors import NeurogramError, check_count, log, warn
 from lightning_neurogram.layouts.methods import check_layout
 from lightning_neurogram.options import Options, Views
 
@@ -107,10 +107,12 @@ class Neurogram(lightning.EitherCallback):
         if (session := self._active) and session.is_behind and session.schedule.due_after_epoch(trainer.current_epoch):
             session.snapshot(lightning.logged_step(trainer))
 
+    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if lightning.is_batch_norm_epoch(trainer):
+            self._end(trainer)
+
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if session := self._active:
-            session.snapshot(lightning.logged_step(trainer), last=True)
-            session.finish()
+        self._end(trainer)
         self._session = None
 
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -118,7 +120,13 @@ class Neurogram(lightning.EitherCallback):
             self._evaluate(trainer, pl_module, "validate")
 
     def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._evaluate(trainer, pl_module, "test")
+        try:
+            self._evaluate(trainer, pl_module, "test")
+        except NeurogramError as error:  # A test set may well lack the labels that validation had.
+            if self.settings.strict:
+                raise
+            if trainer.is_global_zero:
+                warn(f"Neurogram takes no snapshot of this test: {error}")
 
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
         if self._session is not None and self._session.recorder is not None:
@@ -136,7 +144,7 @@ class Neurogram(lightning.EitherCallback):
 
     @property
     def _active(self) -> Session | None:
-        """The session, unless it was only checked, as under `fast_dev_run`."""
+        """The session, unless it was only checked, as under `fast_dev_run`, or has ended."""
         return self._session if self._session is not None and self._session.state is not None else None
 
     def _begin(self, trainer: Trainer, module: LightningModule, logged_step: int) -> None:
@@ -145,6 +153,12 @@ class Neurogram(lightning.EitherCallback):
         self._saved = self._session.state
         if (session := self._active) and session.step < 0:
             session.snapshot(logged_step, before_training=True)
+
+    def _end(self, trainer: Trainer) -> None:
+        if session := self._active:
+            session.snapshot(lightning.logged_step(trainer), last=True)
+            session.finish()
+            session.state = None
 
     def _evaluate(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
         if _has_lazy_weights(module):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -137,13 +137,9 @@ class Session:
             return "the callback's time budget does not allow it."
         from lightning_neurogram.pruning.comparison import quick_curves
 
-        observer, options = self.profiler.observer, self.settings.request.options
-        options = replace(options, max_examples=max(len(observer.sample) // 2, 1))
         try:
             with lightning.as_in_validation(self.trainer, self.module):
-                return quick_curves(
-                    observer.runner, observer.sample.source.loader, options, seconds, self._stop_on_sigterm
-                )
+                return quick_curves(self.profiler.sample, seconds, self._stop_on_sigterm)
         except NeurogramError as error:
             return str(error)
 

@@ -30,7 +30,8 @@ class Choice:
 
 def choose(indices: np.ndarray, strata: np.ndarray, per_stratum: int | None, total: int, seed: int) -> Choice:
     """The examples with the lowest hash of (seed, index) in each stratum. Large strata give way first to the total."""
-    indices, strata = indices[strata != NO_GROUP], strata[strata != NO_GROUP]
+    real = (strata != NO_GROUP) & (indices >= 0)
+    indices, strata = indices[real], strata[real]
     if not len(indices):
         raise NeurogramError("No held-out example belongs to a group: every label or metadata value is missing.")
     hashes = np.random.default_rng(seed).random(indices.max() + 1)[indices]

@@ -64,7 +64,9 @@ class ClassifierObserver(Observer):
         labels, targets = on_device(self._labels.numbers), None if rows is None else on_device(rows)
         metadata = {name: on_device(codes) for name, (_, codes) in self.sample.metadata.items()}
         for places, batch in self._prepared_batches(check):
-            logits, activity = self._run(taps, batch, len(places), not brief or bool(leading[places].any()))
+            logits, activity = self._run(
+                taps, batch, len(places), not brief or bool(leading[places[places >= 0]].any())
+            )
             at = on_device(places.clip(min=0))
             examples = Examples(
                 places=at,

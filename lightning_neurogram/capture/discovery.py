@@ -124,6 +124,14 @@ class Discovery(Tracer):
             )
         return layers
 
+    def position_of_logits(self, output: Any) -> int:
+        """The first of a tuple, unless that is what the last weights read and another is what they gave."""
+        if not isinstance(output, tuple | list) or not self._producers:
+            return 0
+        last, widths = self._producers[-1], [part.shape[-1:] if isinstance(part, Tensor) else None for part in output]
+        is_features = widths[0] == (last.inputs,) != (last.outputs,) and (last.outputs,) in widths
+        return widths.index((last.outputs,)) if is_features else 0  # type: ignore[arg-type]
+
     def output_axes(self, output: Tensor, examples: int) -> tuple[int, ...] | None:
         """What puts the model's output in the order [examples, classes, *positions]."""
         seen = _Sighting(Site("output"), output, 0, len(self._producers), ())

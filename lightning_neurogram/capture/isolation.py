@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 from torch import nn
+from torch.nn.parameter import is_lazy
+from torch.utils.data import DataLoader, Dataset, Sampler
 
 from lightning_neurogram.capture.ranks import Ranks
 
@@ -30,6 +32,8 @@ def _isolate(stack: ExitStack, model: nn.Module, data: object) -> None:
     if "torch._dynamo" in sys.modules:  # Nothing is compiled without it, and importing it takes a second.
         stack.enter_context(torch.compiler.set_stance("force_eager"))
     stack.callback(torch.clear_autocast_cache)
+    stack.callback(torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled())
+    torch.backends.mha.set_fastpath_enabled(False)  # It hides the layers inside it, and nests their tensors.
     modules = list(model.modules())
     _keep_global_generators(stack, device_of(model))
     _keep_own_generators(stack, [data, *modules])
@@ -76,7 +80,7 @@ def _keep_own_generators(stack: ExitStack, holders: list[Any]) -> None:
                 stack.callback(setattr, value.bit_generator, "state", value.bit_generator.state)
             elif type(value) is random.Random:
                 stack.callback(value.setstate, value.getstate())
-            elif name in _GENERATOR_HOLDERS:
+            elif name in _GENERATOR_HOLDERS or isinstance(value, DataLoader | Dataset | Sampler):
                 holders.extend(value if name.endswith("s") and isinstance(value, list) else [value])
 
 
@@ -87,10 +91,18 @@ def _lend(stack: ExitStack, module: nn.Module) -> None:
         stack.callback(_refill, vars(module), dict(vars(module)))
         stack.callback(_refill, module._buffers, dict(module._buffers))
         module._buffers.update({name: buffer.clone() for name, buffer in module._buffers.items() if buffer is not None})
+    for parameter in module.parameters(recurse=False):  # Max-norm layers give theirs new data in `forward`.
+        if not is_lazy(parameter):
+            stack.callback(_restore_data, parameter, parameter.data)
     if isinstance(module, nn.Embedding | nn.EmbeddingBag) and module.max_norm is not None:
         stack.callback(setattr, module, "weight", module.weight)  # A look-up renormalises its rows in place.
         module.weight = nn.Parameter(module.weight.detach().clone())
     module.training = False  # Not `eval()`: overrides of it merge adapters into the weights, and the like.
+
+
+def _restore_data(parameter: nn.Parameter, data: torch.Tensor) -> None:
+    if parameter.data_ptr() != data.data_ptr():
+        parameter.data = data
 
 
 def _refill(target: dict[str, Any], saved: dict[str, Any]) -> None:

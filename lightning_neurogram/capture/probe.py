@@ -1,19 +1,21 @@
 """Trial runs before the first snapshot: does the task fit, which layers are there, and does saliency work?"""
 
+import zlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from lightning_neurogram.capture.datasets import listed_labels
 from lightning_neurogram.capture.discovery import Discovery, Layer
 from lightning_neurogram.capture.isolation import device_of
+from lightning_neurogram.capture.labels import as_array
 from lightning_neurogram.capture.reading import Part, Source
 from lightning_neurogram.capture.runner import Runner
 from lightning_neurogram.capture.sample import examples_in
-from lightning_neurogram.capture.tasks import ADAPTER_HELP, Task
+from lightning_neurogram.capture.tasks import ADAPTER_HELP, Task, logits_of
 from lightning_neurogram.errors import NeurogramError
 from lightning_neurogram.options import MEGABYTE
 
@@ -41,12 +43,25 @@ def try_out(runner: Runner, source: Source) -> Trial:
     """Run a few examples through the model."""
     if not isinstance(runner.task, Task) or isinstance(runner.task, type):
         raise NeurogramError(f"task must be an object with forward and targets, not {runner.task!r}. {ADAPTER_HELP}")
-    examples, raw = source.first_batch(_TRIAL_EXAMPLES)
+    try:
+        return _trial(runner, source, _TRIAL_EXAMPLES)
+    except NeurogramError:
+        if source.indices is None or not source.loader.drop_last or len(source.indices) < source.batch_size:
+            raise
+    source.fills_batches = True  # Perhaps the model takes its loader's batch size and no other.
+    return replace(_trial(runner, source, source.batch_size), batch_size=source.batch_size)
+
+
+def _trial(runner: Runner, source: Source, size: int) -> Trial:
+    examples, raw = source.first_batch(size)
     if fitted_to := getattr(runner.task, "fitted_to", None):
         runner = replace(runner, task=fitted_to(runner.model, runner.prepare(raw)))
     try:
         examples = examples or examples_in(runner, runner.prepare(raw))
-        logits, discovery = _discover(runner, raw)
+        logits, discovery, position = _discover(runner, raw)
+        if position != runner.position:
+            runner = replace(runner, position=position)
+            logits, discovery, _ = _discover(runner, raw)
     except (NeurogramError, torch.OutOfMemoryError):
         raise
     except Exception as error:
@@ -55,6 +70,18 @@ def try_out(runner: Runner, source: Source) -> Trial:
     batch_size = min(source.batch_size, max(_SMALLEST_BATCH, room * examples // max(discovery.bytes, 1)))
     return Trial(
         runner, raw, examples, logits, discovery.output_axes(logits, examples), discovery.layers(examples), batch_size
+    )
+
+
+def fingerprint(trial: Trial, source: Source) -> str:
+    """Differs between datasets, but not with random transforms."""
+    targets, listed = trial.runner.task.targets(trial.batch()), listed_labels(source.dataset)
+    return repr(
+        (
+            len(source.dataset),
+            None if targets is None else as_array(targets).tolist(),
+            None if listed is None else zlib.crc32(listed),
+        )
     )
 
 
@@ -84,7 +111,13 @@ def salient_layers(attempt: Callable[[], set[str]]) -> tuple[set[str], str]:
         return set(), f"the backward pass failed with: {str(error).splitlines()[0]}"
 
 
-def _discover(runner: Runner, raw: Any) -> tuple[Tensor, Discovery]:
-    discovery, batch = Discovery(runner.model), runner.prepare(raw)
+def _discover(runner: Runner, raw: Any) -> tuple[Tensor, Discovery, int]:
+    """The logits, the trace, and where in the output the logits seem to be."""
+    discovery, batch, outputs = Discovery(runner.model), runner.prepare(raw), []
+
+    def forward() -> Tensor:
+        outputs.append(runner.output(batch))
+        return logits_of(outputs[0], runner.position)
+
     with torch.no_grad(), discovery.attached():
-        return discovery.trace(partial(runner.logits, batch)), discovery
+        return discovery.trace(forward), discovery, discovery.position_of_logits(outputs[0])

@@ -75,6 +75,15 @@ class Profiler:
             if source.indices is not None and ranks.size > 1:  # A sampler may show each rank its own share only.
                 source.indices = np.unique(np.concatenate(ranks.gather(source.indices)))
             trial = ranks.together(partial(probe.try_out, runner, source))
+            if (
+                source.indices is not None
+                and ranks.size > 1
+                and len(set(ranks.gather(ranks.together(partial(probe.fingerprint, trial, source))))) > 1
+            ):
+                raise NeurogramError(
+                    "The ranks have different held-out datasets. Give each the same one, as Neurogram(data=dataset); "
+                    "they then share its examples."
+                )
             kind = FrameObserver if isinstance(trial.runner.task, Frames) else ClassifierObserver
             self.observer: Observer = kind(trial, request, self._groupings, ranks)
             self.observer.draw_sample(source, saved)

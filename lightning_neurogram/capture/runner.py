@@ -19,14 +19,18 @@ class Runner:
     task: Task
     transfer: Callable[[Any], Any] | None = None
     precision: Callable[[], AbstractContextManager] = nullcontext
+    position: int = 0  # Of the logits, if the model returns a tuple.
 
     def prepare(self, batch: Any) -> Any:
         """A copy of the batch on the model's device: hooks and models may change theirs in place."""
         return (self.transfer or self._transfer)(map_tensors(batch, torch.clone))
 
     def logits(self, batch: Any) -> Tensor:
+        return logits_of(self.output(batch), self.position)
+
+    def output(self, batch: Any) -> Any:
         with self.precision():
-            return logits_of(self.task.forward(self.model, batch))
+            return self.task.forward(self.model, batch)
 
     def _transfer(self, batch: Any) -> Any:
         """What a Trainer would do, a LightningModule's own hooks included."""

@@ -68,9 +68,9 @@ class Sample:
 
     def extreme_batches(self) -> Iterator[Part]:
         """This rank's batches that are the largest or the smallest along some axis."""
-        firsts = {int(indices[0]): indices for _, indices in self._extremes.values()}
-        yield from (part for part in self._cached if int(part[0][0]) in firsts)
-        wanted = [chunk for chunk in self._uncached if np.isin(chunk, list(firsts)).any()]
+        marks = {int(indices.max()) for _, indices in self._extremes.values()}
+        yield from (part for part in self._cached if int(part[0].max()) in marks)
+        wanted = [chunk for chunk in self._uncached if np.isin(chunk, list(marks)).any()]
         for parts in self.source.read(wanted) if wanted else ():
             yield from parts
 
@@ -112,7 +112,8 @@ class Sample:
 
     def _take(self, choice: Choice) -> None:
         self.choice = choice
-        chunks = self._chunks(choice.indices[choice.leading]) + self._chunks(choice.indices[~choice.leading])
+        leading = choice.leading | ((~choice.leading).sum() == 1)
+        chunks = self._chunks(choice.indices[leading]) + self._chunks(choice.indices[~leading])
         share = chunks[self.ranks.rank :: self.ranks.size]
         notes = self.ranks.together(lambda: self._read(share))
         self._keep_notes([note for notes in self.ranks.gather(notes) for note in notes])
@@ -197,8 +198,8 @@ class Sample:
         return choose(indices, strata, per_group, self.design.total, self.options.seed)
 
     def _chunks(self, indices: np.ndarray) -> list[np.ndarray]:
-        size = self.design.batch_size
-        return [indices[start : start + size] for start in range(0, len(indices), size)]
+        """Of nearly equal sizes, so that no lone example is left for a model that squeezes its batch axis away."""
+        return np.array_split(indices, -(-len(indices) // self.design.batch_size)) if len(indices) else []
 
     def _request(self) -> str:
         population = None if self.source.indices is None else zlib.crc32(self.source.indices.tobytes())

@@ -80,15 +80,21 @@ class Classification:
         target, length = self.target, self.length
         if length is None:
             length = first_of(_LENGTH_NAMES, fields)
-        if length is None and any("len" in name for name in parameters):
-            length = _position_of_lengths(fields, target)
+        beside = _position_of_padding(fields, parameters, target) if length is None else None
+        if beside is not None and _tells_what_is_not_padding(fields[beside], parameters):
+            length = beside
         if target is None:
             target = first_of(_TARGET_NAMES, fields)
         if target is None:
-            target = _position_of_target(fields, parameters, length)
+            target = _position_of_target(fields, parameters, length if beside is None else beside)
         inputs = self.inputs
         if inputs is None:
-            inputs = _inputs(batch, {key: value for key, value in fields.items() if key != target}, parameters)
+            inputs = _inputs(
+                batch,
+                {key: value for key, value in fields.items() if key != target},
+                parameters,
+                beside if length is None else length,
+            )
         return dataclasses.replace(self, inputs=inputs, target=target, length=length)
 
     def forward(self, model: nn.Module, batch: Any) -> Any:
@@ -134,12 +140,12 @@ def entry_point(model: nn.Module) -> nn.Module:
     return entry_point(networks[0])
 
 
-def logits_of(output: Any) -> Tensor:
+def logits_of(output: Any, position: int = 0) -> Tensor:
     """The logits among whatever a model returns."""
     if isinstance(output, Tensor):
         return output
     fields = fields_of(output)
-    logits = getattr(output, "logits", fields.get("logits", fields.get(0)))
+    logits = getattr(output, "logits", fields.get("logits", fields.get(position)))
     if not isinstance(logits, Tensor):
         raise NeurogramError(f"Found no logits in the model's output, a {type(output).__name__}. {ADAPTER_HELP}")
     return logits
@@ -158,16 +164,26 @@ def _required(parameters: Mapping[str, inspect.Parameter]) -> list[str]:
     return [name for name, p in parameters.items() if p.default is p.empty and p.kind not in starred]
 
 
-def _position_of_lengths(fields: Mapping[Key, Any], target: Key | None) -> Key | None:
-    """In (x, y, lengths) or (x, lengths, y), the lengths are the positive integers that reach x's padded size."""
-    if not isinstance(fields.get(0), Tensor) or 2 not in fields:
+def _is_about_padding(parameter: str) -> bool:
+    return "len" in parameter or "mask" in parameter
+
+
+def _position_of_padding(
+    fields: Mapping[Key, Any], parameters: Mapping[str, inspect.Parameter], target: Key | None
+) -> Key | None:
+    """In a tuple of inputs, labels and lengths or a mask, in either order: where the last of those is."""
+    if not isinstance(fields.get(0), Tensor) or 2 not in fields or not any(map(_is_about_padding, parameters)):
+        return None
+    others = {key: value for key, value in fields.items() if key not in (0, target) and isinstance(value, Tensor)}
+    for key, value in others.items():
+        if value.ndim == 2 and value.shape == fields[0].shape[:2] and ((value == 0) | (value == 1)).all():
+            return key
+    if not any("len" in name for name in parameters):
         return None
     fitting = [
         key
-        for key, value in fields.items()
-        if key not in (0, target)
-        and isinstance(value, Tensor)
-        and value.ndim == 1
+        for key, value in others.items()
+        if value.ndim == 1
         and not value.is_floating_point()
         and value.min() > 0
         and int(value.max()) in fields[0].shape[1:]
@@ -180,18 +196,23 @@ def _position_of_lengths(fields: Mapping[Key, Any], target: Key | None) -> Key |
     return fitting[0]
 
 
+def _tells_what_is_not_padding(values: Tensor, parameters: Mapping[str, inspect.Parameter]) -> bool:
+    """Torch's padding masks are the other way round; those are seen where attention uses them."""
+    return values.ndim == 1 or "attention_mask" in parameters or bool(values[:, 0].all())
+
+
 def _position_of_target(
     fields: Mapping[Key, Any], parameters: Mapping[str, inspect.Parameter], length: Key | None
 ) -> Key | None:
     """The first position that the model's arguments leave over."""
     positions = [key for key in fields if isinstance(key, int) and key != length]
-    arguments = [name for name in _required(parameters) if length is None or "len" not in name]
+    arguments = [name for name in _required(parameters) if length is None or not _is_about_padding(name)]
     taken = 1 if isinstance(fields.get(0), Mapping | tuple | list) else max(len(arguments), 1)
     return next((key for key in positions[taken:] if not isinstance(fields[key], Mapping)), None)
 
 
 def _inputs(
-    batch: Any, fields: Mapping[Key, Any], parameters: Mapping[str, inspect.Parameter]
+    batch: Any, fields: Mapping[Key, Any], parameters: Mapping[str, inspect.Parameter], padding: Key | None
 ) -> list[Key] | dict[str, Key]:
     required = _required(parameters)
     named: dict[str, Key] = {key: key for key in fields if isinstance(key, str) and key in parameters}
@@ -205,7 +226,11 @@ def _inputs(
         return []
     positions: list[Key] = [key for key in fields if isinstance(key, int)]
     if positions:
-        wanted = max(len(required), 1) + any("len" in name and name not in required for name in parameters)
+        wanted = max(len(required), 1) + (
+            padding in positions
+            and not any(map(_is_about_padding, required))
+            and any(map(_is_about_padding, parameters))
+        )
         if len(positions) >= len(required):
             return positions[:wanted]
     elif len(required) <= 1 and (key := first_of(_INPUT_NAMES, fields) or (len(tensors) == 1 and tensors[0])):

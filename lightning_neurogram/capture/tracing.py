@@ -44,7 +44,7 @@ class Tracer(TorchFunctionMode):
 
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
-        self.paths = {module: _clean(path) for path, module in model.named_modules()}
+        self.paths = {module: plain_path(path) for path, module in model.named_modules()}
         self._activations = {module for module in self.paths if _is_activation(module)}
         self._weighted = {module for module in self.paths if next(module.parameters(), None) is not None}
         self._active = False
@@ -96,6 +96,12 @@ class Tracer(TorchFunctionMode):
         self.saw_call(name, args, result)
         if name == "embedding" and self.not_padding is None and kwargs.get("padding_idx") is not None:
             self.not_padding = args[0] != kwargs["padding_idx"]
+        if (
+            name == "multi_head_attention_forward"
+            and self.not_padding is None
+            and kwargs.get("key_padding_mask") is not None
+        ):
+            self.not_padding = kwargs["key_padding_mask"] == 0
         if name in _FUNCTIONS and args and not (self.stack and self.stack[-1] in self._activations):
             owner = self._last_weighted if self._last_weighted is not None else next(reversed(self.stack), None)
             path = name if owner is None else f"{self.paths[owner]}.{name}".lstrip(".")
@@ -140,7 +146,7 @@ class Tracer(TorchFunctionMode):
         return path if self._calls[path] == 1 else f"{path}#{self._calls[path]}"
 
 
-def _clean(path: str) -> str:
+def plain_path(path: str) -> str:
     """A module's path, the same with and without torch.compile."""
     return ".".join(part for part in path.split(".") if part != "_orig_mod")
 

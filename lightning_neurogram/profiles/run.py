@@ -122,5 +122,5 @@ def _only_log_folder_below(folder: Folder) -> Folder:
         entries = [(parent, entry) for parent in level for entry in parent.fs.ls(parent.path, detail=True)]
         level = [parent / e["name"].rstrip("/").rpartition("/")[2] for parent, e in entries if e["type"] == "directory"]
     raise NeurogramError(
-        f"Found no Neurogram run in {folder.url}. Pass the logger's log_dir, such as lightning_logs/version_0."
+        f"Found no Neurogram run in {folder.url}. Pass the log_dir of the TensorBoard logger, or else the first."
     )

@@ -11,6 +11,7 @@ from torch import nn
 from lightning_neurogram.capture.isolation import isolated, seed_host_generators
 from lightning_neurogram.capture.ranks import Ranks
 from lightning_neurogram.capture.runner import Runner
+from lightning_neurogram.capture.sample import Sample
 from lightning_neurogram.capture.tasks import Classification, Task
 from lightning_neurogram.errors import NeurogramError, check_choice
 from lightning_neurogram.options import Options
@@ -18,10 +19,11 @@ from lightning_neurogram.profiles.pruning_curves import Pruned, PruningCurves
 from lightning_neurogram.pruning.criteria import BEST, CRITERIA
 from lightning_neurogram.pruning.pruner import Pruner, sampled
 from lightning_neurogram.pruning.scoring import accuracy
-from lightning_neurogram.pruning.splitting import halves
+from lightning_neurogram.pruning.splitting import halves, weigh_like
 from lightning_neurogram.pruning.structure import copy_of
 
 AMOUNTS = (0.5, 0.8, 0.2, 0.9, 0.7, 0.4, 0.1, 0.6, 0.3)  # Those that say most come first, in case time runs out.
+_PATIENCE_SECONDS = 2
 Method = tuple[str, bool]  # A criterion, and whether the model is refitted.
 
 
@@ -51,16 +53,24 @@ def compare_pruning(
     methods = [(criterion, way) for criterion in criteria for way in ((True, False) if refit is None else (refit,))]
     check_request(criteria, amounts)
     with on_a_copy(Runner(model, task or Classification()), data, options := options or Options()) as runner:
-        return Trials(runner, data, options, test_data).curves(methods, amounts)
+        trials = (
+            Trials.on_halves(runner, data, options) if test_data is None else Trials(runner, data, test_data, options)
+        )
+        return trials.curves(methods, amounts)
 
 
-def quick_curves(
-    runner: Runner, data: Any, options: Options, seconds: float, check: Callable[[], None]
-) -> PruningCurves:
+def quick_curves(sample: Sample, seconds: float, check: Callable[[], None]) -> PruningCurves:
     """The paper's criterion, chance, and our best with its first refit only, at as many amounts as time allows."""
     deadline = time.perf_counter() + seconds
-    with on_a_copy(runner, data, options) as runner:
-        trials = Trials(runner, data, options, thorough=False)
+
+    def while_finding_layers() -> None:
+        check()
+        if time.perf_counter() > deadline + _PATIENCE_SECONDS:
+            raise NeurogramError("the callback's time budget ran out while it looked for layers that can shrink.")
+
+    with on_a_copy(sample.runner, sample.source.loader, sample.options) as runner:
+        trials = Trials.on_halves(runner, sample, sample.options, while_finding_layers)
+        trials.thorough = False
 
         def while_there_is_time() -> Iterator[float]:
             for amount in AMOUNTS:
@@ -90,12 +100,28 @@ def on_a_copy(runner: Runner, data: Any, options: Options) -> Iterator[Runner]:
 
 class Trials:
     def __init__(
-        self, runner: Runner, data: Any, options: Options, test_data: Any = None, thorough: bool = True
+        self,
+        runner: Runner,
+        choosing: Any,
+        scoring: Any,
+        options: Options,
+        whole: Sample | None = None,
+        check: Callable[[], None] = lambda: None,
     ) -> None:
-        choosing, scoring = halves(data, options.seed) if test_data is None else (data, test_data)
-        self._scoring, self.thorough = sampled(runner, scoring, options), thorough
+        self._scoring, self.thorough = sampled(runner, scoring, options), True
+        if whole is not None:
+            weigh_like(self._scoring.sample, whole)
         self.accuracy = accuracy(runner.model, self._scoring)
-        self.pruner = Pruner(runner, choosing, options)
+        self.pruner = Pruner(runner, choosing, options, check)
+
+    @classmethod
+    def on_halves(
+        cls, runner: Runner, data: Any, options: Options, check: Callable[[], None] = lambda: None
+    ) -> "Trials":
+        """`data` may be a sample that is already drawn."""
+        doubled = replace(options, max_examples=2 * options.max_examples)
+        whole = data if isinstance(data, Sample) else sampled(runner, data, doubled).sample
+        return cls(runner, *halves(whole), options, whole, check)
 
     def measured(self, criterion: str, refit: bool, amount: float) -> tuple[nn.Module, Pruned]:
         kept = self.pruner.kept(criterion, amount)

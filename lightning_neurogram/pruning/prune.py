@@ -1,5 +1,6 @@
 """A smaller copy of a model, and the way back to it from a checkpoint."""
 
+import pickle
 from collections.abc import Mapping
 from os import PathLike
 from typing import Any, TypeVar
@@ -10,6 +11,7 @@ from torch import Tensor, nn
 
 from lightning_neurogram.capture.runner import Runner
 from lightning_neurogram.capture.tasks import Classification, Task
+from lightning_neurogram.capture.tracing import plain_path
 from lightning_neurogram.errors import NeurogramError, log, shortlist
 from lightning_neurogram.options import Options
 from lightning_neurogram.pruning.comparison import Trials, check_request, on_a_copy
@@ -54,21 +56,28 @@ def prune(
             pruner = Pruner(runner, data, options)
             smaller = pruner.smaller(pruner.kept(criterion, amount), refit)
         else:
-            trials = Trials(runner, data, options)
+            trials = Trials.on_halves(runner, data, options)
             pruner, smaller = trials.pruner, _smallest_within(trials, criterion, refit, max_loss or 0)
     sizes = (f"{one.name} {len(smaller.get_parameter(f'{one.name}.weight'))} of {one.units}" for one in pruner.layers)
     others = "; ".join(f"{name} ({reason})" for name, reason in pruner.left_alone.items())
     log.info(f"Neurogram: kept {shortlist(sizes, 20)}. Left alone: {others}.")
-    for theirs, own in zip(getattr(model, "_orig_mod", model).modules(), smaller.modules(), strict=True):
-        own.training = theirs.training
-    return smaller  # type: ignore[return-value]
+    modes = {plain_path(path): module.training for path, module in model.named_modules()}
+    for path, module in smaller.named_modules():
+        module.training = modes[path]
+    return _without_trainer(smaller)
 
 
 def load_pruned(model: Model, checkpoint: str | PathLike[str] | Mapping[str, Any]) -> Model:
     """A copy of the full-size `model`, shrunk to fit a pruned one's checkpoint or state dict, with its weights."""
     if not isinstance(checkpoint, Mapping):
-        with fsspec.open(str(checkpoint), "rb") as file:
-            checkpoint = dict(torch.load(file, map_location="cpu", weights_only=True))
+        try:
+            with fsspec.open(str(checkpoint), "rb") as file:
+                checkpoint = dict(torch.load(file, map_location="cpu", weights_only=True))
+        except (pickle.UnpicklingError, RuntimeError, EOFError) as error:
+            raise NeurogramError(
+                f"{checkpoint} is damaged, or holds objects that are unsafe to load. If you trust it, pass "
+                "torch.load(path, weights_only=False) instead of its path."
+            ) from error
     state, smaller = checkpoint.get("state_dict", checkpoint), copy_of(model)
     for path, module in smaller.named_modules():
         stored = state.get(f"{path}.weight", state.get(f"{path}.running_mean"))
@@ -78,7 +87,13 @@ def load_pruned(model: Model, checkpoint: str | PathLike[str] | Mapping[str, Any
         smaller.load_state_dict(state)
     except RuntimeError as error:
         raise NeurogramError(f"This is not a pruned {type(model).__name__}'s checkpoint. {error}") from error
-    return smaller  # type: ignore[return-value]
+    return _without_trainer(smaller)
+
+
+def _without_trainer(model: nn.Module) -> Any:
+    for module in (module for module in model.modules() if "_trainer" in vars(module)):
+        vars(module)["_trainer"] = None
+    return model
 
 
 def _smallest_within(trials: Trials, criterion: str, refit: bool, loss: float) -> nn.Module:

@@ -1,7 +1,7 @@
 """Makes smaller copies of one model, choosing on one sample."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -37,11 +37,16 @@ def sampled(runner: Runner, data: Any, options: Options) -> Observer:
 class Pruner:
     """Use inside `isolated`. `runner.model` must come from `copy_of`, so that its paths are those of the copies."""
 
-    def __init__(self, runner: Runner, data: Any, options: Options) -> None:
+    def __init__(self, runner: Runner, data: Any, options: Options, check: Callable[[], None] = lambda: None) -> None:
         self._data, self.options = data, options
         self._observer = sampled(runner, data, options)
         self.runner = self._observer.runner
-        self.layers, self.left_alone = find_hidden(self.runner, self._observer.trial.batch)
+
+        def batch() -> Any:
+            check()
+            return self._observer.trial.batch()
+
+        self.layers, self.left_alone = find_hidden(self.runner, batch)
         if not self.layers:
             reasons = shortlist((f"{name}: {reason}" for name, reason in self.left_alone.items()), 5)
             raise NeurogramError(f"No layer of this model can be pruned safely ({reasons}).")
@@ -50,7 +55,9 @@ class Pruner:
     def kept(self, criterion: str, amount: float) -> dict[str, np.ndarray]:
         """By layer, the units that stay."""
         if criterion == "entropy":
-            return criteria.lowest_over_all_layers({name: p.entropy for name, p in self._profiles.items()}, amount)
+            return criteria.lowest_over_all_layers(
+                {name: np.nan_to_num(p.entropy) for name, p in self._profiles.items()}, amount
+            )
         counts = criteria.counts_to_keep([layer.units for layer in self.layers], amount)
         return {
             layer.name: np.sort(self._best(criterion, layer, n)) for layer, n in zip(self.layers, counts, strict=True)

@@ -1,29 +1,38 @@
-"""Held-out data in two halves: one to choose units on, and one to score the choice."""
+"""A sample in two halves: one to choose units on, and one to score the choice."""
 
-import itertools
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 from torch.utils.data import DataLoader
 
-from lightning_neurogram.capture.reading import Source, as_is
+from lightning_neurogram.capture.reading import as_is
+from lightning_neurogram.capture.sample import Sample
 from lightning_neurogram.errors import NeurogramError
 
-_MOST_STREAMED_BATCHES = 200
 
-
-def halves(data: Any, seed: int) -> tuple[DataLoader, DataLoader]:
-    source = Source(data, seed)
+def halves(sample: Sample) -> tuple[DataLoader, DataLoader]:
+    source, choice = sample.source, sample.choice
     if source.indices is None:
-        batches = list(itertools.islice(source.stream(), _MOST_STREAMED_BATCHES))
-        parts = [DataLoader(part, batch_size=None, collate_fn=as_is) for part in (batches[::2], batches[1::2])]  # type: ignore[arg-type,var-annotated]
+        batches = [batch for _, batch in sample.batches()]
+        parts: list[DataLoader] = [DataLoader(batches[side::2], batch_size=None, collate_fn=as_is) for side in (0, 1)]  # type: ignore[arg-type]
     else:
-        order = np.random.default_rng([seed, 1]).permutation(source.indices)
-        settings = {"batch_size": source.batch_size, "collate_fn": source.loader.collate_fn}
+        settings = {
+            "batch_size": source.batch_size,
+            "collate_fn": source.loader.collate_fn,
+            "drop_last": source.fills_batches,
+        }
         parts = [
-            source.private_loader(source.dataset, sampler=sorted(part.tolist()), **settings)
-            for part in (order[::2], order[1::2])
+            source.private_loader(source.dataset, sampler=choice.indices[choice.halves == side].tolist(), **settings)
+            for side in (1, -1)
         ]
     if not all(map(len, parts)):
-        raise NeurogramError("Measuring the cost of pruning takes at least two examples, or two batches of a stream.")
+        raise NeurogramError("Measuring the cost of pruning takes two examples of a class, or two batches of a stream.")
     return parts[0], parts[1]
+
+
+def weigh_like(half: Sample, whole: Sample) -> None:
+    """So that the half's accuracy, too, is that of all the held-out data."""
+    if whole.source.indices is not None:
+        half.choice = replace(
+            half.choice, weights=whole.choice.weights[np.searchsorted(whole.choice.indices, half.choice.indices)]
+        )

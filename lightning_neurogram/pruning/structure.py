@@ -17,6 +17,7 @@ from lightning_neurogram.errors import NeurogramError
 Weighted = nn.Linear | nn.Conv1d | nn.Conv2d
 _PER_UNIT = (nn.BatchNorm1d, nn.BatchNorm2d, nn.SyncBatchNorm, nn.PReLU)
 RESIZABLE = (nn.Linear, nn.Conv1d, nn.Conv2d, *_PER_UNIT)
+_MISFITS = (RuntimeError, ValueError, AssertionError, IndexError)
 
 
 @dataclass(frozen=True)
@@ -34,11 +35,14 @@ class Hidden:
 
 def copy_of(model: nn.Module) -> nn.Module:
     """An eager copy: what torch.compile wrapped would go on running the original."""
+    model = getattr(model, "_orig_mod", model)
     try:
-        twin = copy.deepcopy(getattr(model, "_orig_mod", model))
+        twin = copy.deepcopy(model)
     except (RuntimeError, TypeError, AttributeError, ValueError) as error:
         raise NeurogramError(f"The model cannot be copied ({error}).") from error
-    for module in twin.modules():
+    for original, module in list(zip(model.modules(), twin.modules(), strict=True)):
+        if getattr(original, "_trainer", None) is not None:  # A LightningModule's hooks may read it.
+            module._trainer = original._trainer
         module._compiled_call_impl = None
         module._modules.update({name: getattr(child, "_orig_mod", child) for name, child in module._modules.items()})
         if getattr(module, "_compiler_ctx", None) is not None:
@@ -57,10 +61,15 @@ def find_hidden(runner: Runner, batch: Callable[[], Any]) -> tuple[list[Hidden],
             module.register_forward_pre_hook(lambda module, args: called.append(module))
     with warnings.catch_warnings(), torch.enable_grad():
         warnings.simplefilter("ignore")  # About parameters outside modules, which the trial below deals with.
-        graph = torch_pruning.DependencyGraph().build_dependency(
-            model, None, forward_fn=lambda _, __: replace(runner, model=model).logits(batch()), verbose=False
-        )
+        try:
+            graph = torch_pruning.DependencyGraph().build_dependency(
+                model, None, forward_fn=lambda _, __: replace(runner, model=model).logits(batch()), verbose=False
+            )
+        except (*_MISFITS, AttributeError, TypeError, KeyError) as error:
+            raise NeurogramError(f"Torch-Pruning cannot trace this model ({error!r}).") from error
     found = {paths[module]: _hidden(graph, module, paths, called) for module in dict.fromkeys(called)}
+    idle = (path for module, path in paths.items() if isinstance(module, Weighted) and module not in called)
+    found |= dict.fromkeys(idle, "it does not run as a module of its own in evaluation")
     safe = _proven([layer for layer in found.values() if isinstance(layer, Hidden)], runner, batch)
     doubted = "the model depends on how many units it has"
     return safe, {
@@ -108,21 +117,24 @@ def is_depthwise(module: nn.Module) -> bool:
 def _hidden(graph: Any, module: nn.Module, paths: Mapping[nn.Module, str], called: list[nn.Module]) -> Hidden | str:
     if not _is_plain(module) or module not in graph.module2node:
         return "it is grouped, recurrent, attention or reparametrised"
-    units, passing, readers = len(module.weight), [], []  # type: ignore[arg-type]
-    try:
-        group = graph.get_pruning_group(module, graph.get_pruner_of_module(module).prune_out_channels, [0])
-    except Exception:  # Torch-Pruning fails in many ways on reshapes that it cannot follow.
-        return "its units are reshaped in a way that cannot be followed"
-    for dependency, _ in group[1:]:
-        other = dependency.target.module
-        if other is module or (not isinstance(other, nn.Parameter) and other not in paths):
-            continue
-        if isinstance(other, _PER_UNIT) or is_depthwise(other):
-            passing.append(paths[other])
-        elif _is_plain(other) and not graph.is_out_channel_pruning_fn(dependency.handler):
-            readers.append(other)
-        else:
-            return f"its units are tied to those of {paths.get(other, 'a parameter')}"
+    # Along the graph's edges, not by its index mappings, which can grow without bound over reshapes.
+    start = graph.module2node[module]
+    units, passing, readers, reached = len(module.get_parameter("weight")), [], [], [start]
+    for node in reached:
+        for following in (following for following in node.outputs if following not in reached):
+            other = following.module
+            if _is_plain(other):
+                readers.append(other)
+                continue
+            if isinstance(other, _PER_UNIT) or is_depthwise(other):
+                passing.append(paths[other])
+            elif other in paths:
+                return f"its units are tied to those of {paths[other]}"
+            reached.append(following)
+    operations = (node for node in reached[1:] if node.module not in paths)
+    sources = (source for node in operations for source in node.inputs if source.inputs or source.module in paths)
+    if readers and any(source not in reached for source in sources):
+        return "its units are combined with those of another layer, as on a residual path"
     if not readers:
         return "it is the output"
     if units < 2 or any(called.count(one) != 1 for one in (module, *readers)):
@@ -157,7 +169,23 @@ def _removal_equals_silencing(layers: list[Hidden], runner: Runner, batch: Calla
                     weight: Tensor = silenced.get_parameter(f"{path}.weight")
                     weight.view(len(weight), layer.units, -1)[:, ::3] = 0
             outputs = [replace(runner, model=model).logits(batch()) for model in (smaller, silenced)]
-    except (RuntimeError, ValueError, AssertionError, IndexError):
+    except NeurogramError:
+        raise
+    except _MISFITS:
+        return False
+    if _trains(replace(runner, model=silenced), batch) and not _trains(replace(runner, model=smaller), batch):
         return False
     tolerance = max(1e-3, 8 * torch.finfo(outputs[0].dtype).eps) * outputs[1].abs().max()
     return outputs[0].shape == outputs[1].shape and bool((outputs[0] - outputs[1]).abs().max() <= tolerance)
+
+
+def _trains(runner: Runner, batch: Callable[[], Any]) -> bool:
+    """An auxiliary head may read a layer in training only."""
+    for module in runner.model.modules():
+        module.training = True
+    try:
+        with torch.no_grad():
+            runner.output(batch())
+    except _MISFITS:
+        return False
+    return True

@@ -92,12 +92,14 @@ class Wav2Letter(AcousticModel):
         stages: OrderedDict[str, nn.Module] = OrderedDict()
         for number, (filters, kernel) in enumerate(self.hparams["convolutions"], 1):
             convolution = nn.Conv1d(width, filters, kernel, stride=2 if number == 1 else 1, padding=(kernel - 1) // 2)
-            parts = {"norm": nn.BatchNorm1d(width), "weights": convolution, "relu": nn.ReLU()}
+            if number > 1:  # Each layer starts by passing its input on, or a deep stack idles for thousands of steps.
+                convolution.weight.data = 0.5 * (
+                    convolution.weight.data + nn.init.dirac_(torch.empty_like(convolution.weight))
+                )
+            parts = {"norm": _norm(width), "weights": convolution, "relu": nn.ReLU()}
             stages[f"conv{number}"] = nn.Sequential(OrderedDict(**parts, dropout=nn.Dropout(self.hparams["dropout"])))
             width = filters
-        stages["output"] = nn.Sequential(
-            OrderedDict(norm=nn.BatchNorm1d(width), weights=nn.Conv1d(width, len(symbols), 1))
-        )
+        stages["output"] = nn.Sequential(OrderedDict(norm=_norm(width), weights=nn.Conv1d(width, len(symbols), 1)))
         self.layers = nn.Sequential(stages)
 
     def setup(self, stage: str) -> None:
@@ -233,6 +235,11 @@ def load_model(path: Path) -> AcousticModel:
     if kind not in models:
         raise NeurogramError(f"{checkpoint} is not from a speech recipe.")
     return models[kind].load_from_checkpoint(checkpoint, map_location="cpu").eval()
+
+
+def _norm(channels: int) -> nn.Module:
+    """With TensorFlow's epsilon, as in the thesis. Torch's smaller one blows up channels that are nearly silent."""
+    return nn.BatchNorm1d(channels, eps=1e-3)
 
 
 def _masked(features: Tensor) -> Tensor:

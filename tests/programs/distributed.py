@@ -9,7 +9,7 @@ import torch
 from pytorch_lightning.loggers import TensorBoardLogger
 from torch.utils.data import DataLoader, IterableDataset, SubsetRandomSampler
 
-from lightning_neurogram import Neurogram, NeurogramWarning
+from lightning_neurogram import Neurogram, NeurogramError, NeurogramWarning, Views
 from tests.support import Lit, images, loaders, make_trainer
 
 HELD_OUT = images(61)  # The distributed sampler pads an odd number.
@@ -52,9 +52,16 @@ def fit(strategy, case, callbacks, held_out, model):
 if __name__ == "__main__":
     warnings.simplefilter("always", NeurogramWarning)
     strategy, whole = sys.argv[1], DataLoader(HELD_OUT, 8)
-    watching = [Neurogram(groups=GROUPS, mask=True), Neurogram(DataLoader(Stream(), 8), groups=GROUPS, mask=True)]
+    watching = [
+        Neurogram(groups=GROUPS, mask=True, views=Views(pruning=False)),
+        Neurogram(DataLoader(Stream(), 8), groups=GROUPS, mask=True, views=Views(pruning=False)),
+    ]
     fit(strategy, "whole", watching, whole, Watched())
     if strategy == "ddp":
         fit(strategy, "bare", [], whole, Watched())
         part = DataLoader(HELD_OUT, 8, sampler=SubsetRandomSampler(range(20, 61)))
         fit(strategy, "failing", [Neurogram(every_n_steps=1)], part, Watched(fails_at=2))
+        try:
+            fit(strategy, "sharded", [Neurogram(images(30 + torch.distributed.get_rank()))], whole, Watched())
+        except NeurogramError as error:
+            print(error)

@@ -13,6 +13,7 @@ from lightning_neurogram.capture.tasks import Classification
 from lightning_neurogram.cli import main
 from lightning_neurogram.options import Options
 from lightning_neurogram.pruning.comparison import quick_curves
+from lightning_neurogram.pruning.pruner import sampled
 from tests.support import Lit, events, fit, images, mlp
 
 
@@ -39,7 +40,7 @@ def test_the_cost_is_measured_logged_and_stored(monkeypatch):
 
 
 def test_little_time_gives_fewer_points():
-    curves = quick_curves(Runner(mlp(), Classification()), images(), Options(), 0, lambda: None)
+    curves = quick_curves(sampled(Runner(mlp(), Classification()), images(), Options()).sample, 0, lambda: None)
     assert [point.amount for point in curves.points] == [0.5] * 3
 
 

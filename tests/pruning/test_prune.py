@@ -172,6 +172,7 @@ def test_what_is_not_safe_is_left_alone_and_listed(said):
     [
         lambda: models.resnet18(num_classes=3),
         lambda: models.mobilenet_v2(num_classes=3, width_mult=0.25),
+        lambda: models.SwinTransformer([4, 4], 12, [2], [2], [4, 4], num_classes=3),
         lambda: models.VisionTransformer(32, 16, 2, 2, 16, 64, num_classes=3),
     ],
 )
@@ -203,7 +204,7 @@ def test_as_much_as_fits_a_loss_is_chosen_and_scored_on_different_examples():
     smaller = prune(model, data, max_loss=0.01)
     assert 2 <= smaller.net[1].out_features <= 8
     assert (smaller(PIXELS).argmax(1) == DATA.tensors[1]).float().mean() > 0.97
-    assert np.bincount(data.read).mean() < 1.1
+    assert np.bincount(data.read).mean() < 2.1  # Once to draw the sample, and once for its half.
 
 
 def test_a_pruned_model_exports_trains_on_and_loads_again():
