@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from lightning_neurogram.analysis.history import settled_steps as settled_steps
+    from lightning_neurogram.analysis.regions import largest_region as largest_region
     from lightning_neurogram.analysis.shared_space import shared_space as shared_space
     from lightning_neurogram.analysis.similarity import group_clusters as group_clusters
     from lightning_neurogram.analysis.similarity import group_distances as group_distances
     from lightning_neurogram.analysis.similarity import silhouettes as silhouettes
     from lightning_neurogram.callbacks.neurogram import Neurogram as Neurogram
     from lightning_neurogram.capture.alignment_evaluation import evaluate_alignment as evaluate_alignment
+    from lightning_neurogram.capture.explaining import explain as explain
     from lightning_neurogram.capture.frames_task import Frames as Frames
     from lightning_neurogram.capture.grouping_specs import Only as Only
     from lightning_neurogram.capture.groupings import Metadata as Metadata
@@ -63,6 +65,8 @@ _NAMES = {
     "capture.utterance": ["utterance_activity"],
     "pruning.comparison": ["compare_pruning"],
     "pruning.prune": ["load_pruned", "prune"],
+    "analysis.regions": ["largest_region"],
+    "capture.explaining": ["explain"],
     "views.notebook": ["plot_side_by_side"],
 }
 _HOMES = {name: module for module, names in _NAMES.items() for name in names}

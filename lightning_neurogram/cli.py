@@ -17,9 +17,14 @@ def main(arguments: Sequence[str] | None = None) -> None:
     demo = commands.add_parser("demo", help="train a small network on digits, with nothing to download")
     demo.add_argument("--logdir", default="lightning_logs/demo", help="default: %(default)s")
     demo.set_defaults(command=_demo)
-    render = commands.add_parser("render", help="draw a stored run on its final layout; needs no model")
-    render.add_argument("run", metavar="RUN", help="a log folder, such as lightning_logs/version_0")
-    render.add_argument("--name", help='which of its runs, such as "test"')
+    of_a_run = argparse.ArgumentParser(add_help=False)
+    of_a_run.add_argument("run", metavar="RUN", help="a log folder, such as lightning_logs/version_0")
+    of_a_run.add_argument("--name", help='which of its runs, such as "test"')
+    report = commands.add_parser("report", parents=[of_a_run], help="write the Neurogram tab as one offline HTML file")
+    report.add_argument("--out", type=Path, default=Path("neurogram.html"), help="default: %(default)s")
+    report.add_argument("--megabytes", type=float, default=64, help="beyond this size, snapshots are left out")
+    report.set_defaults(command=_report)
+    render = commands.add_parser("render", parents=[of_a_run], help="draw a stored run on its final layout")
     render.add_argument("--class", dest="class_name", help="the class whose confidence maps are drawn over training")
     render.add_argument("--beside", metavar="RUN", help="another run, whose maps are set beside this one's")
     render.add_argument("--out", type=Path, help="write figures to this folder instead of to TensorBoard")
@@ -53,6 +58,14 @@ def _render(arguments: argparse.Namespace) -> None:
         folder = arguments.out or Path("figures")
         written = render_figures(run, views, arguments.class_name, folder, arguments.format or ["png"])
         print(f"Wrote {len(written)} files to {folder}")
+
+
+def _report(arguments: argparse.Namespace) -> None:
+    from lightning_neurogram.dashboard.report import report
+    from lightning_neurogram.profiles.run import load_run
+
+    arguments.out.write_text(report(load_run(arguments.run, arguments.name), arguments.megabytes), encoding="utf-8")
+    print(f"Wrote {arguments.out}")
 
 
 def _print_tensorboard_command(logdir: str) -> None:

@@ -14,7 +14,7 @@ from recipes.speech.dataset import BLANK
 from recipes.speech.models import AcousticModel, load_model
 
 
-def alignment(log_dir: Path, smoothing: int = 9, out: Path = Path("figures")) -> None:
+def alignment(log_dir: Path, smoothing: int = 25, out: Path = Path("figures")) -> None:
     """Whether the predicted phone is annotated where the saliency peaks; for letters, which phones are.
 
     Args:

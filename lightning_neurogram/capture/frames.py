@@ -211,7 +211,4 @@ class FrameObserver(Observer):
         step_ms, band_hz = self.task.step_ms or listed("step_ms"), self.task.band_hz or listed("band_hz")
         if band_hz is not None and len(band_hz) not in (layer.units, *layer.size):
             raise NeurogramError(f"band_hz has {len(band_hz)} frequencies, and the input has no axis of that size.")
-        window_ms = step_ms and float(step_ms) * self.tracks[INPUT].width
-        return Spectrogram(
-            window_ms if self.task.windows else None, None if band_hz is None else list(map(float, band_hz))
-        )
+        return Spectrogram(step_ms and float(step_ms), None if band_hz is None else list(map(float, band_hz)))

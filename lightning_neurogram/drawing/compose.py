@@ -17,7 +17,6 @@ _PAD = 12
 _TITLE, _LABEL, _NOTE = 27, 23, 19
 _SOFT = 0.35
 _DARKEST_SHADE = 0.55
-_OUTLYING = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -168,9 +167,12 @@ def largest(values: np.ndarray) -> float:
 
 
 def colour_limit(values: np.ndarray) -> float:
-    """The largest size, unless a few units are so far beyond the rest that all others would be white."""
-    sizes = abs(values[np.isfinite(values) & (values != 0)])
-    return float(min(sizes.max(), _OUTLYING * np.quantile(sizes, 0.99))) if len(sizes) else 1.0
+    """The largest size in [maps, units], unless a few units or maps are so far out that all others would be white."""
+    sizes = np.nan_to_num(abs(np.atleast_2d(values)))
+    if not sizes.any():
+        return 1.0
+    peaks = sizes.max(-1)
+    return float(min(peaks.max(), 2 * np.quantile(sizes[sizes > 0], 0.99), 1.6 * np.median(peaks[peaks > 0])))
 
 
 def on_one_scale(cells: list[list[Cell]]) -> list[list[Cell]]:

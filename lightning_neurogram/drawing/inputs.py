@@ -33,14 +33,14 @@ def input_gallery(
         if spectrogram is None:
             _panel(axes, nap / limit)
         else:
-            _spectrogram(axes, nap / limit, spectrogram, leftmost=number % columns == 0)
+            spectrogram_panel(axes, nap / limit, spectrogram, leftmost=number % columns == 0)
         y += pitch + below - 44
         page.text(x + pitch / 2, y + 6, name, LABEL_SIZE + 2, pitch - 6, ha="center")
         page.text(x + pitch / 2, y + 28, note, LABEL_SIZE - 2, pitch - 6, ha="center", color="0.35")
     if spectrogram is not None:
         units = [
             "up: Hz" if spectrogram.band_hz else "up: bands",
-            "across: ms from the centre" * bool(spectrogram.window_ms),
+            "across: ms from the centre" * bool(spectrogram.step_ms and naps.ndim > 2),
         ]
         page.text(340, page.height - 48, "; ".join(filter(None, units)), LABEL_SIZE, width - 350, color="0.35")
     bar = page.axes(104, page.height - 56, 170, 16)
@@ -63,10 +63,10 @@ def _panel(axes: Axes, nap: np.ndarray) -> None:
         axes.imshow(diverging(nap), origin="lower", aspect="auto", interpolation="nearest")
 
 
-def _spectrogram(axes: Axes, nap: np.ndarray, meaning: Spectrogram, leftmost: bool) -> None:
+def spectrogram_panel(axes: Axes, nap: np.ndarray, meaning: Spectrogram, leftmost: bool) -> None:
     is_one_frame = nap.size == max(nap.shape)
     bands = nap.reshape(-1, 1 if is_one_frame else nap.shape[-1])
-    window_ms = None if is_one_frame else meaning.window_ms
+    window_ms = 0 if is_one_frame else (meaning.step_ms or 0) * bands.shape[1]
     half = (window_ms or 1) / 2
     extent = (-half, half, -0.5, len(bands) - 0.5)
     axes.imshow(diverging(np.nan_to_num(bands)), origin="lower", aspect="auto", interpolation="nearest", extent=extent)

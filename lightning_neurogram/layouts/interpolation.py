@@ -36,13 +36,22 @@ class Interpolator:
         return (self._weights @ values[self._order].astype(np.float32)).reshape(self.beyond_edge.shape)
 
 
+def triangles(layout: np.ndarray) -> np.ndarray:
+    """[triangles, 3] of unit numbers; none for a layout that is too small or too flat to interpolate over."""
+    return Delaunay(layout).simplices if _spans_an_area(layout) else np.zeros((0, 3), int)
+
+
+def _spans_an_area(points: np.ndarray) -> bool:
+    return len(points) >= _FEWEST_TO_TRIANGULATE and bool(np.linalg.matrix_rank(points - points.mean(0), 1e-4) == 2)
+
+
 @lru_cache(maxsize=64)
 def _raster(packed: bytes, size: int, margin: int, dots: bool) -> _Raster:
     points = np.frombuffer(packed, np.float32).reshape(-1, 2).astype(float)
     scale = size - 1 - 2 * margin
     ticks = (np.arange(size) - margin) / scale
     pixels = np.stack(np.meshgrid(ticks, ticks[::-1]), -1).reshape(-1, 2)
-    spans_an_area = len(points) >= _FEWEST_TO_TRIANGULATE and np.linalg.matrix_rank(points - points.mean(0), 1e-4) == 2
+    spans_an_area = _spans_an_area(points)
     if spans_an_area:
         hull = ConvexHull(points)
         outline = points[hull.vertices]

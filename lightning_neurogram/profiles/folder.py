@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from os import PathLike
-from typing import IO, Self, TypeVar
+from typing import IO, Any, Self, TypeVar
 
 import fsspec
 
@@ -64,13 +64,17 @@ class Folder:
         return bool(self.fs.exists(f"{self.path}/{MANIFEST}"))
 
     def sizes(self) -> dict[str, int]:
-        """The bytes of each entry, by name; nothing if the folder is not there."""
+        """The bytes of each entry, by name."""
+        return {name: entry["size"] for name, entry in self._entries().items()}
+
+    def folders(self) -> list[Self]:
+        return [self / name for name, entry in sorted(self._entries().items()) if entry["type"] == "directory"]
+
+    def _entries(self) -> dict[str, Any]:
+        """Nothing, if the folder is not there."""
         self.fs.invalidate_cache(self.path)
-        if not self.fs.isdir(self.path):
-            return {}
-        return {
-            entry["name"].rstrip("/").rpartition("/")[2]: entry["size"] for entry in self.fs.ls(self.path, detail=True)
-        }
+        entries = self.fs.ls(self.path, detail=True) if self.fs.isdir(self.path) else []
+        return {entry["name"].rstrip("/").rpartition("/")[2]: entry for entry in entries}
 
     def steps(self, kind: str = SNAPSHOT) -> dict[int, int]:
         """The bytes of each snapshot (or file of feature maps), by rising step."""
@@ -99,11 +103,8 @@ class Folder:
             with self.fs.open(f"{self.path}/{name}", "rb") as file:
                 return parse(file)
         except Exception as error:
-            raise self.unreadable(name, error) from error
-
-    def unreadable(self, name: str, error: Exception) -> NeurogramError:
-        cause = str(error) if isinstance(error, NeurogramError) else f"it is missing or damaged ({error!r})"
-        return NeurogramError(f"Cannot read {self.url}/{name}: {cause}.")
+            cause = str(error) if isinstance(error, NeurogramError) else f"it is missing or damaged ({error!r})"
+            raise NeurogramError(f"Cannot read {self.url}/{name}: {cause}.") from error
 
     def write(self, name: str, content: bytes) -> None:
         """The file appears whole or not at all."""

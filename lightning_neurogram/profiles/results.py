@@ -32,7 +32,7 @@ class UnknownName(KeyError):
 class Spectrogram:
     """What the axes of a frame model's input profile mean, as far as that is known."""
 
-    window_ms: float | None
+    step_ms: float | None
     band_hz: list[float] | None
 
 

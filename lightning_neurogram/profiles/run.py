@@ -12,7 +12,7 @@ from lightning_neurogram.profiles.finding import Finding
 from lightning_neurogram.profiles.folder import MANIFEST, MAPS, PRUNING, RUNS, Folder, file_name
 from lightning_neurogram.profiles.pruning_curves import Pruned, PruningCurves
 from lightning_neurogram.profiles.results import Profiles, UnknownName
-from lightning_neurogram.profiles.snapshot import Snapshot, decode, read_arrays
+from lightning_neurogram.profiles.snapshot import Snapshot, decode, open_arrays
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -38,20 +38,20 @@ class Run:
     def __len__(self) -> int:
         return len(self.steps)
 
-    def snapshot(self, step: int | None = None, maps: bool = True) -> Snapshot:
-        """By default the last. Only that one has whole feature maps, and only if the run came to its end."""
+    def snapshot(self, step: int | None = None, maps: bool = True, only: str | None = None) -> Snapshot:
+        """By default the last. Only that one has whole feature maps, and only if the run came to its end.
+
+        `only` names the one layer to read.
+        """
         if not self.steps:
             raise NeurogramError(f"The run in {self.folder.url} has no snapshot yet.")
         step = self.steps[-1] if step is None else step
         if step not in self.steps:
             raise UnknownName("step", step, self.steps)
-        arrays, whole = self.folder.read(file_name(step), read_arrays), {}
+        whole: dict[str, np.ndarray] = {}
         if maps and step == self.steps[-1] and step in self._steps_with_maps:
-            whole = self.folder.read(file_name(step, MAPS), read_arrays)
-        try:
-            return decode(arrays, whole)
-        except (KeyError, TypeError, ValueError, IndexError) as error:
-            raise self.folder.unreadable(file_name(step), error) from error
+            whole = self.folder.read(file_name(step, MAPS), lambda file: dict(open_arrays(file)))
+        return self.folder.read(file_name(step), lambda file: decode(open_arrays(file), whole, only))
 
     @property
     def findings(self) -> list[Finding]:
@@ -82,6 +82,11 @@ class Run:
         from lightning_neurogram.views.notebook import plot_run
 
         return plot_run(self, layer)
+
+    def _repr_html_(self) -> str | None:
+        from lightning_neurogram.dashboard.report import in_notebook
+
+        return in_notebook(self) if self.steps else None
 
     def __repr__(self) -> str:
         if not self.steps:
@@ -119,8 +124,7 @@ def _only_log_folder_below(folder: Folder) -> Folder:
             if len(found) > 1:
                 raise NeurogramError(f"Several log folders hold runs; name one: {shortlist(f.url for f in found)}.")
             return found[0]
-        entries = [(parent, entry) for parent in level for entry in parent.fs.ls(parent.path, detail=True)]
-        level = [parent / e["name"].rstrip("/").rpartition("/")[2] for parent, e in entries if e["type"] == "directory"]
+        level = [child for parent in level for child in parent.folders()]
     raise NeurogramError(
         f"Found no Neurogram run in {folder.url}. Pass the log_dir of the TensorBoard logger, or else the first."
     )

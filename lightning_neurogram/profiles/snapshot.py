@@ -81,14 +81,16 @@ def encode_maps(profiles: Profiles) -> bytes | None:
     return _npz(arrays) if arrays else None
 
 
-def read_arrays(file: IO[bytes]) -> dict[str, np.ndarray]:
-    with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-        return dict(archive)
+def open_arrays(file: IO[bytes]) -> np.lib.npyio.NpzFile:
+    """Each array is read when it is asked for."""
+    return np.lib.npyio.NpzFile(file, allow_pickle=False)
 
 
-def decode(arrays: Mapping[str, np.ndarray], maps: Mapping[str, np.ndarray]) -> Snapshot:
+def decode(arrays: Mapping[str, np.ndarray], maps: Mapping[str, np.ndarray], only: str | None = None) -> Snapshot:
+    """With `only`, no other layer is read, provided that the snapshot has that one."""
     header = json.loads(arrays["header"].tobytes())
     check_format(header)
+    wanted = [(n, name) for n, name in enumerate(header["layers"]) if name == only or only not in header["layers"]]
     groupings = []
     for g, described in enumerate(header["groupings"]):
         columns = dict(zip(_COLUMNS, arrays[f"{g}"], strict=True))
@@ -96,7 +98,7 @@ def decode(arrays: Mapping[str, np.ndarray], maps: Mapping[str, np.ndarray]) -> 
         axes = tuple(map(tuple, described["axes"]))
         table = GroupTable(described["name"], axes, **columns, examples=arrays.get(f"{g}/examples"))
         layers = {}
-        for n, name in enumerate(header["layers"]):
+        for n, name in wanted:
             baseline, dead, rare = arrays[f"{g}/{n}/units"]
             activity, error = (_with_empty_rows(arrays[f"{g}/{n}/{part}"], table) for part in ("activity", "error"))
             stored = arrays.get(f"{g}/{n}/values")
@@ -107,7 +109,7 @@ def decode(arrays: Mapping[str, np.ndarray], maps: Mapping[str, np.ndarray]) -> 
                 name, table, values, activity, baseline, dead > 0, rare > 0, error, whole, header["summed"], spectrogram
             )
         groupings.append(layers)
-    layouts = {name: arrays[f"layout/{n}"] for n, name in enumerate(header["layers"])}
+    layouts = {name: arrays[f"layout/{n}"] for n, name in wanted}
     findings = header["findings"] and [Finding(**finding) for finding in header["findings"]]
     return Snapshot(header["step"], header["logged_step"], header["epoch"], Profiles(groupings, findings), layouts)
 

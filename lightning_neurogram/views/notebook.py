@@ -13,6 +13,7 @@ from lightning_neurogram.errors import NeurogramError, check_choice
 from lightning_neurogram.layouts.features import checked_points
 from lightning_neurogram.layouts.methods import compute_layout
 from lightning_neurogram.options import Views
+from lightning_neurogram.profiles.explanation import Explanation
 from lightning_neurogram.profiles.groups import CONFIDENCE, CONFUSION
 from lightning_neurogram.profiles.pruning_curves import PruningCurves
 from lightning_neurogram.profiles.results import INPUT, LayerProfile, Profiles, UtteranceActivity
@@ -98,6 +99,12 @@ def plot_pruning(curves: PruningCurves, kind: str) -> Figure:
     kinds = {"accuracy": pruning.accuracy_chart, "remains": pruning.remains_diagram}
     check_choice("kind", kind, kinds)
     return _as_figure(kinds[kind](curves))
+
+
+def plot_explanation(explanation: Explanation) -> Figure:
+    from lightning_neurogram.drawing.explanations import explanation_figure
+
+    return explanation_figure(explanation)
 
 
 def plot_contingency(counts: np.ndarray, rows: list[str], columns: list[str], corner: str) -> Figure:

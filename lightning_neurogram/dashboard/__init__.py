@@ -1,0 +1,1 @@
+"""The TensorBoard tab and the HTML report. Never imports torch."""

@@ -1,0 +1,59 @@
+"""The runs under TensorBoard's log folders. Nothing else can be asked for."""
+
+import os
+import re
+import time
+from collections.abc import Iterator
+
+from lightning_neurogram.profiles.folder import RUNS, Folder
+
+_DEEPEST = 8
+_FRESH_SECONDS = 2
+
+
+class Catalogue:
+    def __init__(self, logdir: str | None, logdir_spec: str | None) -> None:
+        self._roots = [("", logdir)] if logdir else [_named(part) for part in (logdir_spec or "").split(",") if part]
+        self._stale_at = 0.0
+        self._runs: dict[str, Folder] = {}
+        self.problems: list[str] = []
+
+    def runs(self) -> dict[str, Folder]:
+        """By the name that TensorBoard gives the log folder, and the run's own."""
+        if time.monotonic() > self._stale_at:
+            start, runs, problems = time.monotonic(), {}, []
+            for name, url in self._roots:
+                try:
+                    runs |= dict(_runs_below(Folder(url), name))
+                except (ImportError, OSError, ValueError) as error:
+                    problems.append(f"Cannot read {name or 'the log folder'}: {error}")
+            self._runs, self.problems = dict(sorted(runs.items())), problems
+            self._stale_at = time.monotonic() + max(_FRESH_SECONDS, 10 * (time.monotonic() - start))
+        return self._runs
+
+
+def _named(part: str) -> tuple[str, str]:
+    """`name:path`, or a path alone, as TensorBoard reads its --logdir_spec."""
+    is_path = (
+        ":" not in part or part.startswith("/") or re.match(r"[a-zA-Z][\w.]*://", part) or os.path.splitdrive(part)[0]
+    )
+    name, url = (part, part) if is_path else part.split(":", 1)
+    return name, url
+
+
+def _runs_below(root: Folder, name: str) -> Iterator[tuple[str, Folder]]:
+    level, seen = [(root, [name] if name else [])], set()
+    real_root = os.path.realpath(root.path)
+    for _ in range(_DEEPEST):
+        below = []
+        for folder, parts in level:
+            if "file" in root.fs.protocol:  # A link may lead out of the log folder, or round in a circle.
+                real = os.path.realpath(folder.path)
+                if real in seen or os.path.commonpath([real, real_root]) != real_root:
+                    continue
+                seen.add(real)
+            if folder.is_run():
+                yield "/".join(part for part in parts if part != RUNS) or ".", folder
+            else:
+                below += [(child, [*parts, child.name]) for child in folder.folders()]
+        level = below

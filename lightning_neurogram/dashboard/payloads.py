@@ -1,0 +1,107 @@
+"""A stored run as the JSON that the page asks for. `static/types.d.ts` describes the same shapes."""
+
+import base64
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from lightning_neurogram.analysis.calibration import Calibration
+from lightning_neurogram.analysis.candidates import pruning_candidates
+from lightning_neurogram.analysis.similarity import Dendrogram
+from lightning_neurogram.drawing.compose import colour_limit
+from lightning_neurogram.layouts.interpolation import triangles
+from lightning_neurogram.layouts.matching import match_layout
+from lightning_neurogram.profiles.groups import CONFIDENCE
+from lightning_neurogram.profiles.results import INPUT, LayerProfile
+from lightning_neurogram.profiles.run import Run
+from lightning_neurogram.profiles.snapshot import Snapshot
+
+Json = dict[str, Any]
+
+
+def revision(run: Run) -> Json:
+    """What the page polls for. Snapshots keep their content for as long as `history` stays the same."""
+    manifest = run.manifest
+    return {
+        "history": f"{manifest.id}/{manifest.rewinds}",
+        "files": sum(run.folder.sizes().values()),
+        "steps": run.steps,
+    }
+
+
+def overview(run: Run) -> Json:
+    last, curves = _newest(run), run.pruning
+    layers = [name for name in last.profiles if name != INPUT] or [INPUT]
+    entropies = {name: last.profiles[name].entropy for name in layers}
+    best = curves and curves.within()
+    return revision(run) | {
+        "layers": layers,
+        "groupings": last.profiles.groupings,
+        "findings": [asdict(finding) for finding in run.findings],
+        "candidates": {name: units.tolist() for name, units in pruning_candidates(entropies, last.profiles).items()},
+        "pruning": curves
+        and {
+            "accuracy": curves.accuracy,
+            "curves": {name: [[p.amount, p.accuracy] for p in points] for name, points in curves.by_method().items()},
+            "best": best and {"method": best.method, "amount": best.amount, "accuracy": best.accuracy},
+        },
+    }
+
+
+def geometry(run: Run, layer: str, grouping: str, like: Run | None = None) -> Json:
+    """The newest layout, turned to match `like`'s if given, with the order of groups and the colour limit."""
+    last = _newest(run, layer)
+    profile, layout = last.profiles.by(grouping)[layer], run.snapshot(maps=False, only=layer).layouts[layer]
+    if like is not None:
+        other = like.snapshot(maps=False, only=layer)
+        layout = match_layout(last.profiles[layer].values, layout, other.profiles[layer].values, other.layouts[layer])
+    table = profile.table
+    deciding = table.counts >= (10 if len(table.axes) > 1 and (table.counts >= 10).any() else 1)
+    order = Dendrogram.of(profile).order if len(table.axes) == 1 else np.flatnonzero(table.filled)
+    return {
+        "points": _packed(layout),
+        "triangles": triangles(layout).ravel().tolist(),
+        "axes": table.axes,
+        "order": [*order.tolist(), *np.flatnonzero(~table.filled).tolist()],
+        "limit": colour_limit(profile.values[deciding]),
+    }
+
+
+def frame(run: Run, layer: str, grouping: str, step: int) -> Json | None:
+    """The layer at that step or, if the grouping was not stored then, at the last step before it when it was."""
+    for earlier in reversed([stored for stored in run.steps if stored <= step]):
+        snapshot = run.snapshot(earlier, maps=False, only=layer)
+        if layer not in snapshot.profiles:
+            return None
+        if grouping in snapshot.profiles.groupings:
+            return _frame(snapshot, snapshot.profiles.by(grouping)[layer], run.manifest.views.overconfidence)
+    return None
+
+
+def _frame(snapshot: Snapshot, profile: LayerProfile, rule: str) -> Json:
+    table, first = profile.table, snapshot.profiles[profile.name]
+    payload = {
+        "step": snapshot.step,
+        "epoch": snapshot.epoch,
+        "counts": table.counts.tolist(),
+        "values": _packed(profile.values[table.filled]),
+        "entropy": _packed(first.entropy),
+        "dead": np.flatnonzero(first.dead).tolist(),
+        "rare": np.flatnonzero(first.rare).tolist(),
+    }
+    if table.grouping == CONFIDENCE:
+        calibration = Calibration.of(table)
+        payload["accuracy"] = np.nan_to_num(calibration.accuracy).ravel().round(4).tolist()
+        payload["overconfident"] = np.flatnonzero(calibration.overconfident(rule)).tolist()
+    return payload
+
+
+def _newest(run: Run, layer: str | None = None) -> Snapshot:
+    """The newest snapshot that was stored with all of its groupings."""
+    snapshots = (run.snapshot(step, maps=False, only=layer) for step in reversed(run.steps))
+    return next((snapshot for snapshot in snapshots if snapshot.profiles.findings is not None), None) or run.snapshot()
+
+
+def _packed(array: np.ndarray) -> str:
+    return base64.b64encode(np.ascontiguousarray(array, "<f4")).decode()

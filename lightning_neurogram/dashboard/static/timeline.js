@@ -1,0 +1,53 @@
+// The slider and the play button.
+
+import { button, el } from "./dom.js";
+
+const PLAY_MS = 160;
+
+export class Timeline {
+  /** @type {number[]} */ #steps = [];
+  #playing = false;
+
+  /** @param {(step: string) => Promise<void>} goTo resolves once the step is drawn; "" follows the newest */
+  constructor(goTo) {
+    this.goTo = goTo;
+    this.slider = el("input", { type: "range", min: "0", ariaLabel: "snapshot" });
+    this.slider.oninput = () => {
+      this.#playing = false;
+      this.#go(this.slider.valueAsNumber);
+    };
+    this.play = button("Play", () => this.#toggle());
+    this.caption = el("output", { id: "moment" });
+    this.element = el("p", { className: "row timeline" }, this.play, this.slider, this.caption);
+  }
+
+  /** @param {number[]} steps @param {number} step @param {import("./types.js").Frame | null} frame */
+  show(steps, step, frame) {
+    this.#steps = steps;
+    this.slider.max = String(steps.length - 1);
+    this.slider.value = String(steps.indexOf(step));
+    this.slider.ariaValueText = `step ${step}`;
+    const stored = frame && frame.step !== step ? `, as stored at step ${frame.step}` : "";
+    this.caption.value = `step ${step}${stored} (${steps.indexOf(step) + 1} of ${steps.length})`;
+  }
+
+  /** @param {number} place */
+  #go(place) {
+    return this.goTo(place < this.#steps.length - 1 ? String(this.#steps[place]) : "");
+  }
+
+  async #toggle() {
+    this.#playing = !this.#playing;
+    if (this.play.textContent === "Pause") return; // The loop that is running ends by itself.
+    this.play.textContent = "Pause";
+    for (
+      let place = (this.slider.valueAsNumber + 1) % this.#steps.length;
+      this.#playing && place < this.#steps.length;
+      place++
+    ) {
+      await Promise.all([this.#go(place), new Promise((resolve) => setTimeout(resolve, PLAY_MS))]);
+    }
+    this.#playing = false;
+    this.play.textContent = "Play";
+  }
+}
