@@ -24,7 +24,7 @@ from lightning_neurogram.options import Options
 from lightning_neurogram.profiles.explanation import Explanation
 from lightning_neurogram.profiles.results import INPUT
 
-_STEP, _SMOOTHNESS, _DECAY = 0.05, 0.5, 0.1
+_STEP, _SMOOTHNESS, _DECAY = 0.05, 2.0, 0.5
 
 
 def explain(
@@ -139,7 +139,7 @@ class _Region(Tracer):
         view.copy_(plain + 0.1 * (high - low) * torch.randn_like(view))
         for step in range(steps):
             ascent = self.source.arrange(self._run(batch, middle=True)[2])
-            ascent = ascent / ascent.abs().amax().clamp(min=1e-30) * (high - low)
+            ascent = ascent / ascent.square().mean().sqrt().clamp(min=1e-30) * (high - low)
             view += (1 - step / steps) * _STEP * (3 * ascent + _SMOOTHNESS * _curvature(view) + _DECAY * (plain - view))
             view.clamp_(low, high)
         drives, moments, _ = self._run(batch, middle=True)

@@ -80,7 +80,7 @@ def fingerprint(trial: Trial, source: Source) -> str:
         (
             len(source.dataset),
             None if targets is None else as_array(targets).tolist(),
-            None if listed is None else zlib.crc32(listed),
+            None if listed is None else zlib.crc32(listed.tobytes()),
         )
     )
 

@@ -21,7 +21,8 @@ class Catalogue:
     def runs(self) -> dict[str, Folder]:
         """By the name that TensorBoard gives the log folder, and the run's own."""
         if time.monotonic() > self._stale_at:
-            start, runs, problems = time.monotonic(), {}, []
+            runs: dict[str, Folder] = {}
+            start, problems = time.monotonic(), []
             for name, url in self._roots:
                 try:
                     runs |= dict(_runs_below(Folder(url), name))

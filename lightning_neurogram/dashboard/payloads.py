@@ -104,4 +104,4 @@ def _newest(run: Run, layer: str | None = None) -> Snapshot:
 
 
 def _packed(array: np.ndarray) -> str:
-    return base64.b64encode(np.ascontiguousarray(array, "<f4")).decode()
+    return base64.b64encode(np.ascontiguousarray(array, "<f4").tobytes()).decode()

@@ -24,11 +24,14 @@ def cluster_map(title: str, corner: str, distances: np.ndarray, linkage: np.ndar
     page = Page(
         title, corner, _TOP + side + margin + 76, "distances between the groups' profiles", _TREE + side + margin + 24
     )
-    image = _rows(page, distances, linkage, labels, (side, side), "Reds", (0, distances.max() or 1))
+    image = _rows(page, distances, linkage, labels, (side, side), "Reds", (0, _reach(linkage)))
     for place, name in labels:
         x = 12 + _TREE + (place + 0.5) / len(distances) * side
         page.text(x, _TOP + side + 8, name, _type_size(side, labels), margin - 8, rotation=90, ha="center", va="top")
-    page.colour_bar(image, "Euclidean distance")
+    page.colour_bar(
+        image,
+        "distance" + (f"; beyond the scale, up to {distances.max():.3g}" if image.norm(distances.max()) > 1.01 else ""),
+    )
     return page.figure
 
 
@@ -88,11 +91,17 @@ def _rows(
     return axes.imshow(array, cmap=colours, vmin=scale[0], vmax=scale[1], aspect="auto")
 
 
+def _reach(linkage: np.ndarray) -> float:
+    """Where the scale of distances ends. One outlying group, such as silence, must not flatten all the others."""
+    return float(min(linkage[-1, 2], 3 * np.median(linkage[:, 2])) or linkage[-1, 2] or 1)
+
+
 def _tree(axes: Axes, linkage: np.ndarray) -> None:
     leaves = len(linkage) + 1
     rows, heights = np.argsort(hierarchy.leaves_list(linkage)).tolist(), [0.0] * leaves
     forks = []
-    for first, second, height in ((int(a), int(b), h) for a, b, h, _ in linkage):  # SciPy's own recurses too deep.
+    reach = _reach(linkage)
+    for first, second, height in ((int(a), int(b), min(h, reach)) for a, b, h, _ in linkage):  # SciPy's recurses.
         forks.append(
             [
                 (heights[first], rows[first]),
@@ -104,7 +113,7 @@ def _tree(axes: Axes, linkage: np.ndarray) -> None:
         rows.append((rows[first] + rows[second]) / 2)
         heights.append(height)
     axes.add_collection(LineCollection(forks, colors="0.25", linewidths=1 if leaves < 100 else 0.4))
-    axes.set(xlim=(1.03 * heights[-1] or 1, 0), ylim=(leaves - 0.5, -0.5))
+    axes.set(xlim=(1.03 * reach, 0), ylim=(leaves - 0.5, -0.5))
     axes.set_axis_off()
 
 

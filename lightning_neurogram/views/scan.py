@@ -85,7 +85,7 @@ def utterance_animation(space: SharedSpace, activity: UtteranceActivity) -> Anim
     )
     sheets, every = [], -(-len(levels) // _MOST_FRAMES)
     for frame in range(0, len(levels), every):
-        sheet = Composer("One utterance", f"predicted: {activity.predicted[frame]}", f"frame {frame}")
+        sheet = Composer("One utterance", f"predicted: {activity.predicted[frame] or '(blank)'}", f"frame {frame}")
         sheet.map_beside(space.points, levels[frame], activity.spectrogram, (frame + 0.5) / len(levels))
         sheet.ramp("0", "high", "activation", low=0)
         sheets.append(sheet.finish())

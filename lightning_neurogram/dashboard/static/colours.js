@@ -4,11 +4,11 @@ import { el, pen, short } from "./dom.js";
 
 const STOPS = {
   light: {
-    diverging: ["#2166ac", "#7fb6d8", "#fafafa", "#f0956f", "#b2182b"],
+    diverging: ["#0b3c8c", "#3f8fd8", "#fafafa", "#f0603c", "#8f0b1e"],
     rising: ["#08306b", "#6baed6", "#f2f6fb"],
   },
   dark: {
-    diverging: ["#8fd0ff", "#2f74ad", "#3a3a3a", "#c2552b", "#ffc08a"],
+    diverging: ["#b5e2ff", "#2f8fe0", "#303030", "#f0682a", "#ffdcae"],
     rising: ["#ffffd9", "#41a6b4", "#25304a"],
   },
 };
