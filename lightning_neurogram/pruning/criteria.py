@@ -43,7 +43,9 @@ def by_redundancy(covariance: Tensor, weights: Tensor) -> Iterator[int]:
         unit = int(np.where(open_units, unexplained / (variances.clip(min=0) + floor), -np.inf).argmax())
         yield unit
         open_units[unit], known = False, factor[:taken]
-        factor[taken] = column = (spread[unit] - known[:, unit] @ known) / np.sqrt(max(variances[unit], 0) + floor)
+        column = (spread[unit] - known[:, unit] @ known) / np.sqrt(max(variances[unit], 0) + floor)
+        most = np.sqrt(variances.clip(min=0))  # Holds in exact arithmetic; without it, rounding errors multiply.
+        factor[taken] = column = column.clip(-most, most)
         reached = reach @ column
         unexplained += column**2 * (column @ reached) - 2 * column * (felt @ column - (known @ reached) @ known)
         variances -= column**2

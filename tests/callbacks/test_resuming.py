@@ -6,7 +6,7 @@ from pytorch_lightning.callbacks import ModelCheckpoint
 from pytorch_lightning.loggers import TensorBoardLogger
 from torch.utils.data import DataLoader
 
-from lightning_neurogram import Neurogram, NeurogramError, NeurogramWarning, load_run
+from lightning_neurogram import Neurogram, NeurogramError, NeurogramWarning, Views, load_run
 from tests.capture.test_sample import Counted
 from tests.support import Lit, assert_same_profiles, events, fit, images, loaders, make_trainer
 
@@ -68,7 +68,9 @@ def test_resuming_with_other_layers():
 def test_the_scan_is_not_repeated_unless_the_data_changed():
     train("first", 1, data=Counted(images(300)), examples_per_group=4)
     same, other = Counted(images(300)), Counted(images(300, classes=2))
-    train("second", 2, "logs/first/checkpoints/step=5.ckpt", data=same, examples_per_group=4)
+    train(
+        "second", 2, "logs/first/checkpoints/step=5.ckpt", data=same, examples_per_group=4, views=Views(pruning=False)
+    )
     assert len(same.read) < 30
     run = train("third", 2, "logs/first/checkpoints/step=5.ckpt", data=other, examples_per_group=4)
     assert run[10].counts.tolist() == [4, 4, 0]

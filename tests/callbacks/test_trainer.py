@@ -62,7 +62,8 @@ def test_only_the_last_snapshot_runs_the_whole_sample_backwards(stops_early):
 
     backwards, model, data = Counter(), Counting(), DataLoader(images(300), 32)
     others = [EarlyStopping("val_loss", min_delta=100, patience=1)] * stops_early
-    run = fit(Neurogram(data, every_n_epochs=1), model, others=others, max_epochs=2 + 5 * stops_early)[1]
+    callback = Neurogram(data, every_n_epochs=1, views=Views(pruning=False))
+    run = fit(callback, model, others=others, max_epochs=2 + 5 * stops_early)[1]
     assert (backwards[5], backwards[10]) == (150, 300 + 150 * stops_early)
     assert run[5].counts.tolist() == [100] * 3
     assert_same_profiles(run[10], compute_profiles(model, data))

@@ -236,3 +236,12 @@ def test_a_pruned_model_exports_trains_on_and_loads_again():
 def test_bad_arguments_are_named(arguments, message):
     with pytest.raises(NeurogramError, match=message):
         prune(mlp(), DATA, **arguments)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_redundancy_survives_a_covariance_that_rounding_made_indefinite(seed):
+    torch.manual_seed(seed)
+    causes, noise = torch.randn(128, 3), 1e-3 * torch.randn(128, 128)
+    order = list(by_redundancy(causes @ causes.T + noise + noise.T, torch.randn(128, 10)))
+    assert sorted(order) == list(range(128))
+    assert torch.linalg.matrix_rank(causes[order[:3]]) == 3
