@@ -50,7 +50,10 @@ def test_clean_mnist_has_nothing_to_report(mnist, clean_model):
 @pytest.mark.parametrize(("source", "target", "share"), [(0, 1, 0.9), (4, 9, 0.3)])
 def test_wrong_held_out_labels_are_named(mnist, clean_model, source, target, share):
     labels = Relabel("test", source, target, share).applied(mnist[1][1])
-    assert found(clean_model, mnist[1][0], labels) == [("held_out_labels", [str(source), str(target)])]
+    [finding] = compute_profiles(clean_model, TensorDataset(mnist[1][0], torch.as_tensor(labels))).findings
+    assert (finding.kind, finding.groups) == ("held_out_labels", [str(source), str(target)])
+    wrong = (torch.as_tensor(labels) != torch.as_tensor(mnist[1][1])).sum() / (labels == target).sum()
+    assert finding.figures["share"] == pytest.approx(float(wrong), abs=0.08)
 
 
 @pytest.mark.parametrize(("source", "target", "share"), [(0, 1, 0.9), (3, 8, 0.3)])
