@@ -71,7 +71,8 @@ class _Mistakes:
         expected = taken * typical[theirs].mean()  # If every one of these errors were really of the other class.
         if count < _FEWEST or count < 0.04 * labelled.sum() or count < 0.35 * expected:
             return None
-        share = min(count / typical[self.labels == other].mean(), (labelled & ~own).sum()) / labelled.sum()
+        recall = theirs.sum() / (self.labels == other).sum()
+        share = min(taken / recall, (labelled & ~own).sum()) / labelled.sum()
         given, true = self.names[label], self.names[other]
         return Finding(
             "held_out_labels",

@@ -145,8 +145,9 @@ class Composer:
         if cell.photo is not None and cell.label:  # Beside the label, clear of the map.
             side = min(size // 3, 48)
             self._add(Photo(x, y + size - side // 2, side, cell.photo))
-        elif cell.photo is not None:
-            self._add(Photo(x - 2, y + size - size // 4, size // 2 - 4, cell.photo))
+        elif cell.photo is not None:  # In the corner, clear of the count below.
+            side = 2 * size // 5
+            self._add(Photo(x - 2, y + size - side, side, cell.photo))
 
     def _line(self, size: int) -> int:
         """Make room for a line of text, and return its middle."""

@@ -30,7 +30,8 @@ def cluster_map(title: str, corner: str, distances: np.ndarray, linkage: np.ndar
         page.text(x, _TOP + side + 8, name, _type_size(side, labels), margin - 8, rotation=90, ha="center", va="top")
     page.colour_bar(
         image,
-        "distance" + (f"; beyond the scale, up to {distances.max():.3g}" if image.norm(distances.max()) > 1.01 else ""),
+        "distance"
+        + (f"; beyond the scale, up to {distances.max():.3g}" if distances.max() > 1.01 * _reach(linkage) else ""),
     )
     return page.figure
 
