@@ -20,19 +20,17 @@ Labels = Sequence[tuple[float, str]]  # A row's number, which may lie between tw
 
 def cluster_map(title: str, corner: str, distances: np.ndarray, linkage: np.ndarray, labels: Labels) -> Figure:
     """`distances` is in the dendrogram's order. The page grows with the labels, so that each stays readable."""
-    margin, side = _margin(labels), max(WIDTH - _TREE - _margin(labels) - 24, _SMALLEST_LINE * len(labels))
+    margin, reach, farthest = _margin(labels), _reach(linkage), distances.max()
+    side = max(WIDTH - _TREE - margin - 24, _SMALLEST_LINE * len(labels))
     page = Page(
         title, corner, _TOP + side + margin + 76, "distances between the groups' profiles", _TREE + side + margin + 24
     )
-    image = _rows(page, distances, linkage, labels, (side, side), "Reds", (0, _reach(linkage)))
+    image = _rows(page, distances, linkage, labels, (side, side), "Reds", (0, reach))
     for place, name in labels:
         x = 12 + _TREE + (place + 0.5) / len(distances) * side
         page.text(x, _TOP + side + 8, name, _type_size(side, labels), margin - 8, rotation=90, ha="center", va="top")
-    page.colour_bar(
-        image,
-        "distance"
-        + (f"; beyond the scale, up to {distances.max():.3g}" if distances.max() > 1.01 * _reach(linkage) else ""),
-    )
+    beyond = f"; beyond the scale, up to {farthest:.3g}" if farthest > 1.01 * reach else ""
+    page.colour_bar(image, f"distance{beyond}")
     return page.figure
 
 
