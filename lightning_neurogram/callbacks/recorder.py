@@ -92,7 +92,7 @@ class Recorder:
         layouts = {}
         for name, layer in profiles.by(self.store.manifest.views.layout_from or profiles.grouping).items():
             start = earlier.get(name) if len(earlier.get(name, ())) == layer.units else None
-            layouts[name] = compute_layout(layer.nap, self.layout, self.seed, start)
+            layouts[name] = compute_layout(layer.nap, self.layout, self.seed, start, layer.values)
         return layouts
 
     def _is_time_to_draw(self, snapshot: Snapshot, ends_epoch: bool) -> bool:

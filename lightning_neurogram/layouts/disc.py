@@ -1,152 +1,118 @@
-"""The default layout: fixed, evenly spread sites in a disc, and a choice of which unit sits where.
+"""The default layout: a choice of which unit sits at which of a disc's fixed sites.
 
-The profiles are smoothed over the sites with a shrinking Gaussian, and the units are reassigned to the sites where
-the smoothed field is most like them. Assignment is exact within small blocks, so a round is linear in the units.
+Each round gives the units the sites whose surroundings are most like them: first wide surroundings that shrink, then
+the nearest neighbours. Assignment is exact within small blocks, so a round is linear in the units.
 """
 
 from collections.abc import Iterator
-from functools import lru_cache
 
 import numpy as np
-from scipy import sparse
 from scipy.optimize import linear_sum_assignment
-from scipy.spatial import KDTree
-from scipy.spatial.distance import cdist
 
-from lightning_neurogram.layouts.features import filled_groups, principal_components, unit_vectors
+from lightning_neurogram.layouts.features import principal_components
+from lightning_neurogram.layouts.sites import sites_for
 from lightning_neurogram.layouts.steadiness import steadiest, turned_towards
 
-_DIMENSIONS = 32
-_BLOCK = 64
-_WIDEST, _SHRINK = 0.6, 0.8
-_POLISHING_ROUNDS = 12
-_NEIGHBOURS = 6
-_VISIBLE = 0.1  # Of the colour limit.
-_SIDE_WEIGHT = 0.5
-_TOLERATED_ROUGHNESS = 1.1
+_DIMENSIONS = 24
+_WIDEST, _SHRINK = 0.65, 0.75
+_TOLLS = 0.03 * np.linspace(0, 1, 24) ** 3  # All move at once, so without a toll neighbours would chase each other.
+_VISIBLE = 0.085  # Of the largest value. A little below where colour shows, so that regions hold together.
+_SIDE_WEIGHT = 0.67
+_RIM_COST = 0.07
+_TOLERATED_ROUGHNESS = 1.09
+_PULLS = np.geomspace(2, 0.01, 24)
 
 
-class _Sites:
-    """A ring on the rim, so that the map is round, around a sunflower spiral."""
-
-    def __init__(self, count: int) -> None:
-        self.spacing = 1.9 / max(np.sqrt(count) - 0.8, 1)
-        rim = count if count < 6 else min(round(2 * np.pi / self.spacing), count - 1)
-        inner = np.arange(count - rim)
-        radii = np.r_[
-            np.sqrt((inner + 0.5 * (len(inner) > 1)) / max(len(inner), 1)) * (1 - self.spacing / 2), np.ones(rim)
-        ]
-        angles = np.r_[inner * np.pi * (3 - np.sqrt(5)), np.arange(rim) * 2 * np.pi / rim]
-        self.points = (count > 1) * radii[:, None] * np.c_[np.cos(angles), np.sin(angles)]
-        self.tree = KDTree(self.points)
-        nearest = self.tree.query(self.points, list(range(2, min(_NEIGHBOURS + 1, max(count, 2)) + 1)))[1]
-        rows = np.arange(count).repeat(nearest.shape[1])
-        edges = sparse.csr_array(
-            (np.ones(len(rows), np.float32), (rows, nearest.clip(max=count - 1).ravel())), (count, count)
-        )
-        self.edges = edges + edges.T
-        self.grid = np.linspace(-1, 1, int(2.5 / self.spacing) + 2, dtype=np.float32)
-        self.splat = self._bilinear()
-        self.sample = self.splat.T.tocsr()
-
-    def _bilinear(self) -> sparse.csr_array:
-        side = len(self.grid)
-        place = (self.points + 1) / 2 * (side - 1)
-        corner = place.astype(int).clip(0, side - 2)
-        offsets = np.array([[0, 0], [0, 1], [1, 0], [1, 1]])
-        cells = corner[:, None] + offsets
-        weights = (1 - abs(place[:, None] - cells)).prod(2).astype(np.float32)
-        rows, columns = (cells @ [side, 1]).ravel(), np.arange(len(place)).repeat(4)
-        return sparse.csr_array((weights.ravel(), (rows, columns)), (side * side, len(place)))
-
-    def smooth(self, seated: np.ndarray, width: float) -> np.ndarray:
-        """The Gaussian average around each site, by way of a grid, on which it is separable."""
-        side = len(self.grid)
-        kernel = np.exp(np.maximum(-0.5 * ((self.grid[:, None] - self.grid) / np.float32(width)) ** 2, -20))
-        field = self.splat @ np.c_[seated, np.ones(len(seated), np.float32)]
-        field = kernel @ (kernel @ field.reshape(side, -1)).reshape(side, side, -1)
-        field = self.sample @ field.reshape(side * side, -1)
-        return field[:, :-1] / field[:, -1:]
-
-    def blocks(self, among: np.ndarray, reach: float, rng: np.random.Generator) -> Iterator[np.ndarray]:
-        """Random sets of sites, each from a patch about `reach` across."""
-        if len(among) <= 2 * _BLOCK:
-            yield among
-            return
-        angle = rng.uniform(0, np.pi)
-        along, across = (self.points[among] @ [[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]]).T
-        reach = max(reach, np.sqrt(_BLOCK * np.pi / len(among)))
-        strips = np.floor(along / reach + rng.random())
-        winding = np.where(strips % 2, across, -across) + rng.random(len(among)) * reach
-        order = among[np.lexsort((winding, strips))]
-        yield from np.array_split(order, round(len(order) / _BLOCK))
+def disc(vectors: np.ndarray, values: np.ndarray, seed: int, start: np.ndarray | None) -> np.ndarray:
+    """`vectors` is [units, features], and `values` [groups, units]: what the maps will colour."""
+    seating = _Seating(vectors, values, seed)
+    seats = seating.annealed(seating.features[:, :2], _WIDEST)
+    if start is not None:
+        seats = steadiest(seating.ever_bolder(start, seats), seats, seating.roughness, _TOLERATED_ROUGHNESS)
+    return seating.layout(seats)
 
 
-@lru_cache(maxsize=16)
-def _sites(count: int) -> _Sites:
-    return _Sites(count)
+class _Seating:
+    """Seats are the unit at each site.
+
+    A unit's features are its profile and whether it is visibly red, or blue, in each map, which keeps regions in one
+    piece. Large regions count for more.
+    """
+
+    def __init__(self, vectors: np.ndarray, values: np.ndarray, seed: int) -> None:
+        self.sites, self.rng = sites_for(len(vectors)), np.random.default_rng(seed)
+        visible = (np.r_[values, -values] > _VISIBLE * abs(values).max()).T.astype(np.float32)
+        self._profiles = principal_components(vectors, _DIMENSIONS)
+        sides = principal_components(visible * np.sqrt(visible.mean(0)), _DIMENSIONS)
+        self.features = np.c_[_normalised(self._profiles), _SIDE_WEIGHT * _normalised(sides)]
+        self._squares = (self.features**2).sum(1)
+        # Silent units go to the rim. They would fill the middle otherwise, being like all others to a degree.
+        self._colourful = np.float32(_RIM_COST / (visible.sum(1).mean() or 1)) * visible.sum(1)
+
+    def layout(self, seats: np.ndarray) -> np.ndarray:
+        return (self.sites.points[np.argsort(seats)] + 1) / 2
+
+    def roughness(self, seats: np.ndarray) -> float:
+        """That of the whole profiles, if what the leading components leave out has no order on the map."""
+        seated, links = self._profiles[seats], self.sites.links
+        squares = (seated**2).sum(1)
+        return float(1 + (self.sites.degrees @ squares - squares.sum() - np.vdot(seated, links @ seated)) / len(seats))
+
+    def annealed(self, guide: np.ndarray, width: float) -> np.ndarray:
+        """From the points in `guide`, with surroundings of `width` at first."""
+        seats = self.sites.seats_like(guide)
+        while width > 0.8 * self.sites.spacing:
+            blocks = self.sites.blocks(5 * width, self.rng)
+            _assign(seats, blocks, self._costs(seats, blocks, self.sites.smooth(self.features[seats], width)))
+            width *= _SHRINK
+        for toll in _TOLLS:
+            blocks = self.sites.blocks(0, self.rng)
+            _assign(seats, blocks, self._among_neighbours(seats, blocks) - toll * np.eye(blocks.shape[1]))
+        return seats
+
+    def ever_bolder(self, start: np.ndarray, fresh: np.ndarray) -> Iterator[np.ndarray]:
+        """Seats that lie ever further from the layout `start`: units are pulled back to it, less and less."""
+        guide = 2 * start - 1
+        seats, places = self.sites.seats_like(guide), self.sites.points @ [1, 1j]
+        homes = places[np.argsort(seats)]
+        yield seats
+        for pull in _PULLS:
+            blocks = self.sites.blocks(_REACH * self.rng.random(), self.rng)
+            distances = abs(places[blocks][:, :, None] - homes[seats[blocks]][:, None])
+            _assign(seats, blocks, self._among_neighbours(seats, blocks) + pull * distances)
+            yield seats
+        yield self.annealed(self.sites.points[np.argsort(seats)], 1.5 * self.sites.spacing)
+        yield self.annealed(turned_towards(self.layout(fresh), start), self.sites.spacing)
+
+    def _among_neighbours(self, seats: np.ndarray, blocks: np.ndarray) -> np.ndarray:
+        """The costs under which the sum of the squared differences between neighbours falls."""
+        sites, seated, size = self.sites, self.features[seats], blocks.shape[1]
+        costs = self._costs(seats, blocks, sites.links @ seated)
+        costs += sites.degrees[blocks][:, :, None] * self._squares[seats[blocks]][:, None]
+        # A unit that moves next door would count itself as its neighbour; in a swap, that is the other unit.
+        place = np.full(len(seats), -1)
+        place[blocks.ravel()] = np.arange(blocks.size)
+        here, there = place[sites.pairs.row], place[sites.pairs.col]
+        within = (here // size == there // size) & (here >= 0)
+        gaps = seated[sites.pairs.row[within]] - seated[sites.pairs.col[within]]
+        swaps = sites.pairs.data[within] * np.einsum("ij,ij->i", gaps, gaps)
+        costs.reshape(-1, size)[here[within], there[within] % size] += swaps
+        return costs
+
+    def _costs(self, seats: np.ndarray, blocks: np.ndarray, surroundings: np.ndarray) -> np.ndarray:
+        """[blocks, sites, units], short of the terms that are the same for every assignment."""
+        units = seats[blocks]
+        likeness = surroundings[blocks] @ self.features[units].transpose(0, 2, 1)
+        return self.sites.on_rim[blocks][:, :, None] * self._colourful[units][:, None] - 2 * likeness
+
+_REACH=0
+
+def _assign(seats: np.ndarray, blocks: np.ndarray, costs: np.ndarray) -> None:
+    for axis in (2, 1):  # It changes no result, and spares the solver much of its search.
+        costs -= costs.min(axis, keepdims=True)
+    for block, cost in zip(blocks, costs, strict=True):
+        seats[block] = seats[block[linear_sum_assignment(cost)[1]]]
 
 
-def disc(nap: np.ndarray, seed: int, start: np.ndarray | None) -> np.ndarray:
-    features = _features(nap)
-    sites, rng = _sites(len(features)), np.random.default_rng(seed)
-
-    def annealed(guide: np.ndarray, width: float) -> np.ndarray:
-        return (sites.points[np.argsort(_anneal(features, _seat_like(guide, sites), sites, rng, width))] + 1) / 2
-
-    fresh = annealed(features[:, :2], _WIDEST)
-    if start is None:
-        return fresh
-
-    def ever_bolder() -> Iterator[np.ndarray]:
-        yield (sites.points[np.argsort(_seat_like(2 * start - 1, sites))] + 1) / 2
-        for width in (0, 1.5 * sites.spacing, _WIDEST):
-            yield annealed(2 * start - 1, width)
-        yield annealed(turned_towards(fresh, start), sites.spacing)
-
-    return steadiest(ever_bolder(), fresh, features, _TOLERATED_ROUGHNESS)
-
-
-def _features(nap: np.ndarray) -> np.ndarray:
-    """The profile, and for each group whether the unit is visibly red or blue, which keeps regions in one piece."""
-    nap = filled_groups(nap)
-    nap = nap / max(abs(nap).max(), np.finfo(np.float32).tiny)
-    values = nap.mean(2).T
-    sides = np.sign(values) * (abs(values) > _VISIBLE * abs(values).max())
-    parts = [principal_components(vectors, _DIMENSIONS) for vectors in (unit_vectors(nap), sides)]
-    profile, side = (part / max(np.sqrt((part**2).sum(1).mean()), 1e-12) for part in parts)
-    return np.c_[profile, _SIDE_WEIGHT * side].astype(np.float32)
-
-
-def _seat_like(guide: np.ndarray, sites: _Sites) -> np.ndarray:
-    """The unit at each site, such that units lie as `guide` has them: exactly so, if it is a disc layout."""
-    distances, nearest = sites.tree.query(guide)
-    if distances.max() < 1e-4 and len(set(nearest)) == len(guide):
-        return np.argsort(nearest)
-    seats = np.empty(len(guide), int)
-    strips = int(np.sqrt(len(guide)))
-    columns = (np.array_split(np.argsort(points[:, 0], kind="stable"), strips) for points in (guide, sites.points))
-    for units, places in zip(*columns, strict=True):
-        seats[places[np.argsort(sites.points[places, 1])]] = units[np.argsort(guide[units, 1], kind="stable")]
-    return seats
-
-
-def _anneal(
-    features: np.ndarray, seats: np.ndarray, sites: _Sites, rng: np.random.Generator, width: float
-) -> np.ndarray:
-    everywhere = np.arange(len(seats))
-    while width > sites.spacing * 0.7:
-        _reassign(features, seats, sites.smooth(features[seats], width), sites.blocks(everywhere, 5 * width, rng))
-        width *= _SHRINK
-    for _ in range(_POLISHING_ROUNDS):  # Half stay seated, or neighbours would chase each other round.
-        movers = np.flatnonzero(rng.random(len(seats)) < 0.5)
-        degrees = sites.edges.sum(1)[:, None]
-        field = (sites.edges @ features[seats] + features[seats]) / (degrees + 1)
-        _reassign(features, seats, field, sites.blocks(movers, 0, rng))
-    return seats
-
-
-def _reassign(features: np.ndarray, seats: np.ndarray, field: np.ndarray, blocks: Iterator[np.ndarray]) -> None:
-    for block in blocks:
-        units = seats[block]
-        seats[block] = units[linear_sum_assignment(cdist(field[block], features[units], "sqeuclidean"))[1]]
+def _normalised(vectors: np.ndarray) -> np.ndarray:
+    return vectors / max(np.sqrt((vectors**2).sum(1).mean()), np.float32(1e-12))

@@ -11,7 +11,7 @@ def filled_groups(nap: np.ndarray) -> np.ndarray:
     if nap.ndim < 2 or not nap.size:
         raise NeurogramError(f"A profile has the shape [groups, units, *positions], not {list(nap.shape)}.")
     nap = nap.reshape(*nap.shape[:2], -1)
-    if np.isfinite(nap.sum(dtype=np.float64)):
+    if np.isfinite([nap.min(), nap.max()]).all():
         return nap
     nap = nap[~np.isnan(nap).all((1, 2))]
     if not np.isfinite(nap).all():
@@ -20,14 +20,23 @@ def filled_groups(nap: np.ndarray) -> np.ndarray:
 
 
 def unit_vectors(nap: np.ndarray) -> np.ndarray:
-    """[units, groups x positions]."""
-    nap = filled_groups(nap)
-    return nap.transpose(1, 0, 2).reshape(nap.shape[1], -1)
+    """[units, groups x positions], from a profile without empty groups."""
+    return nap.swapaxes(0, 1).reshape(nap.shape[1], -1)
+
+
+def map_values(nap: np.ndarray, values: np.ndarray | None) -> np.ndarray:
+    """[groups, units]: `values` without the empty groups, or else the mean of `nap`, from `filled_groups`."""
+    values = (nap if values is None else filled_groups(values)).mean(2)
+    if values.shape[1] != nap.shape[1]:
+        raise NeurogramError(f"values has {values.shape[1]} units, and nap has {nap.shape[1]}.")
+    return values
 
 
 def principal_components(vectors: np.ndarray, count: int) -> np.ndarray:
-    """Up to `count` leading components of the centred vectors, with signs that do not depend on LAPACK."""
+    """Up to `count` leading components, whose signs do not depend on LAPACK. All of them would have a variance of 1."""
     centred = vectors - vectors.mean(0)
+    centred /= max(centred.max(), -centred.min(), np.finfo(np.float32).tiny)  # Or squares could leave float32's range.
+    spread = np.sqrt(np.einsum("ij,ij->i", centred, centred).mean()) or 1
     if centred.shape[1] > 2 * count:  # A randomised range finder: exact enough, and linear in both sizes.
         probes = np.random.default_rng(0).standard_normal((len(centred), count + 8), dtype=np.float32)
         span = np.linalg.qr(centred @ (centred.T @ probes))[0]
@@ -36,7 +45,7 @@ def principal_components(vectors: np.ndarray, count: int) -> np.ndarray:
         components = span @ axes * np.sqrt(variances.clip(min=0))
     else:
         components = centred @ np.linalg.eigh(centred.T @ centred)[1]
-    components = components[:, ::-1][:, :count]
+    components = components[:, ::-1][:, :count] / spread
     return components * np.where((components**3).sum(0) < 0, -1, 1).astype(np.float32)
 
 

@@ -1,14 +1,15 @@
 """The layouts by name."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from lightning_neurogram.errors import NeurogramError, check_choice, check_count, require
 from lightning_neurogram.layouts import embeddings
 from lightning_neurogram.layouts.disc import disc
-from lightning_neurogram.layouts.features import checked_points, to_unit_square, unit_vectors
-from lightning_neurogram.layouts.steadiness import steadiest, turned_towards
+from lightning_neurogram.layouts.features import checked_points, filled_groups, map_values, to_unit_square, unit_vectors
+from lightning_neurogram.layouts.steadiness import roughness, steadiest, turned_towards
 from lightning_neurogram.layouts.swarm import evened_out, swarm
 
 LayoutMethod = str | Callable[[np.ndarray], np.ndarray]
@@ -36,7 +37,11 @@ def check_layout(method: LayoutMethod, units: int = 0) -> None:
 
 
 def compute_layout(
-    nap: np.ndarray, method: LayoutMethod = "disc", seed: int = 0, start: np.ndarray | None = None
+    nap: np.ndarray,
+    method: LayoutMethod = "disc",
+    seed: int = 0,
+    start: np.ndarray | None = None,
+    values: np.ndarray | None = None,
 ) -> np.ndarray:
     """Place each unit in the unit square, near those with like profiles.
 
@@ -45,10 +50,13 @@ def compute_layout(
         method: A name, or a function from [units, features] to [units, 2].
         seed: The same seed gives the same layout.
         start: An earlier layout of these units, to stay close to.
+        values: [groups, units]: what the maps will colour, if not the mean of `nap` over its positions. "disc" keeps
+            their regions in one piece.
 
     Returns:
         [units, 2], in [0, 1].
     """
+    nap = filled_groups(nap)
     vectors = unit_vectors(nap)
     check_layout(method, len(vectors))
     check_count("seed", seed, least=0)
@@ -57,11 +65,12 @@ def compute_layout(
     if callable(method):
         points = to_unit_square(checked_points("The layout function's result", method(vectors), len(vectors)))
     elif method == "disc" or len(vectors) < _FEWEST_TO_EMBED or not np.ptp(vectors, axis=0).any():
-        return disc(nap, seed, start).clip(0, 1).astype(np.float32)
+        return disc(vectors, map_values(nap, values), seed, start).clip(0, 1).astype(np.float32)
     else:
         points = to_unit_square(_published(method, vectors, seed, start))
     if start is not None:
-        points = steadiest([start, turned_towards(points, start)], points, vectors, _TOLERATED_ROUGHNESS)
+        candidates = [start, turned_towards(points, start)]
+        points = steadiest(candidates, points, partial(roughness, vectors), _TOLERATED_ROUGHNESS)
     return points.astype(np.float32)
 
 

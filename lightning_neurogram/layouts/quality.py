@@ -7,7 +7,7 @@ from PIL import Image, ImageFilter
 from scipy.integrate import trapezoid
 
 from lightning_neurogram.errors import NeurogramError, require
-from lightning_neurogram.layouts.features import checked_points, filled_groups, to_unit_square, unit_vectors
+from lightning_neurogram.layouts.features import checked_points, filled_groups, map_values, to_unit_square, unit_vectors
 from lightning_neurogram.layouts.interpolation import Interpolator
 from lightning_neurogram.layouts.steadiness import roughness
 
@@ -31,13 +31,11 @@ class MapQuality:
 
 def map_quality(nap: np.ndarray, layout: np.ndarray, values: np.ndarray | None = None) -> MapQuality:
     """Measure a layout of `nap`, whose maps are coloured by `values`: by default, its mean over positions."""
-    vectors = unit_vectors(nap)
+    nap = filled_groups(nap)
+    vectors, colours = unit_vectors(nap), map_values(nap, values)
     layout = checked_points("layout", layout, len(vectors))
-    colours = filled_groups(nap if values is None else values).mean(2)
-    if colours.shape[1] != len(vectors) or len(vectors) < 3:
-        raise NeurogramError(
-            f"Need at least 3 units, as many in values as in nap, not {colours.shape[1]} and {len(vectors)}."
-        )
+    if len(vectors) < 3:
+        raise NeurogramError(f"Measuring a map takes at least 3 units, not {len(vectors)}.")
     by_group = [
         (_blur_error(picture), _resize_error(picture), *regions(picture)) for picture in pictures(colours, layout)
     ]

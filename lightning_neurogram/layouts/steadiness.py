@@ -1,6 +1,6 @@
 """Keeps a layout where it was, for as long as that costs little smoothness."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -8,11 +8,13 @@ from scipy.spatial import KDTree
 from lightning_neurogram.layouts.features import to_unit_square
 
 
-def steadiest(candidates: Iterable[np.ndarray], fresh: np.ndarray, vectors: np.ndarray, tolerance: float) -> np.ndarray:
-    """The first candidate that is at most `tolerance` times as rough as a `fresh` layout, or else the last."""
-    bar = tolerance * roughness(vectors, fresh)
+def steadiest(
+    candidates: Iterable[np.ndarray], fresh: np.ndarray, measure: Callable[[np.ndarray], float], tolerance: float
+) -> np.ndarray:
+    """The first candidate that is at most `tolerance` times as rough as a `fresh` one, or else the last."""
+    bar = tolerance * measure(fresh)
     for candidate in candidates:
-        if roughness(vectors, candidate) <= bar:
+        if measure(candidate) <= bar:
             break
     return candidate
 

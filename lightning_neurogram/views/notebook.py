@@ -42,7 +42,7 @@ _OF_ALL_LAYERS = {
 
 def plot_side_by_side(layers: Mapping[str, LayerProfile], layout: str = "disc", views: Views | None = None) -> Figure:
     """A row of maps for each of several profiles of the same groups, from any layers and runs, turned to match."""
-    rows = [(label, layer, compute_layout(layer.nap, layout)) for label, layer in layers.items()]
+    rows = [(label, layer, _points(layer, layout)) for label, layer in layers.items()]
     return figure_of(side_by_side("Side by side", rows, None, views or Views()))
 
 
@@ -55,7 +55,7 @@ def plot_profiles(profiles: Profiles, layer: str | None, kind: str, layout: Layo
         return plot_side_by_side({name: p for name, p in profiles.items() if name != INPUT}, str(layout), views)
     chosen = profiles[list(profiles)[-1] if layer is None else layer]
     if isinstance(layout, str) and kind == "maps":  # As in TensorBoard, all groupings share one layout.
-        layout = compute_layout(profiles.by(views.layout_from or profiles.groupings[0])[chosen.name].nap, layout)
+        layout = _points(profiles.by(views.layout_from or profiles.groupings[0])[chosen.name], layout)
     return plot_layer(chosen, kind, layout, views)
 
 
@@ -63,9 +63,7 @@ def plot_layer(layer: LayerProfile, kind: str, layout: Layout, views: Views) -> 
     check_choice("kind", kind, ["maps", *_OF_A_LAYER])
     if kind in _OF_A_LAYER:
         return _as_figure(_OF_A_LAYER[kind](layer))
-    points = (
-        compute_layout(layer.nap, layout) if isinstance(layout, str) else checked_points("layout", layout, layer.units)
-    )
+    points = _points(layer, layout)
     if layer.table.grouping == CONFUSION:
         return figure_of(confusion_maps(layer, points, None, views))
     if layer.table.grouping == CONFIDENCE:
@@ -111,6 +109,12 @@ def plot_contingency(counts: np.ndarray, rows: list[str], columns: list[str], co
     from lightning_neurogram.drawing.heat_maps import contingency
 
     return contingency("Predicted against annotated", corner, counts, rows, columns)
+
+
+def _points(layer: LayerProfile, layout: Layout) -> np.ndarray:
+    if isinstance(layout, str):
+        return compute_layout(layer.nap, layout, values=layer.values)
+    return checked_points("layout", layout, layer.units)
 
 
 def _as_figure(picture: Picture) -> Figure:
