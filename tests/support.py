@@ -93,6 +93,10 @@ def events(folder):
     return dict(found)
 
 
+def words_in(figure):
+    return [text.get_text() for text in figure.axes[0].texts]
+
+
 def assert_same_profiles(first, second, tolerance=1e-5):
     assert first.groups == second.groups
     np.testing.assert_array_equal(first.counts, second.counts)

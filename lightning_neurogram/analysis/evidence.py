@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy import sparse
 
 from lightning_neurogram.profiles.results import INPUT
 
@@ -47,7 +48,7 @@ class Evidence:
 
     def probability(self, of: int | np.ndarray) -> np.ndarray:
         """What each example gives a class; 0 where that is not among its likeliest."""
-        return (self.top_probabilities * (self.top_classes == np.reshape(of, (-1, 1)))).sum(1)
+        return np.einsum("ij,ij->i", self.top_probabilities, self.top_classes == np.reshape(of, (-1, 1)))
 
     def whitened(self, among: np.ndarray) -> np.ndarray:
         """The deepest layer's sketch, scaled so that `among` vary alike in all directions from their class's mean."""
@@ -61,6 +62,5 @@ class Evidence:
 
 def class_means(vectors: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """[highest label + 1, dimensions]; zero for a label without examples."""
-    sums = np.zeros((labels.max() + 1, vectors.shape[1]))
-    np.add.at(sums, labels, vectors)
-    return sums / np.bincount(labels).clip(min=1)[:, None]
+    members = sparse.csc_array((np.ones(len(labels)), labels, np.arange(len(labels) + 1)))
+    return members @ vectors / np.bincount(labels).clip(min=1)[:, None]

@@ -2,10 +2,9 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
-from scipy.spatial.distance import cdist
 
 from lightning_neurogram.analysis.evidence import Evidence, class_means
 from lightning_neurogram.errors import shortlist
@@ -35,6 +34,7 @@ class _Mistakes:
     def __init__(self, evidence: Evidence) -> None:
         self.evidence, self.names, self.labels = evidence, evidence.class_names, evidence.labels
         self.own_probability = evidence.probability(self.labels)
+        self.probability = cache(evidence.probability)
 
     def has_learned(self) -> bool:
         typical = [np.median(self.own_probability[self.labels == label]) for label in set(self.labels) - {-1}]
@@ -56,18 +56,19 @@ class _Mistakes:
         """Ordinary errors lean towards `other` too, but they are seldom as sure and as near as its own examples."""
         evidence, labelled = self.evidence, self.labels == label
         own, theirs = labelled & evidence.right, (self.labels == other) & evidence.right
-        if min(own.sum(), theirs.sum()) < _FEWEST:
+        taken = (labelled & (evidence.predicted == other)).sum()
+        if min(own.sum(), theirs.sum(), taken) < _FEWEST:
             return None
-        if np.median(evidence.probability(label)[theirs]) > 0.1:  # Even its right predictions are half guesses.
+        if np.median(self.probability(label)[theirs]) > 0.1:  # Even its right predictions are half guesses.
             return None
         towards_own = self._between(theirs, own)
-        odds = evidence.probability(label) / evidence.probability(other).clip(min=1e-30)
+        odds = self.probability(label) / self.probability(other).clip(min=1e-30)
         typical = (evidence.predicted == other) & (odds <= np.median(odds[theirs]))
         typical &= evidence.confidence >= np.quantile(evidence.confidence[theirs], 0.1)
         typical &= towards_own <= np.quantile(towards_own[theirs], 0.9)
         distances = np.linalg.norm(self.vectors - self.vectors[theirs].mean(0), axis=1)
         typical &= distances <= 1.2 * np.quantile(distances[theirs], 0.95)
-        count, taken = (typical & labelled).sum(), (labelled & (evidence.predicted == other)).sum()
+        count = (typical & labelled).sum()
         expected = taken * typical[theirs].mean()  # If every one of these errors were really of the other class.
         if count < _FEWEST or count < 0.04 * labelled.sum() or count < 0.35 * expected:
             return None
@@ -90,9 +91,11 @@ class _Mistakes:
         own, theirs = self.labels == label, self.labels == other
         if min(own.sum(), theirs.sum()) < 2 * _FEWEST:
             return None
-        given, kept = self.evidence.probability(other)[own], self.own_probability[own]
-        back = np.median(self.evidence.probability(label)[theirs])
-        steady = np.quantile(given, 0.2) >= 0.1 and np.median(given + kept) >= 0.6 and np.median(kept) >= 0.01
+        given, kept = self.probability(other)[own], self.own_probability[own]
+        if (given >= 0.1).mean() < 0.8:
+            return None
+        back = np.median(self.probability(label)[theirs])
+        steady = np.median(given + kept) >= 0.6 and np.median(kept) >= 0.01
         one_way = back <= 0.15 * min(np.median(given), np.median(kept))
         if not (steady and one_way and np.median(self.own_probability[theirs]) >= 0.6):
             return None
@@ -117,7 +120,7 @@ class _Mistakes:
         if min(own.sum(), theirs.sum()) < _FEWEST:
             return None
         there, back = ((self.evidence.predicted[among] == as_).sum() for among, as_ in ((own, other), (theirs, label)))
-        mutual = min(self.evidence.probability(other)[own].mean(), self.evidence.probability(label)[theirs].mean())
+        mutual = min(self.probability(other)[own].mean(), self.probability(label)[theirs].mean())
         rate = (there + back) / (own.sum() + theirs.sum())
         if mutual < 0.08 or rate < 0.1 or there + back < 2 * _FEWEST:
             return None
@@ -139,7 +142,7 @@ class _Mistakes:
         if wrong.sum() < _FEWEST or not known.any():
             return
         means = class_means(self.vectors[right], self.labels[right])[known]
-        distances = cdist(self.vectors, means).min(1)
+        distances = (self.vectors**2).sum(1) + ((means**2).sum(1) - 2 * self.vectors @ means.T).min(1)  # Squared.
         strange = wrong & (distances > np.quantile(distances[right], 0.99))
         if strange.sum() < max(_FEWEST, 0.3 * wrong.sum()):
             return

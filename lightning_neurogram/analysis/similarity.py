@@ -97,16 +97,19 @@ def group_clusters(layer: LayerProfile, percentile: float = 90) -> list[list[str
 
 def silhouettes(layer: LayerProfile) -> dict[int, float]:
     """How cleanly the groups cluster, from -1 to 1, by the percentile of the cut. NaN where it splits nothing."""
-    from sklearn.metrics import silhouette_score
+    tree = Dendrogram.of(layer)
+    return {percentile: _silhouette(tree.distances, tree.clusters(percentile)) for percentile in PERCENTILES}
 
-    tree, scores = Dendrogram.of(layer), {}
-    for percentile in PERCENTILES:
-        clusters = tree.clusters(percentile)
-        splits = 1 < len(set(clusters)) < len(clusters)
-        scores[percentile] = (
-            float(silhouette_score(tree.distances, clusters, metric="precomputed")) if splits else np.nan
-        )
-    return scores
+
+def _silhouette(distances: np.ndarray, clusters: np.ndarray) -> float:
+    """scikit-learn's, whose import and checks would cost each fit and each snapshot more than all the rest here."""
+    members = clusters[:, None] == np.unique(clusters)
+    if not 1 < members.shape[1] < len(clusters):
+        return np.nan
+    totals, sizes = distances @ members, members.sum(0)
+    others = members @ sizes - 1
+    within, nearest = totals[members] / others.clip(min=1), np.where(members, np.inf, totals / sizes).min(1)
+    return float(np.mean((others > 0) * (nearest - within) / np.maximum(within, nearest).clip(min=1e-300)))
 
 
 def unit_order(values: np.ndarray) -> np.ndarray:

@@ -1,6 +1,5 @@
 """The seam between records and a Trainer's loggers."""
 
-import io
 import re
 from collections.abc import Callable
 from functools import partial
@@ -10,9 +9,11 @@ from PIL import Image
 from pytorch_lightning import Trainer
 
 from lightning_neurogram.callbacks.lightning import is_a
+from lightning_neurogram.drawing.raster import paint
+from lightning_neurogram.drawing.sheet import Sheet
 from lightning_neurogram.profiles.folder import Folder
-from lightning_neurogram.views.outputs import EventOutput, image_bytes
-from lightning_neurogram.views.records import Animation, Histogram, Output, Record, Table, safe_name
+from lightning_neurogram.views.outputs import EventOutput
+from lightning_neurogram.views.records import Output, Record, safe_name
 
 
 def log_folder(trainer: Trainer) -> Folder:
@@ -48,8 +49,8 @@ def _to_tracker(
     key = re.sub(r"[%#]", " ", tag)  # MLflow refuses both.
     if isinstance(record.content, float):
         logger.log_metrics({key: record.content}, record.step)
-    elif not isinstance(record.content, Animation | Histogram | Table):
-        log_image(key, [Image.open(io.BytesIO(image_bytes(record.content))).convert("RGB")], record.step)
+    elif isinstance(record.content, Sheet):
+        log_image(key, [paint(record.content).convert("RGB")], record.step)
 
 
 def _mlflow_image(logger: Any, key: str, images: list[Image.Image], step: int) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from lightning_neurogram.analysis.calibration import Calibration
 from lightning_neurogram.analysis.candidates import pruning_candidates
 from lightning_neurogram.analysis.similarity import Dendrogram
-from lightning_neurogram.drawing.compose import colour_limit
+from lightning_neurogram.drawing.limits import colour_limit
 from lightning_neurogram.layouts.interpolation import triangles
 from lightning_neurogram.layouts.matching import match_layout
 from lightning_neurogram.profiles.groups import CONFIDENCE

@@ -1,15 +1,14 @@
-"""Line charts. They are sheets, because one is drawn for each snapshot and matplotlib takes ten times as long."""
+"""Line and bar charts."""
 
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from lightning_neurogram.drawing.compose import WIDTH, Composer
-from lightning_neurogram.drawing.fonts import fitted
-from lightning_neurogram.drawing.sheet import SERIES, Box, Line, Sheet, Text
+from lightning_neurogram.drawing.page import NOTE, WIDTH, Page
+from lightning_neurogram.drawing.sheet import SERIES, Box, Dots, Line, Sheet
 
 _LEFT, _RIGHT, _HEIGHT = 76, WIDTH - 40, 320
-_SIZE, _LINE = 19, 26
+_LINE = 26
 
 
 def line_chart(
@@ -20,49 +19,62 @@ def line_chart(
     x_names: Sequence[str] = (),
 ) -> Sheet:
     """Each line is its x and its y values. `labels` name the axes, and `x_names` the places 0, 1, 2, ..."""
-    sheet = Composer(title, labels[1], corner).sheet
+    page = Page(title, labels[1], corner)
     series = [np.column_stack(line)[np.isfinite(line[1])] for line in lines.values()]
     everything = np.concatenate([*series, np.zeros((0, 2))])
-    x_ticks, y_ticks = (
-        np.arange(max(len(x_names), 2)) if x_names else _ticks(everything[:, 0]),
-        _ticks(everything[:, 1]),
-    )
-    bottom = sheet.height + 12 + _HEIGHT
+    x_ticks = np.arange(max(len(x_names), 2)) if x_names else _ticks(everything[:, 0])
+    y_ticks, bottom = _ticks(everything[:, 1]), page.room(12 + _HEIGHT) + 12 + _HEIGHT
 
     def placed(points: np.ndarray) -> np.ndarray:
         across = np.interp(points[:, 0], x_ticks[[0, -1]], (_LEFT, _RIGHT))
-        return np.c_[across, np.interp(points[:, 1], y_ticks[[0, -1]], (bottom, bottom - _HEIGHT))]
+        return np.column_stack([across, np.interp(points[:, 1], y_ticks[[0, -1]], (bottom, bottom - _HEIGHT))])
 
-    for tick, (_, y) in zip(y_ticks, placed(np.c_[y_ticks, y_ticks]), strict=True):
-        sheet.marks += [Box(_LEFT, round(y), _RIGHT - _LEFT, 1, 0.8), Text(_LEFT - 10, y, f"{tick:g}", _SIZE, 1, 0.2)]
-    rows = min(len(x_names), 3) or 1  # Long names take turns on several rows.
-    names = x_names or [f"{tick:g}" for tick in x_ticks]
-    for number, (name, (x, _)) in enumerate(zip(names, placed(np.c_[x_ticks, x_ticks]), strict=False)):
-        drop, room = 8 + number % rows * _LINE, rows * (_RIGHT - _LEFT) / len(names) - 8
-        align = 0.5 if not x_names or 0 < number < len(names) - 1 else min(number, 1)
-        anchor = x + (align - 0.5) * 60
-        sheet.marks += [
-            Box(round(x), bottom, 1, drop, 0.5),
-            Text(anchor, bottom + drop + 12, *fitted(name, _SIZE, room), align, 0.2),
-        ]
-    y = bottom + 22 + rows * _LINE
-    sheet.marks.append(Text((_LEFT + _RIGHT) / 2, y, *fitted(labels[0], _SIZE, WIDTH - 100), 0.5))
-    colours = (
-        np.linspace(2 * (len(lines) < 8), len(SERIES) - 2 + (len(lines) > 10), len(lines)).round().astype(int).tolist()
-    )
-    for number, (name, points, colour) in enumerate(zip(lines, series, colours, strict=True)):
-        x, row = 24 + 350 * (number % 2), y + 36 + number // 2 * _LINE
-        dots = placed(points) if len(points) < 16 else ()
-        sheet.marks += [
-            Line(placed(points), colour),
-            *(Line(at + np.array([(-5, 0), (5, 0)]), colour, 10) for at in dots),
-        ]
-        sheet.marks += [
-            Line(np.array([(x, row), (x + 24, row)]), colour, 8),
-            Text(x + 34, row, *fitted(name, _SIZE, 300)),
-        ]
-    sheet.height = y + 36 + (len(lines) + 1) // 2 * _LINE
-    return sheet
+    for tick, y in zip(y_ticks, np.linspace(bottom, bottom - _HEIGHT, len(y_ticks)), strict=True):
+        page.add(Box(_LEFT, round(y), _RIGHT - _LEFT, 1, 0.8))
+        page.text(_LEFT - 10, y, f"{tick:g}", NOTE, _LEFT - 12, 1, 0.2)
+    if x_names:
+        _named_axis(page, x_names)
+    else:
+        _number_axis(page, x_ticks, _LEFT)
+    page.text((_LEFT + _RIGHT) / 2, page.line(NOTE), labels[0], NOTE, WIDTH - 100, 0.5)
+    colours = np.linspace(2 * (len(lines) < 8), len(SERIES) - 2 + (len(lines) > 10), len(lines)).round().astype(int)
+    legend = page.room((len(lines) + 1) // 2 * _LINE + 8) + 8 + _LINE // 2
+    for number, (name, points) in enumerate(zip(lines, series, strict=True)):
+        x, y, colour = 24 + 350 * (number % 2), legend + number // 2 * _LINE, SERIES[colours[number]]
+        page.add(Line(placed(points), colour), Box(x, y - 4, 24, 8, colour))
+        page.text(x + 34, y, name, NOTE, 300)
+        if len(points) < 16:
+            page.add(Dots(placed(points), 6, colour))
+    return page.finish()
+
+
+def bars(title: str, corner: str, subtitle: str, names: Sequence[str], lengths: np.ndarray) -> Sheet:
+    page, left, line = Page(title, subtitle, corner), 170, 26 if len(names) <= 20 else 18
+    ticks = _ticks(np.r_[0, lengths])
+    for name, length in zip(names, lengths, strict=True):
+        top = page.room(line)
+        page.text(left - 8, top + line / 2, name, min(line - 3, NOTE), 150, align=1)
+        page.add(Box(left, top + 2, round(length / ticks[-1] * (_RIGHT - left)), line - 4, 0.45))
+    page.add(Box(left, page.room(4) + 3, _RIGHT - left, 1, 0.5))
+    _number_axis(page, ticks, left)
+    return page.finish()
+
+
+def _number_axis(page: Page, ticks: np.ndarray, left: int) -> None:
+    top = page.room(8 + _LINE)
+    for tick, x in zip(ticks, np.linspace(left, _RIGHT, len(ticks)), strict=True):
+        page.add(Box(round(x), top, 1, 8, 0.5))
+        page.text(x, top + 20, f"{tick:g}", NOTE, 76, 0.5, 0.2)
+
+
+def _named_axis(page: Page, names: Sequence[str]) -> None:
+    """Names take turns on several rows, since they may be long."""
+    rows = min(len(names), 3)
+    top, room = page.room(8 + rows * _LINE), rows * (_RIGHT - _LEFT) / len(names) - 8
+    for number, (name, x) in enumerate(zip(names, np.linspace(_LEFT, _RIGHT, len(names)), strict=True)):
+        drop, align = 8 + number % rows * _LINE, 0.5 if 0 < number < len(names) - 1 else min(number, 1)
+        page.add(Box(round(x), top, 1, drop, 0.5))
+        page.text(x + (align - 0.5) * 60, top + drop + 12, name, NOTE, room, align, 0.2)
 
 
 def _ticks(values: np.ndarray) -> np.ndarray:

@@ -3,91 +3,79 @@
 from collections.abc import Sequence
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.collections import LineCollection
-from matplotlib.figure import Figure
-from matplotlib.image import AxesImage
 from scipy.cluster import hierarchy
 
-from lightning_neurogram.drawing.compose import WIDTH, colour_limit
 from lightning_neurogram.drawing.fonts import width_of
-from lightning_neurogram.drawing.page import LABEL_SIZE, Page
+from lightning_neurogram.drawing.limits import colour_limit
+from lightning_neurogram.drawing.page import NOTE, PAD, WIDTH, Page
+from lightning_neurogram.drawing.sheet import Grid, Line, Sheet
 
-_TOP, _TREE, _SMALLEST_LINE = 90, 90, 17
+_TREE, _SMALLEST_LINE = 90, 17
 
 Labels = Sequence[tuple[float, str]]  # A row's number, which may lie between two, and what to call it.
 
 
-def cluster_map(title: str, corner: str, distances: np.ndarray, linkage: np.ndarray, labels: Labels) -> Figure:
+def cluster_map(title: str, corner: str, distances: np.ndarray, linkage: np.ndarray, labels: Labels) -> Sheet:
     """`distances` is in the dendrogram's order. The page grows with the labels, so that each stays readable."""
-    margin, reach, farthest = _margin(labels), _reach(linkage), distances.max()
-    side = max(WIDTH - _TREE - margin - 24, _SMALLEST_LINE * len(labels))
-    page = Page(
-        title, corner, _TOP + side + margin + 76, "distances between the groups' profiles", _TREE + side + margin + 24
-    )
-    image = _rows(page, distances, linkage, labels, (side, side), "Reds", (0, reach))
-    for place, name in labels:
-        x = 12 + _TREE + (place + 0.5) / len(distances) * side
-        page.text(x, _TOP + side + 8, name, _type_size(side, labels), margin - 8, rotation=90, ha="center", va="top")
+    margins, reach, farthest = _TREE + _margin(labels) + 2 * PAD, _reach(linkage), distances.max()
+    side = max(WIDTH - margins, _SMALLEST_LINE * len(labels))
+    page = Page(title, "distances between the groups' profiles", corner, side + margins)
+    _label_columns(page, _rows(page, distances / reach, linkage, labels, side), labels)
     beyond = f"; beyond the scale, up to {farthest:.3g}" if farthest > 1.01 * reach else ""
-    page.colour_bar(image, f"distance{beyond}")
-    return page.figure
+    page.ramp("0", f"{reach:.3g}", f"distance{beyond}", low=0)
+    return page.finish()
 
 
-def sorted_heat_map(title: str, corner: str, values: np.ndarray, linkage: np.ndarray, labels: Labels) -> Figure:
+def sorted_heat_map(title: str, corner: str, values: np.ndarray, linkage: np.ndarray, labels: Labels) -> Sheet:
     """`values` is [groups, units], both in the order to draw."""
-    width, height = WIDTH - _TREE - _margin(labels) - 24, max(320, _SMALLEST_LINE * len(labels))
-    page = Page(title, corner, _TOP + height + 86, f"groups by {values.shape[1]} units, like ones side by side")
+    page = Page(title, f"groups by {values.shape[1]} units, like ones side by side", corner)
     limit = colour_limit(values)
-    page.colour_bar(_rows(page, values, linkage, labels, (width, height), "bwr", (-limit, limit)), "profile")
-    return page.figure
+    _rows(page, values / limit, linkage, labels, max(320, _SMALLEST_LINE * len(labels)))
+    page.colour_bar(limit, "profile")
+    return page.finish()
 
 
-def contingency(title: str, corner: str, counts: np.ndarray, rows: Sequence[str], columns: Sequence[str]) -> Figure:
+def contingency(title: str, corner: str, counts: np.ndarray, rows: Sequence[str], columns: Sequence[str]) -> Sheet:
     """Each row that is not empty, as shares of its total; the most single-minded first."""
     shares = counts / counts.sum(1, keepdims=True).clip(min=1)
     order = [row for row in np.argsort(-shares.max(1), kind="stable") if counts[row].any()]
-    margin, line = _margin(list(enumerate([*rows, *columns]))), _SMALLEST_LINE + 2
-    width, height = line * len(columns), line * len(order)
-    page = Page(
-        title, corner, _TOP + height + margin + 76, "a row for each predicted symbol", max(WIDTH, margin + width + 36)
-    )
-    axes = page.axes(12 + margin, _TOP, width, height)
-    axes.set(xticks=[], yticks=[])
-    for place, row in enumerate(order):
-        page.text(margin + 4, _TOP + (place + 0.5) * line, rows[row], line - 3, margin - 8, ha="right")
-    for place, name in enumerate(columns):
-        page.text(
-            12 + margin + (place + 0.5) * line,
-            _TOP + height + 8,
-            name,
-            line - 3,
-            margin - 8,
-            rotation=90,
-            ha="center",
-            va="top",
-        )
-    page.colour_bar(axes.imshow(shares[order], cmap="Greys", vmin=0, vmax=1, aspect="auto"), "share of the row")
-    return page.figure
+    labels = list(enumerate(rows[row] for row in order))
+    width, height = (_SMALLEST_LINE + 2) * len(columns), (_SMALLEST_LINE + 2) * len(order)
+    page = Page(title, "a row for each predicted symbol", corner, max(WIDTH, width + _margin(labels) + 2 * PAD))
+    grid = Grid(PAD, page.room(height + 8), width, height, 1 - 2 * shares[order], greys=True)
+    page.panel(grid)
+    _label_rows(page, grid, labels)
+    _label_columns(page, grid, list(enumerate(columns)))
+    page.ramp("0", "1", "share of the row", greys=True, low=1, high=-1)
+    return page.finish()
 
 
-def _rows(
-    page: Page,
-    array: np.ndarray,
-    linkage: np.ndarray,
-    labels: Labels,
-    size: tuple[int, int],
-    colours: str,
-    scale: tuple,
-) -> AxesImage:
-    width, height = size
-    _tree(page.axes(12, _TOP, _TREE - 4, height), linkage)
-    axes = page.axes(12 + _TREE, _TOP, width, height)
-    axes.set(xticks=[], yticks=[])
+def _rows(page: Page, values: np.ndarray, linkage: np.ndarray, labels: Labels, height: int) -> Grid:
+    grid = Grid(PAD + _TREE, page.room(height + 8), page.inner - _TREE - _margin(labels), height, values)
+    page.panel(grid)
+    _label_rows(page, grid, labels)
+    leaves, reach = len(linkage) + 1, _reach(linkage)
+    xs = [grid.x - 4.0] * leaves
+    ys = (grid.y + (np.argsort(hierarchy.leaves_list(linkage)) + 0.5) / leaves * height).tolist()
+    for first, second, distance in ((int(a), int(b), d) for a, b, d, _ in linkage):  # SciPy's dendrogram recurses.
+        xs.append(grid.x - 4 - min(distance / reach, 1) * (_TREE - 6))
+        ys.append((ys[first] + ys[second]) / 2)
+        fork = [(xs[first], ys[first]), (xs[-1], ys[first]), (xs[-1], ys[second]), (xs[second], ys[second])]
+        page.add(Line(np.array(fork), 0.25, 2 if leaves < 100 else 1))
+    return grid
+
+
+def _label_rows(page: Page, grid: Grid, labels: Labels) -> None:
+    size, room = _type_size(grid.height, labels), _margin(labels) - 8
     for place, name in labels:
-        y = _TOP + (place + 0.5) / len(array) * height
-        page.text(20 + _TREE + width, y, name, _type_size(height, labels), _margin(labels) - 8)
-    return axes.imshow(array, cmap=colours, vmin=scale[0], vmax=scale[1], aspect="auto")
+        page.text(grid.x + grid.width + 8, grid.y + (place + 0.5) / len(grid.values) * grid.height, name, size, room)
+
+
+def _label_columns(page: Page, grid: Grid, labels: Labels) -> None:
+    size, margin = _type_size(grid.width, labels), _margin(labels)
+    top = page.room(margin)
+    for place, name in labels:
+        page.text(grid.x + (place + 0.5) / grid.values.shape[1] * grid.width, top, name, size, margin - 8, 1, up=True)
 
 
 def _reach(linkage: np.ndarray) -> float:
@@ -95,30 +83,9 @@ def _reach(linkage: np.ndarray) -> float:
     return float(min(linkage[-1, 2], 3 * np.median(linkage[:, 2])) or linkage[-1, 2] or 1)
 
 
-def _tree(axes: Axes, linkage: np.ndarray) -> None:
-    leaves = len(linkage) + 1
-    rows, heights = np.argsort(hierarchy.leaves_list(linkage)).tolist(), [0.0] * leaves
-    forks = []
-    reach = _reach(linkage)
-    for first, second, height in ((int(a), int(b), min(h, reach)) for a, b, h, _ in linkage):  # SciPy's recurses.
-        forks.append(
-            [
-                (heights[first], rows[first]),
-                (height, rows[first]),
-                (height, rows[second]),
-                (heights[second], rows[second]),
-            ]
-        )
-        rows.append((rows[first] + rows[second]) / 2)
-        heights.append(height)
-    axes.add_collection(LineCollection(forks, colors="0.25", linewidths=1 if leaves < 100 else 0.4))
-    axes.set(xlim=(1.03 * reach, 0), ylim=(leaves - 0.5, -0.5))
-    axes.set_axis_off()
-
-
 def _margin(labels: Labels) -> int:
-    return int(min(max(width_of(name, LABEL_SIZE) for _, name in labels), 180)) + 12
+    return int(min(max(width_of(name, NOTE) for _, name in labels), 180)) + 12
 
 
 def _type_size(length: int, labels: Labels) -> int:
-    return int(min(LABEL_SIZE, 0.85 * length / len(labels)))
+    return int(min(NOTE, 0.85 * length / len(labels)))

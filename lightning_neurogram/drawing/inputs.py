@@ -1,16 +1,19 @@
-"""Input profiles, drawn as the images or spectrograms that they are."""
+"""Inputs, drawn as the images or spectrograms that they are: their profiles, and explanations."""
 
 import math
 from collections.abc import Sequence
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
-from lightning_neurogram.drawing.compose import WIDTH, largest
-from lightning_neurogram.drawing.page import LABEL_SIZE, Page
-from lightning_neurogram.drawing.sheet import diverging
+from lightning_neurogram.drawing.limits import largest
+from lightning_neurogram.drawing.page import NOTE, PAD, SOFT, WIDTH, Page
+from lightning_neurogram.drawing.sheet import SERIES, Box, Grid, Line, Photo, Sheet
+from lightning_neurogram.profiles.explanation import Explanation
 from lightning_neurogram.profiles.results import Spectrogram
+
+_AXIS_ROOM = 64
+_PITCH = 150
+_MARKED_HZ = (500, 1000, 2000, 4000, 7000, 16000)
 
 
 def input_gallery(
@@ -20,68 +23,99 @@ def input_gallery(
     labels: Sequence[tuple[str, str]],
     naps: np.ndarray,
     spectrogram: Spectrogram | None = None,
-) -> Figure:
+) -> Sheet:
     """One panel for each group's [channels, *positions] profile, over its name and note."""
     columns = max(math.ceil(math.sqrt(len(naps))), 2)
-    left, below = (12, 44) if spectrogram is None else (84, 70)
-    width = WIDTH if spectrogram is None else max(WIDTH, left + 12 + 170 * columns)
-    pitch, limit = (width - left - 12) // columns, largest(naps) or 1
-    page = Page(title, corner, 150 + math.ceil(len(naps) / columns) * (pitch + below), subtitle, width)
+    left = PAD if spectrogram is None else PAD + _AXIS_ROOM
+    page = Page(title, subtitle, corner, WIDTH if spectrogram is None else max(WIDTH, left + PAD + 170 * columns))
+    pitch, limit = (page.sheet.width - left - PAD) // columns, largest(naps) or 1
     for number, ((name, note), nap) in enumerate(zip(labels, naps, strict=True)):
-        x, y = left + number % columns * pitch, 84 + number // columns * (pitch + below)
-        axes = page.axes(x + 5, y, pitch - 10, pitch - 10)
+        if not number % columns:
+            top = page.room(pitch - 8 + 26 * (spectrogram is not None))
+            name_y, note_y = page.line(NOTE + 2), page.line(NOTE)
+        x = left + number % columns * pitch
         if spectrogram is None:
-            _panel(axes, nap / limit)
+            _profile(page, x + 5, top, pitch - 10, nap / limit)
         else:
-            spectrogram_panel(axes, nap / limit, spectrogram, leftmost=number % columns == 0)
-        y += pitch + below - 44
-        page.text(x + pitch / 2, y + 6, name, LABEL_SIZE + 2, pitch - 6, ha="center")
-        page.text(x + pitch / 2, y + 28, note, LABEL_SIZE - 2, pitch - 6, ha="center", color="0.35")
+            _spectrogram(page, x + 5, top, pitch - 10, nap / limit, spectrogram, leftmost=not number % columns)
+        page.text(x + pitch / 2, name_y, name, NOTE + 2, pitch - 6, align=0.5)
+        page.text(x + pitch / 2, note_y - 4, note, NOTE - 2, pitch - 6, align=0.5, grey=SOFT)
+    meaning = ""
     if spectrogram is not None:
-        units = [
-            "up: Hz" if spectrogram.band_hz else "up: bands",
-            "across: ms from the centre" * bool(spectrogram.step_ms and naps.ndim > 2),
-        ]
-        page.text(340, page.height - 48, "; ".join(filter(None, units)), LABEL_SIZE, width - 350, color="0.35")
-    bar = page.axes(104, page.height - 56, 170, 16)
-    ramp = np.linspace(-1, 1, 128)[None]
-    bar.imshow(_rgb(np.stack([ramp] * (3 if _is_colour(naps[0]) else 1))), aspect="auto", extent=(-1, 1, 0, 1))
-    bar.set(yticks=[], xticks=[-1, 1], xticklabels=[f"-{limit:.3g}", f"+{limit:.3g}"])
-    return page.figure
+        meaning = "up: Hz" if spectrogram.band_hz else "up: bands"
+        meaning += "; across: ms from the centre" * bool(spectrogram.step_ms and naps.ndim > 2)
+    page.colour_bar(limit, meaning, greys=_is_colour(naps[0]))
+    return page.finish()
 
 
-def _panel(axes: Axes, nap: np.ndarray) -> None:
-    axes.set(xticks=[], yticks=[])
+def explanation_sheet(found: Explanation) -> Sheet:
+    """Examples over their saliency, beside an optimised input."""
+    headings = [f"#{index}: {drive:.2g}" for index, drive in zip(found.indices, found.drives, strict=True)]
+    headings.append(f"optimised: {found.optimised_drive:.2g}")
+    left = PAD if found.spectrogram is None else PAD + _AXIS_ROOM
+    subtitle = "example and its drive; below, its saliency" + "; Hz by ms" * (found.spectrogram is not None)
+    page = Page(found.layer, subtitle, f"{len(found.units)} units", max(left + _PITCH * len(headings) + PAD, WIDTH))
+    y = page.line(NOTE)
+    for number, heading in enumerate(headings):
+        page.text(left + (number + 0.5) * _PITCH, y, heading, NOTE, _PITCH - 6, align=0.5)
+    for arrays, is_saliency in (([*found.inputs, found.optimised], False), (list(found.saliency), True)):
+        top = page.room(_PITCH + 26 * (found.spectrogram is not None))
+        for number, array in enumerate(arrays):
+            box = left + number * _PITCH + 5, top, _PITCH - 10
+            if found.spectrogram is None:
+                _example(page, *box, array, is_saliency)
+            else:
+                _spectrogram(page, *box, array / (abs(array).max() or 1), found.spectrogram, leftmost=not number)
+    return page.finish()
+
+
+def _profile(page: Page, x: int, y: int, side: int, nap: np.ndarray) -> None:
     if np.isnan(nap).any():
-        return
-    if nap.ndim > 2:
-        axes.imshow(_rgb(nap), interpolation="nearest")
-    elif len(nap) <= 3:
-        axes.plot(nap.T, linewidth=1)
-        axes.set_ylim(-1, 1)
-    else:  # Channels over time, such as a spectrogram.
-        axes.imshow(diverging(nap), origin="lower", aspect="auto", interpolation="nearest")
+        page.panel(Grid(x, y, side, side, np.zeros((1, 1))))
+    elif _is_colour(nap):
+        page.panel(Photo(x, y, side, side, _bytes((nap + 1) / 2)))
+    elif nap.ndim > 2:
+        page.panel(Grid(x, y, side, side, nap.reshape(-1, *nap.shape[-2:]).mean(0)))
+    elif len(nap) > 3:  # Channels over time.
+        page.panel(Grid(x, y, side, side, nap[::-1]))
+    else:
+        page.panel(Grid(x, y, side, side, np.zeros((1, 1))))
+        for signal, colour in zip(nap, SERIES[2::4], strict=False):
+            page.add(Line(np.c_[np.linspace(x, x + side, len(signal)), y + (1 - signal) * side / 2], colour, 1))
 
 
-def spectrogram_panel(axes: Axes, nap: np.ndarray, meaning: Spectrogram, leftmost: bool) -> None:
+def _example(page: Page, x: int, y: int, side: int, array: np.ndarray, is_saliency: bool) -> None:
+    root = math.isqrt(array.size)
+    array = array.reshape(1, root, root) if array.ndim == 1 and root**2 == array.size else np.atleast_2d(array)
+    stretched = (array - array.min()) / (np.ptp(array) or 1)
+    if _is_colour(array) and not is_saliency:
+        page.panel(Photo(x, y, side, side, _bytes(stretched)))
+    else:
+        plane = stretched.reshape(-1, *array.shape[-2:]).mean(0)
+        page.panel(Grid(x, y, side, side, plane if is_saliency else 2 * plane - 1, greys=not is_saliency))
+
+
+def _spectrogram(page: Page, x: int, y: int, side: int, nap: np.ndarray, meaning: Spectrogram, leftmost: bool) -> None:
     is_one_frame = nap.size == max(nap.shape)
     bands = nap.reshape(-1, 1 if is_one_frame else nap.shape[-1])
-    window_ms = 0 if is_one_frame else (meaning.step_ms or 0) * bands.shape[1]
-    half = (window_ms or 1) / 2
-    extent = (-half, half, -0.5, len(bands) - 0.5)
-    axes.imshow(diverging(np.nan_to_num(bands)), origin="lower", aspect="auto", interpolation="nearest", extent=extent)
-    tick = float(f"{0.6 * half:.1g}")
-    axes.set(xticks=[-tick, 0, tick] if window_ms else [], yticks=[])
+    page.panel(Grid(x, y, side, side, np.nan_to_num(bands[::-1])))
+    if meaning.step_ms and not is_one_frame:
+        window_ms = meaning.step_ms * bands.shape[1]
+        for ms in float(f"{0.3 * window_ms:.1g}") * np.array([-1, 0, 1]):
+            at = x + side * (0.5 + ms / window_ms)
+            page.add(Box(round(at), y + side, 1, 5, SOFT))
+            page.text(at, y + side + 16, f"{ms:g}", NOTE - 2, side / 3, 0.5, 0.2)
     if meaning.band_hz and len(meaning.band_hz) == len(bands):
-        marked = [hz for hz in (500, 1000, 2000, 4000, 7000, 16000) if meaning.band_hz[0] <= hz <= meaning.band_hz[-1]]
-        axes.set_yticks(np.interp(marked, meaning.band_hz, range(len(bands))), [str(hz) * leftmost for hz in marked])
+        for hz in (hz for hz in _MARKED_HZ if meaning.band_hz[0] <= hz <= meaning.band_hz[-1]):
+            at = y + side * (1 - (np.interp(hz, meaning.band_hz, range(len(bands))) + 0.5) / len(bands))
+            page.add(Box(x - 5, round(at), 5, 1, SOFT))
+            page.text(x - 8, at, str(hz) * leftmost, NOTE - 2, _AXIS_ROOM, 1, 0.2)
 
 
-def _is_colour(nap: np.ndarray) -> bool:
-    return nap.ndim == 3 and len(nap) == 3
+def _is_colour(array: np.ndarray) -> bool:
+    return array.ndim == 3 and len(array) == 3
 
 
-def _rgb(nap: np.ndarray) -> np.ndarray:
-    if _is_colour(nap):
-        return (nap.transpose(1, 2, 0).clip(-1, 1) + 1) / 2
-    return diverging(nap.reshape(-1, *nap.shape[-2:]).mean(0))
+def _bytes(image: np.ndarray) -> np.ndarray:
+    """[3, height, width] in [0, 1] as RGB."""
+    return np.ascontiguousarray((image.transpose(1, 2, 0).clip(0, 1) * 255).round(), np.uint8)

@@ -1,38 +1,61 @@
-"""A matplotlib figure at the size, and in the type, of the sheets."""
+"""Fills a sheet from the top down, with a title, captions, framed panels and legends.
 
-from typing import Any
+TensorBoard shows a picture about half as wide as it is made here, so the type is large.
+"""
 
-from matplotlib.axes import Axes
-from matplotlib.cm import ScalarMappable
+import numpy as np
 
-from lightning_neurogram.drawing.compose import WIDTH
 from lightning_neurogram.drawing.fonts import fitted, width_of
-from lightning_neurogram.drawing.vector import POINTS_PER_PIXEL, Picture, as_text
+from lightning_neurogram.drawing.sheet import Box, Grid, Mark, Photo, Sheet, Text
 
-LABEL_SIZE = 19
+WIDTH, PAD = 720, 12
+TITLE, LABEL, NOTE = 27, 23, 19
+SOFT = 0.35
 
 
 class Page:
-    """A titled figure on which things are placed in pixels from the top left, which is quicker than a layout engine."""
+    def __init__(self, title: str, subtitle: str, corner: str = "", width: int = WIDTH) -> None:
+        self.sheet, self.inner = Sheet(width, PAD), width - 2 * PAD
+        y = self.line(TITLE)
+        self.text(width - PAD, y, corner, TITLE, self.inner / 2, align=1)
+        self.text(PAD, y, title, TITLE, self.inner - width_of(corner, TITLE) - 2 * PAD)
+        self.caption(subtitle)
+        self.room(6)
 
-    def __init__(self, title: str, corner: str, height: int, subtitle: str = "", width: int = WIDTH) -> None:
-        self.width, self.height = width, height
-        self.figure = Picture(width, height)
-        self.text(12, 30, title, 27, width - width_of(corner, 27) - 48)
-        self.text(width - 12, 30, corner, 27, width / 2, ha="right")
-        self.text(12, 62, subtitle, LABEL_SIZE, width - 24, color="0.35")
+    def room(self, height: int) -> int:
+        """Make the page this much longer, and return where the new part starts."""
+        self.sheet.height += height
+        return self.sheet.height - height
 
-    def text(self, x: float, y: float, text: str, size: int, room: float, **style: Any) -> None:
-        style = {"va": "center", "color": "black"} | style
-        self.figure.text(x / self.width, 1 - y / self.height, **as_text(*fitted(text, size, room)), **style)
+    def line(self, size: int) -> int:
+        """Make room for a line of text, and return its middle."""
+        return self.room(round(size * 1.35)) + round(size * 0.68)
 
-    def axes(self, x: float, y: float, width: float, height: float) -> Axes:
-        box = (x / self.width, 1 - (y + height) / self.height, width / self.width, height / self.height)
-        axes = self.figure.add_axes(box, facecolor="white")
-        axes.tick_params(labelsize=LABEL_SIZE * POINTS_PER_PIXEL, colors="0.2")
-        return axes
+    def add(self, *marks: Mark) -> None:
+        self.sheet.marks += marks
 
-    def colour_bar(self, colours: ScalarMappable, meaning: str) -> None:
-        bar = self.figure.colorbar(colours, cax=self.axes(100, self.height - 62, 200, 16), orientation="horizontal")
-        bar.set_ticks(colours.get_clim(), labels=[f"{end:.3g}" for end in colours.get_clim()])
-        self.text(340, self.height - 54, meaning, LABEL_SIZE, self.width - 350, color="0.35")
+    def text(
+        self, x: float, y: float, text: str, size: int, room: float, align: float = 0, grey: float = 0, up: bool = False
+    ) -> None:
+        if text:
+            self.add(Text(x, y, *fitted(text, size, room), align, grey, up))
+
+    def caption(self, text: str) -> None:
+        self.text(PAD, self.line(NOTE), text, NOTE, self.inner, grey=SOFT)
+
+    def panel(self, content: Grid | Photo) -> None:
+        self.add(Box(content.x - 1, content.y - 1, content.width + 2, content.height + 2, SOFT), content)
+
+    def colour_bar(self, limit: float, meaning: str, greys: bool = False) -> None:
+        self.ramp(f"-{limit:.3g}", f"+{limit:.3g}", meaning, greys)
+
+    def ramp(self, left: str, right: str, meaning: str, greys: bool = False, low: float = -1, high: float = 1) -> None:
+        y, start, length = self.line(NOTE + 3), PAD + 92, 170
+        self.text(start - 8, y, left, NOTE, 86, align=1)
+        self.panel(Grid(start, y - 8, length, 16, np.linspace(low, high, length)[None], greys))
+        self.text(start + length + 8, y, right, NOTE, 96)
+        self.text(start + length + 112, y, meaning, NOTE, self.sheet.width - PAD - start - length - 112, grey=SOFT)
+
+    def finish(self) -> Sheet:
+        self.room(PAD)
+        return self.sheet

@@ -5,57 +5,44 @@ from collections.abc import Iterable
 from functools import lru_cache
 
 import numpy as np
-from PIL import Image, ImageDraw
+from PIL import Image, ImageChops, ImageDraw
 
+from lightning_neurogram.drawing import sheet as marks
 from lightning_neurogram.drawing.fonts import drawable, font
-from lightning_neurogram.drawing.sheet import (
-    MAP_MARGIN,
-    OUTLINE_GREY,
-    PURPLE,
-    SERIES,
-    Box,
-    Grid,
-    Line,
-    Map,
-    Photo,
-    Sheet,
-    Text,
-    diverging,
-)
 from lightning_neurogram.layouts.interpolation import Interpolator
 
 _COLOURS, _GREYS = 127, 48
-_PURPLE = _COLOURS + _GREYS
-_RGB = np.r_[diverging(np.linspace(-1, 1, _COLOURS)), np.linspace(0, 1, _GREYS)[:, None].repeat(3, 1)]
-_PALETTE = np.r_[(_RGB * 255).round(), [PURPLE, *SERIES]].astype(np.uint8).tobytes()
-_LIGHTNESS = np.r_[np.ones(_COLOURS), np.linspace(0, 1, _GREYS), 0.3].astype(np.float32)
+_NAMED = [marks.PURPLE, *marks.SERIES]
+_RGB = np.r_[marks.diverging(np.linspace(-1, 1, _COLOURS)), np.linspace(0, 1, _GREYS)[:, None].repeat(3, 1)]
+_PALETTE = np.r_[(_RGB * 255).round(), _NAMED].astype(np.uint8).tobytes()
+_LIGHTNESS = np.r_[np.ones(_COLOURS), np.linspace(0, 1, _GREYS), [0.3] * len(_NAMED)].astype(np.float32)
 
 
-def paint(sheet: Sheet) -> Image.Image:
-    canvas = np.full((sheet.height, sheet.width), _PURPLE - 1, np.uint8)
+def paint(sheet: marks.Sheet) -> Image.Image:
+    canvas = np.full((sheet.height, sheet.width), _index(1.0), np.uint8)
     stencils: dict[tuple, _Stencil] = {}
     for mark in sheet.marks:
-        if isinstance(mark, Text):
-            _paint_text(canvas, mark)
-        elif isinstance(mark, Box):
-            _paint_box(canvas, mark)
-        elif isinstance(mark, Grid):
-            cells = Image.fromarray(_indices(mark.values, mark.greys)).resize(
-                (mark.width, mark.height), Image.Resampling.NEAREST
-            )
-            canvas[mark.y : mark.y + mark.height, mark.x : mark.x + mark.width] = np.asarray(cells)
-        elif isinstance(mark, Map):
-            key = (id(mark.layout), mark.size, mark.dots)
-            if key not in stencils:
-                stencils[key] = _Stencil(mark)
-            stencils[key].paint(canvas, mark)
+        match mark:
+            case marks.Text():
+                _paint_text(canvas, mark)
+            case marks.Box():
+                _paint_box(canvas, mark)
+            case marks.Grid(x, y, width, height, values, greys):
+                cells = Image.fromarray(values.astype(np.float32)).resize((width, height), Image.Resampling.BOX)
+                canvas[y : y + height, x : x + width] = _indices(np.asarray(cells), greys)
+            case marks.Dots():
+                _paint_dots(canvas, mark)
+            case marks.Map():
+                if (key := (id(mark.layout), mark.size, mark.dots)) not in stencils:
+                    stencils[key] = _Stencil(mark)
+                stencils[key].paint(canvas, mark)
     image = Image.fromarray(canvas)
     image.putpalette(_PALETTE)
-    for line in (mark for mark in sheet.marks if isinstance(mark, Line)):
-        ImageDraw.Draw(image).line(line.points.ravel().tolist(), _PURPLE + 1 + line.colour, line.width)
-    for photo in (mark for mark in sheet.marks if isinstance(mark, Photo)):
+    for line in (mark for mark in sheet.marks if isinstance(mark, marks.Line)):
+        ImageDraw.Draw(image).line(line.points.ravel().tolist(), _index(line.colour), line.width)
+    for photo in (mark for mark in sheet.marks if isinstance(mark, marks.Photo)):
         image = image.convert("RGB") if image.mode == "P" else image
-        image.paste(Image.fromarray(photo.pixels).resize((photo.size, photo.size)), (photo.x, photo.y))
+        _paste(image, photo)
     return image
 
 
@@ -75,57 +62,88 @@ def gif(frames: Iterable[Image.Image], milliseconds: list[int]) -> bytes:
 class _Stencil:
     """What the maps of one layout and size have in common."""
 
-    def __init__(self, mark: Map) -> None:
-        self.interpolate = Interpolator(mark.layout, mark.size, MAP_MARGIN, mark.dots)
+    def __init__(self, mark: marks.Map) -> None:
+        self.interpolate = Interpolator(mark.layout, mark.size, marks.MAP_MARGIN, mark.dots)
         beyond = self.interpolate.beyond_edge
         self.inside = beyond < -0.25
-        self.edge = np.nonzero((beyond >= -0.25) & (beyond < 1.5))
+        self.edge = np.divmod(np.flatnonzero(~self.inside & (beyond < 1.5)), mark.size)
         self.ink = (1.5 - beyond[self.edge]).clip(0, 1)
+        self._outlines: dict[tuple[int, bool], np.ndarray] = {}
 
-    def paint(self, canvas: np.ndarray, mark: Map) -> None:
+    def paint(self, canvas: np.ndarray, mark: marks.Map) -> None:
         tile = canvas[mark.y : mark.y + mark.size, mark.x : mark.x + mark.size]
+        if (key := (tile[0, 0], mark.faint)) not in self._outlines:
+            self._outlines[key] = _inked(tile[0, 0], self.ink * (0.3 if mark.faint else 1), marks.OUTLINE_GREY)
         if mark.values is not None:
-            np.copyto(tile, _indices(self.interpolate(mark.values), mark.greys), where=self.inside)
-        ink = self.ink * 0.3 if mark.faint else self.ink
-        tile[self.edge] = _inked(tile[self.edge], ink, OUTLINE_GREY)
-        if mark.marked is not None:
-            radius = mark.marker_radius
-            offsets = np.argwhere(np.hypot(*np.mgrid[-7:8, -7:8]) <= radius) - 7
-            x, y = (mark.to_sheet(mark.layout[mark.marked]).astype(int)[:, None] + offsets).reshape(-1, 2).T
-            canvas[y.clip(0, len(canvas) - 1), x.clip(0, canvas.shape[1] - 1)] = _PURPLE
+            half, middle = _scale(mark.greys)
+            levels = self.interpolate(mark.values.clip(-1, 1) * half)
+            levels += middle
+            np.copyto(tile, levels.astype(np.uint8), where=self.inside)
+        tile[self.edge] = self._outlines[key]
+
+
+def _index(colour: marks.Colour) -> int:
+    if isinstance(colour, tuple):
+        return _COLOURS + _GREYS + _NAMED.index(colour)
+    return _COLOURS + round(colour * (_GREYS - 1))
+
+
+def _scale(greys: bool) -> tuple[float, float]:
+    """The factor and the offset that make a value its palette index, once it is rounded down."""
+    first, levels = (_COLOURS, _GREYS) if greys else (0, _COLOURS)
+    return (levels - 1) / 2, first + levels / 2
 
 
 def _indices(values: np.ndarray, greys: bool) -> np.ndarray:
-    first, levels = (_COLOURS, _GREYS) if greys else (0, _COLOURS)
-    half = (levels - 1) / 2
-    return (values.clip(-1, 1) * half + (first + half + 0.5)).astype(np.uint8)
+    half, middle = _scale(greys)
+    return (values.clip(-1, 1) * half + middle).astype(np.uint8)
 
 
-def _inked(pixels: np.ndarray, ink: np.ndarray, grey: float) -> np.ndarray:
-    lightness = _LIGHTNESS[pixels]
-    return ((lightness + (grey - lightness) * ink) * (_GREYS - 1) + (_COLOURS + 0.5)).astype(np.uint8)
+def _inked(background: int, ink: np.ndarray, grey: float) -> np.ndarray:
+    lightness = _LIGHTNESS[background]
+    return _indices(2 * (lightness + (grey - lightness) * ink) - 1, greys=True)
 
 
-def _paint_box(canvas: np.ndarray, box: Box) -> None:
-    area = canvas[box.y : box.y + box.height, box.x : box.x + box.width]
-    if box.grey is not None:
-        area[:] = _COLOURS + round(box.grey * (_GREYS - 1))
+def _paint_box(canvas: np.ndarray, box: marks.Box) -> None:
+    area, colour = canvas[box.y : box.y + box.height, box.x : box.x + box.width], _index(box.colour)
     if box.frame:
-        area[: box.frame] = area[-box.frame :] = area[:, : box.frame] = area[:, -box.frame :] = _PURPLE
+        area[: box.frame] = area[-box.frame :] = area[:, : box.frame] = area[:, -box.frame :] = colour
+    else:
+        area[:] = colour
 
 
-def _paint_text(canvas: np.ndarray, mark: Text) -> None:
-    ink = _ink(mark.text, mark.size)
-    x, y = max(round(mark.x - mark.align * ink.shape[1]), 0), max(round(mark.y - len(ink) / 2), 0)
-    area = canvas[y : y + len(ink), x : x + ink.shape[1]]
-    ink = ink[: len(area), : area.shape[1]]
-    np.copyto(area, _inked(area, ink, mark.grey), where=ink > 0)
+def _paint_dots(canvas: np.ndarray, dots: marks.Dots) -> None:
+    reach = int(dots.radius)
+    offsets = np.argwhere(np.hypot(*np.mgrid[-reach : reach + 1, -reach : reach + 1]) <= dots.radius) - reach
+    x, y = (dots.points.astype(int)[:, None] + offsets).transpose(2, 0, 1)
+    shades = dots.colour
+    colours = _indices(2 * shades[:, None] - 1, True) if isinstance(shades, np.ndarray) else _index(shades)
+    canvas[y.clip(0, len(canvas) - 1), x.clip(0, canvas.shape[1] - 1)] = colours
+
+
+def _paste(image: Image.Image, photo: marks.Photo) -> None:
+    box = (photo.x, photo.y, photo.x + photo.width, photo.y + photo.height)
+    resampling = Image.Resampling.BILINEAR if photo.backdrop else Image.Resampling.BOX
+    picture = Image.fromarray(photo.pixels).resize((photo.width, photo.height), resampling)
+    image.paste(ImageChops.multiply(image.crop(box), picture) if photo.backdrop else picture, box)
+
+
+def _paint_text(canvas: np.ndarray, mark: marks.Text) -> None:
+    background = canvas[min(round(mark.y), len(canvas) - 1), min(round(mark.x), canvas.shape[1] - 1)]
+    pixels, inked = _lettering(mark.text, mark.size, mark.grey, mark.upwards, background)
+    across, down = (0.5, 1 - mark.align) if mark.upwards else (mark.align, 0.5)
+    x, y = max(round(mark.x - across * pixels.shape[1]), 0), max(round(mark.y - down * len(pixels)), 0)
+    area = canvas[y : y + len(pixels), x : x + pixels.shape[1]]
+    shown = np.s_[: len(area), : area.shape[1]]
+    np.copyto(area, pixels[shown], where=inked[shown])
 
 
 @lru_cache(maxsize=2048)
-def _ink(text: str, size: int) -> np.ndarray:
+def _lettering(text: str, size: int, grey: float, upwards: bool, background: int) -> tuple[np.ndarray, np.ndarray]:
+    """The text's pixels, and which of them have ink."""
     text, path = drawable(text)
     face = font(path, size)
     image = Image.new("L", (int(face.getlength(text)) + 2, round(size * 1.4)))
     ImageDraw.Draw(image).text((1, image.height / 2), text, 255, face, anchor="lm")
-    return np.asarray(image, np.float32) / 255
+    ink = np.rot90(np.asarray(image, np.float32) / 255, upwards)
+    return _inked(background, ink, grey), ink > 0

@@ -1,8 +1,11 @@
 """A picture as a list of marks, which `raster` paints fast and `vector` draws for print. Units are pixels, y down."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
+
+Colour = float | tuple[int, int, int]  # A grey from 0 (black) to 1; PURPLE; or one of SERIES.
 
 PURPLE = (142, 36, 170)
 SERIES = [  # Paul Tol's rainbow, which is ordered and suits colour-blind readers.
@@ -13,9 +16,8 @@ OUTLINE_GREY = 0.35
 MAP_MARGIN = 2
 
 
-@dataclass(frozen=True)
-class Text:
-    """`y` is the middle of the line. `align` says which part of it is at `x`: 0 its left end, 1 its right."""
+class Text(NamedTuple):
+    """The middle of the line goes through (x, y). `align` says with which part: 0 its start, 1 its end."""
 
     x: float
     y: float
@@ -23,22 +25,21 @@ class Text:
     size: int
     align: float = 0
     grey: float = 0
+    upwards: bool = False
 
 
-@dataclass(frozen=True)
-class Box:
-    """A grey rectangle, or a purple frame."""
+class Box(NamedTuple):
+    """Filled, or else a frame of that width."""
 
     x: int
     y: int
     width: int
     height: int
-    grey: float | None = None
+    colour: Colour
     frame: int = 0
 
 
-@dataclass(frozen=True, eq=False)
-class Map:
+class Map(NamedTuple):
     """`values` run from -1 (blue, or black if `greys`) to 1 (red, or white). None draws the outline alone."""
 
     x: int
@@ -49,11 +50,6 @@ class Map:
     greys: bool = False
     dots: bool = False
     faint: bool = False
-    marked: np.ndarray | None = None
-
-    @property
-    def marker_radius(self) -> float:
-        return float(np.clip(0.2 * self.size / np.sqrt(len(self.layout)), 1.5, 7))
 
     def to_sheet(self, points: np.ndarray) -> np.ndarray:
         """Layout coordinates as places on the sheet."""
@@ -61,28 +57,8 @@ class Map:
         return np.c_[points[:, 0], 1 - points[:, 1]] * scale + MAP_MARGIN + 0.5 + (self.x, self.y)
 
 
-@dataclass(frozen=True, eq=False)
-class Photo:
-    """A square RGB picture."""
-
-    x: int
-    y: int
-    size: int
-    pixels: np.ndarray
-
-
-@dataclass(frozen=True, eq=False)
-class Line:
-    """Through [points, 2], in one of the `SERIES` colours."""
-
-    points: np.ndarray
-    colour: int
-    width: int = 4
-
-
-@dataclass(frozen=True, eq=False)
-class Grid:
-    """A matrix, top row first, coloured as a `Map` is: a colour bar, or a spectrogram."""
+class Grid(NamedTuple):
+    """A matrix, top row first, coloured as a `Map` is."""
 
     x: int
     y: int
@@ -92,7 +68,34 @@ class Grid:
     greys: bool = False
 
 
-Mark = Text | Box | Map | Photo | Line | Grid
+class Photo(NamedTuple):
+    """RGB bytes. A backdrop is enlarged smoothly, and lies behind the other marks."""
+
+    x: int
+    y: int
+    width: int
+    height: int
+    pixels: np.ndarray
+    backdrop: bool = False
+
+
+class Line(NamedTuple):
+    """Through [points, 2]."""
+
+    points: np.ndarray
+    colour: Colour
+    width: int = 4
+
+
+class Dots(NamedTuple):
+    """At [points, 2], in one colour or each in its own grey."""
+
+    points: np.ndarray
+    radius: float
+    colour: Colour | np.ndarray
+
+
+Mark = Text | Box | Map | Grid | Photo | Line | Dots
 
 
 @dataclass

@@ -49,18 +49,21 @@ def _spans_an_area(points: np.ndarray) -> bool:
 def _raster(packed: bytes, size: int, margin: int, dots: bool) -> _Raster:
     points = np.frombuffer(packed, np.float32).reshape(-1, 2).astype(float)
     scale = size - 1 - 2 * margin
-    ticks = (np.arange(size) - margin) / scale
+    ticks = (np.arange(size, dtype=np.float32) - margin) / scale
     pixels = np.stack(np.meshgrid(ticks, ticks[::-1]), -1).reshape(-1, 2)
     spans_an_area = _spans_an_area(points)
     if spans_an_area:
         hull = ConvexHull(points)
         outline = points[hull.vertices]
-        beyond = (pixels @ hull.equations[:, :2].T + hull.equations[:, 2]).max(1)
+        beyond = np.full((size, size), -np.inf, np.float32)
+        for across, up, offset in hull.equations.astype(np.float32):
+            np.maximum(beyond, (up * ticks[::-1] + offset)[:, None] + across * ticks, out=beyond)
+        beyond = beyond.ravel()
     else:
         angles = np.linspace(0, 2 * np.pi, 90, endpoint=False)
         outline = (np.c_[np.cos(angles), np.sin(angles)] + 1) / 2
         beyond = np.hypot(*(pixels - 0.5).T) - 0.5
-    inside = np.flatnonzero(beyond < -1e-9)
+    inside = np.flatnonzero(beyond < -1e-6)
     if spans_an_area and not dots:
         mesh = Delaunay(points)
         triangles = mesh.find_simplex(pixels[inside])

@@ -27,6 +27,10 @@ class Sites:
         self._splat = self._bilinear()
         self._sample = self._splat.T.tocsr()
 
+    def layout(self, seats: np.ndarray) -> np.ndarray:
+        """[units, 2] in the unit square, from the unit at each site."""
+        return (self.points[np.argsort(seats)] + 1) / 2
+
     def smooth(self, seated: np.ndarray, width: float) -> np.ndarray:
         """The Gaussian average around each site, by way of a grid, on which it is separable."""
         side = len(self._grid)

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from lightning_neurogram.analysis.calibration import Calibration
-from lightning_neurogram.drawing.compose import Cell, on_one_scale
+from lightning_neurogram.drawing.map_page import Cell, put_on_one_scale
 from lightning_neurogram.drawing.sheet import Sheet
 from lightning_neurogram.options import Views
 from lightning_neurogram.profiles.groups import CONFIDENCE_BINS, OUTCOMES
 from lightning_neurogram.profiles.results import LayerProfile
-from lightning_neurogram.views.maps import composer, meaning, short
+from lightning_neurogram.views.maps import map_page, meaning, short
 
 FEWEST_EXAMPLES = 10
 _ROWS_PER_PAGE = 22
@@ -20,20 +20,19 @@ def confidence_maps(
     layer: LayerProfile, layout: np.ndarray, step: int | None, views: Views, outcome: int = 0, one_page: bool = False
 ) -> Iterator[Sheet]:
     """Predicted class by confidence, a page at a time, for the right (0) or the wrong (1) predictions."""
-    cells = on_one_scale(confidence_cells(layer, layout, views, outcome))
+    cells = confidence_cells(layer, layout, views, outcome)
+    limit = put_on_one_scale(cells)
     shown = [row for row, line in enumerate(cells) if len(cells) <= _ROWS_PER_PAGE or any(cell.note for cell in line)]
     for rows in np.array_split(shown, 1 if one_page else -(-len(shown) // _ROWS_PER_PAGE)) if shown else ():
         subtitle = f"{OUTCOMES[outcome]} predictions, by predicted class"
         names = [layer.table.axes[0][row] for row in rows]
-        yield _sheet(layer, subtitle, step, names, [cells[row] for row in rows], views, outcome)
+        yield _sheet(layer, subtitle, step, names, [cells[row] for row in rows], limit, views, outcome)
 
 
 def class_over_steps(layer: LayerProfile, name: str, rows: Sequence[tuple[int, list[Cell]]], views: Views) -> Sheet:
     """One predicted class: its row of `confidence_cells` at each of several steps."""
-    cells = on_one_scale([row for _, row in rows])
-    return _sheet(
-        layer, f"right predictions of {name}, by step", None, [short(step) for step, _ in rows], cells, views, 0
-    )
+    steps, cells = [short(step) for step, _ in rows], [row for _, row in rows]
+    return _sheet(layer, f"right predictions of {name}, by step", None, steps, cells, put_on_one_scale(cells), views, 0)
 
 
 def confidence_cells(layer: LayerProfile, layout: np.ndarray, views: Views, outcome: int = 0) -> list[list[Cell]]:
@@ -62,15 +61,16 @@ def _sheet(
     step: int | None,
     rows: list[str],
     cells: list[list[Cell]],
+    limit: float,
     views: Views,
     outcome: int,
 ) -> Sheet:
     bins = len(CONFIDENCE_BINS)
     first = min([bins // 2, *(column for row in cells for column, cell in enumerate(row) if cell.note)])
     columns = [f"\u2264{(column + 1) / bins:g}" for column in range(first, bins)]
-    sheet = composer(layer, subtitle, step, views)
+    sheet = map_page(layer, subtitle, step, views)
     sheet.matrix(rows, columns, [row[first:] for row in cells], "confidence")
-    sheet.colour_bar(cells[0][0].limit, meaning(layer))
+    sheet.colour_bar(limit, meaning(layer))
     sheet.accuracy_bar()
     sheet.caption(f"{OUTCOMES[outcome]}/all; purple: overconfident; faded: under {FEWEST_EXAMPLES} examples")
     return sheet.finish()

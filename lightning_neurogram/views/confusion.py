@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from lightning_neurogram.drawing.compose import Cell, on_one_scale
+from lightning_neurogram.drawing.map_page import Cell, put_on_one_scale
 from lightning_neurogram.drawing.sheet import Sheet
 from lightning_neurogram.options import Views
 from lightning_neurogram.profiles.results import LayerProfile
 from lightning_neurogram.views.confidence import FEWEST_EXAMPLES
-from lightning_neurogram.views.maps import composer, meaning
+from lightning_neurogram.views.maps import map_page, meaning
 
 _MOST_CLASSES = 12
 
@@ -21,12 +21,13 @@ def confusion_maps(layer: LayerProfile, layout: np.ndarray, step: int | None, vi
         photo = table.example_of(group)
         return Cell(layout, layer.values[group], note=str(count or ""), faded=count < FEWEST_EXAMPLES, photo=photo)
 
-    cells = on_one_scale([[cell(label, predicted) for predicted in classes] for label in classes])
+    cells = [[cell(label, predicted) for predicted in classes] for label in classes]
+    limit = put_on_one_scale(cells)
     names = [table.axes[0][number] for number in classes]
     which = f", the {len(classes)} most confused classes" if len(classes) < len(counts) else ""
-    sheet = composer(layer, f"a row for each label{which}", step, views)
+    sheet = map_page(layer, f"a row for each label{which}", step, views)
     sheet.matrix(names, names, cells, "predicted")
-    sheet.colour_bar(cells[0][0].limit, meaning(layer))
+    sheet.colour_bar(limit, meaning(layer))
     sheet.caption(f"numbers: examples; faded: under {FEWEST_EXAMPLES}")
     return sheet.finish()
 

@@ -6,12 +6,13 @@ import numpy as np
 
 from lightning_neurogram.analysis.candidates import CANDIDATE_SHARE, pruning_candidates
 from lightning_neurogram.drawing.charts import line_chart
-from lightning_neurogram.drawing.compose import Composer
+from lightning_neurogram.drawing.map_page import MapPage
+from lightning_neurogram.drawing.sheet import Sheet
 from lightning_neurogram.errors import shortlist
 from lightning_neurogram.profiles.results import INPUT, Profiles
 from lightning_neurogram.profiles.snapshot import Snapshot
 from lightning_neurogram.views.maps import at_step
-from lightning_neurogram.views.records import Histogram, Picture, Record, Table
+from lightning_neurogram.views.records import Histogram, Record, Table
 
 
 def entropy_scalars(snapshot: Snapshot) -> Iterator[Record]:
@@ -32,7 +33,7 @@ def entropy_views(snapshot: Snapshot) -> Iterator[Record]:
     for name, entropy in entropies.items():
         layer, units = profiles[name], candidates[name]
         yield Record(("entropy", "histogram", name), step, Histogram(entropy))
-        sheet = Composer(name, f"purple: {len(units)} of {layer.units} units, candidates for pruning", at_step(step))
+        sheet = MapPage(name, f"purple: {len(units)} of {layer.units} units, candidates for pruning", at_step(step))
         sheet.single(snapshot.layouts[name], entropy, units)
         sheet.ramp("0", "1", "entropy: 1 tells no group apart", greys=True)
         yield Record(("pruning", "map", name), step, sheet.finish())
@@ -46,7 +47,7 @@ def entropy_views(snapshot: Snapshot) -> Iterator[Record]:
     yield Record(("pruning", "candidates"), step, Table(caption, header, rows))
 
 
-def entropy_profile(profiles: Profiles, step: int | None = None) -> Picture:
+def entropy_profile(profiles: Profiles, step: int | None = None) -> Sheet:
     percent = np.linspace(0, 100, 201)
     lines = {name: (percent, np.quantile(values, percent / 100)) for name, values in _entropies(profiles).items()}
     labels = ("units, sorted (%)", f"entropy over {profiles.grouping}")

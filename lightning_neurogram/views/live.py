@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from lightning_neurogram.drawing.compose import colour_limit
+from lightning_neurogram.drawing.limits import colour_limit
 from lightning_neurogram.options import Views
 from lightning_neurogram.profiles.groups import CONFIDENCE, CONFUSION, OUTCOMES, RANDOM
 from lightning_neurogram.profiles.results import INPUT, LayerProfile

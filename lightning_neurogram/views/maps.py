@@ -6,12 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from lightning_neurogram.analysis.history import History
-from lightning_neurogram.drawing.compose import Cell, Composer, colour_limit, largest
+from lightning_neurogram.drawing.inputs import input_gallery
+from lightning_neurogram.drawing.limits import colour_limit, largest
+from lightning_neurogram.drawing.map_page import Cell, MapPage
 from lightning_neurogram.drawing.sheet import Sheet
 from lightning_neurogram.options import Views
 from lightning_neurogram.profiles.results import INPUT, LayerProfile
 from lightning_neurogram.views.arrangement import Slot
-from lightning_neurogram.views.records import Picture
 
 _HEADROOM = 1.25
 
@@ -49,7 +50,7 @@ class Scale:
         final, peak = colour_limit(history.last.profiles[name].values), history.peaks[name]
         return cls(history.last.layouts[name], min(_HEADROOM * final, peak or 1), peak)
 
-    def add_legend(self, sheet: Composer, layer: LayerProfile) -> None:
+    def add_legend(self, sheet: MapPage, layer: LayerProfile) -> None:
         sheet.colour_bar(self.limit, meaning(layer))
         if self.peak > self.limit:
             sheet.caption(f"a few values go beyond this scale, up to {self.peak:.3g}")
@@ -63,12 +64,12 @@ def meaning(layer: LayerProfile) -> str:
     return "activation less the average" if layer.baseline.any() else "activation"
 
 
-def composer(layer: LayerProfile, subtitle: str, step: int | None, views: Views) -> Composer:
-    return Composer(layer.name, subtitle, at_step(step), dots=views.style == "scatter")
+def map_page(layer: LayerProfile, subtitle: str, step: int | None, views: Views) -> MapPage:
+    return MapPage(layer.name, subtitle, at_step(step), dots=views.style == "scatter")
 
 
 def topomaps(layer: LayerProfile, page: Sequence[Slot], frame: Frame, scale: Scale, views: Views) -> Sheet:
-    sheet = composer(layer, f"{layer.units} units, {_grouped(layer, page)}; \u00b1: sampling error", frame.step, views)
+    sheet = map_page(layer, f"{layer.units} units, {_grouped(layer, page)}; \u00b1: sampling error", frame.step, views)
     shown = zip(page, frame.values, frame.notes, frame.photos, strict=True)
     sheet.gallery(
         [Cell(scale.layout, values, scale.limit, slot.label, note, photo=photo) for slot, values, note, photo in shown]
@@ -78,7 +79,7 @@ def topomaps(layer: LayerProfile, page: Sequence[Slot], frame: Frame, scale: Sca
 
 
 def filmstrip(layer: LayerProfile, page: Sequence[Slot], frames: Sequence[Frame], scale: Scale, views: Views) -> Sheet:
-    sheet = composer(layer, f"{layer.units} units, {_grouped(layer, page)}, on the final layout", None, views)
+    sheet = map_page(layer, f"{layer.units} units, {_grouped(layer, page)}, on the final layout", None, views)
     cells = [[Cell(scale.layout, frame.values[row], scale.limit) for frame in frames] for row in range(len(page))]
     sheet.matrix([slot.label for slot in page], [short(frame.step or 0) for frame in frames], cells, "step")
     scale.add_legend(sheet, layer)
@@ -93,9 +94,7 @@ def is_picture(layer: LayerProfile) -> bool:
     return layer.name == INPUT and (layer.nap.ndim > 2 or layer.spectrogram is not None)
 
 
-def input_profiles(layer: LayerProfile, page: Sequence[Slot], step: int | None) -> Picture:
-    from lightning_neurogram.drawing.inputs import input_gallery
-
+def input_profiles(layer: LayerProfile, page: Sequence[Slot], step: int | None) -> Sheet:
     labels, naps = [(slot.label, slot.count(layer)) for slot in page], np.stack([slot.of(layer.nap) for slot in page])
     return input_gallery(
         layer.name, f"profiles {_grouped(layer, page)}", at_step(step), labels, naps, layer.spectrogram

@@ -7,7 +7,8 @@ from matplotlib.figure import Figure
 
 from lightning_neurogram.analysis.history import History
 from lightning_neurogram.analysis.shared_space import SharedSpace
-from lightning_neurogram.drawing.sheet import Sheet
+from lightning_neurogram.drawing.heat_maps import contingency
+from lightning_neurogram.drawing.inputs import explanation_sheet
 from lightning_neurogram.drawing.vector import figure_of
 from lightning_neurogram.errors import NeurogramError, check_choice
 from lightning_neurogram.layouts.features import checked_points
@@ -25,7 +26,6 @@ from lightning_neurogram.views.confusion import confusion_maps
 from lightning_neurogram.views.entropy import entropy_profile
 from lightning_neurogram.views.final import SLIDER_STEPS
 from lightning_neurogram.views.outputs import image_bytes
-from lightning_neurogram.views.records import Picture
 from lightning_neurogram.views.side_by_side import side_by_side
 
 Layout = str | np.ndarray
@@ -49,7 +49,7 @@ def plot_side_by_side(layers: Mapping[str, LayerProfile], layout: str = "disc", 
 def plot_profiles(profiles: Profiles, layer: str | None, kind: str, layout: Layout, views: Views) -> Figure:
     check_choice("kind", kind, ["maps", *_OF_A_LAYER, "layers", *_OF_ALL_LAYERS])
     if kind in _OF_ALL_LAYERS:
-        return _as_figure(_OF_ALL_LAYERS[kind](profiles))
+        return figure_of(_OF_ALL_LAYERS[kind](profiles))
     if kind == "layers":
         check_choice("layout", type(layout).__name__, ["str"])
         return plot_side_by_side({name: p for name, p in profiles.items() if name != INPUT}, str(layout), views)
@@ -62,7 +62,7 @@ def plot_profiles(profiles: Profiles, layer: str | None, kind: str, layout: Layo
 def plot_layer(layer: LayerProfile, kind: str, layout: Layout, views: Views) -> Figure:
     check_choice("kind", kind, ["maps", *_OF_A_LAYER])
     if kind in _OF_A_LAYER:
-        return _as_figure(_OF_A_LAYER[kind](layer))
+        return figure_of(_OF_A_LAYER[kind](layer))
     points = _points(layer, layout)
     if layer.table.grouping == CONFUSION:
         return figure_of(confusion_maps(layer, points, None, views))
@@ -72,7 +72,7 @@ def plot_layer(layer: LayerProfile, kind: str, layout: Layout, views: Views) -> 
         raise NeurogramError("The model predicted no class for any example, so there are no confidence maps.")
     page = _one_page(layer)
     if maps.is_picture(layer):
-        return _as_figure(maps.input_profiles(layer, page, None))
+        return figure_of(maps.input_profiles(layer, page, None))
     return figure_of(maps.topomaps(layer, page, maps.Frame.of(layer, page, None), maps.Scale.of(layer, points), views))
 
 
@@ -86,7 +86,7 @@ def plot_run(run: Run, name: str | None) -> Figure:
 
 def plot_space(space: SharedSpace, kind: str) -> Figure:
     check_choice("kind", kind, scan.SPACE_KINDS)
-    return _as_figure(scan.space_picture(space, kind))
+    return figure_of(scan.space_picture(space, kind))
 
 
 def animation_of(space: SharedSpace, activity: UtteranceActivity) -> bytes:
@@ -96,29 +96,21 @@ def animation_of(space: SharedSpace, activity: UtteranceActivity) -> bytes:
 def plot_pruning(curves: PruningCurves, kind: str) -> Figure:
     kinds = {"accuracy": pruning.accuracy_chart, "remains": pruning.remains_diagram}
     check_choice("kind", kind, kinds)
-    return _as_figure(kinds[kind](curves))
+    return figure_of(kinds[kind](curves))
 
 
 def plot_explanation(explanation: Explanation) -> Figure:
-    from lightning_neurogram.drawing.explanations import explanation_figure
-
-    return explanation_figure(explanation)
+    return figure_of(explanation_sheet(explanation))
 
 
 def plot_contingency(counts: np.ndarray, rows: list[str], columns: list[str], corner: str) -> Figure:
-    from lightning_neurogram.drawing.heat_maps import contingency
-
-    return contingency("Predicted against annotated", corner, counts, rows, columns)
+    return figure_of(contingency("Predicted against annotated", corner, counts, rows, columns))
 
 
 def _points(layer: LayerProfile, layout: Layout) -> np.ndarray:
     if isinstance(layout, str):
         return compute_layout(layer.nap, layout, values=layer.values)
     return checked_points("layout", layout, layer.units)
-
-
-def _as_figure(picture: Picture) -> Figure:
-    return figure_of(picture) if isinstance(picture, Sheet) else picture
 
 
 def _one_page(layer: LayerProfile) -> list[Slot]:

@@ -7,30 +7,34 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import google_crc32c
 import numpy as np
 from PIL import Image
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.compat.proto.tensor_pb2 import TensorProto
 from tensorboard.compat.proto.types_pb2 import DT_STRING
+from tensorboard.summary.writer import record_writer
 
 from lightning_neurogram.drawing import raster
 from lightning_neurogram.drawing.sheet import Sheet
-from lightning_neurogram.views.records import Animation, Histogram, Picture, Record, Table
+from lightning_neurogram.views.records import Animation, Histogram, Record, Table
 
 _LAST_FRAME_MS = 2000
 
 
-def image_bytes(content: Picture | Animation) -> bytes:
+def image_bytes(content: Sheet | Animation) -> bytes:
     """A PNG, or for an animation a GIF."""
     if isinstance(content, Animation):
         durations = [content.milliseconds] * (len(content.frames) - 1) + [_LAST_FRAME_MS]
         return raster.gif(map(raster.paint, content.frames), durations)
-    if isinstance(content, Sheet):
-        return raster.png(raster.paint(content))
-    from lightning_neurogram.drawing.vector import encoded
+    return raster.png(raster.paint(content))
 
-    return encoded(content, "png")
+
+def masked_crc32c(data: bytes) -> int:
+    """The checksum of a record in an event file."""
+    checksum = google_crc32c.value(bytes(data))
+    return int((checksum >> 15 | checksum << 17) + 0xA282EAD8) % 2**32
 
 
 class EventOutput:
@@ -38,6 +42,8 @@ class EventOutput:
 
     def __init__(self, writer: Any) -> None:
         self.writer = writer
+        # TensorBoard's own takes 0.1 s a megabyte, in Python, on a thread that holds up training meanwhile.
+        record_writer.masked_crc32c = masked_crc32c
 
     def __call__(self, tag: str, record: Record) -> None:
         value, content = Summary.Value(tag=tag), record.content
@@ -75,8 +81,8 @@ class FigureOutput:
             self._write(f"{stem}.gif", image_bytes(content))
         elif isinstance(content, Table):
             self._write(f"{stem}.csv", csv_bytes(content))
-        elif not isinstance(content, float | Histogram):
-            figure = figure_of(content) if isinstance(content, Sheet) else content
+        elif isinstance(content, Sheet):
+            figure = figure_of(content)
             for suffix in self.formats:
                 self._write(f"{stem}.{suffix}", encoded(figure, suffix, scale=2))
 

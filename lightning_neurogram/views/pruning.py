@@ -5,9 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from lightning_neurogram.drawing.charts import line_chart
+from lightning_neurogram.drawing.scan import remains
+from lightning_neurogram.drawing.sheet import Sheet
 from lightning_neurogram.errors import shortlist
 from lightning_neurogram.profiles.pruning_curves import PruningCurves
-from lightning_neurogram.views.records import Picture, Record, Table
+from lightning_neurogram.views.records import Record, Table
 
 FULL_COMPARISON = "For the full comparison, call compare_pruning(model, data)."
 
@@ -35,7 +37,7 @@ def candidates(curves: PruningCurves) -> Table:
     return Table("", ["layer", "unit", "criterion"], rows)
 
 
-def accuracy_chart(curves: PruningCurves) -> Picture:
+def accuracy_chart(curves: PruningCurves) -> Sheet:
     lines = {
         method: tuple(100 * np.array([(0, curves.accuracy), *((point.amount, point.accuracy) for point in points)]).T)
         for method, points in curves.by_method().items()
@@ -43,10 +45,8 @@ def accuracy_chart(curves: PruningCurves) -> Picture:
     return line_chart("Pruning, with no retraining", "", lines, ("hidden units removed (%)", "accuracy (%)"))
 
 
-def remains_diagram(curves: PruningCurves) -> Picture:
+def remains_diagram(curves: PruningCurves) -> Sheet:
     """Sim's diagram, for his criterion where that was measured."""
-    from lightning_neurogram.drawing.scan import remains
-
     methods = curves.by_method()
     method = "entropy" if "entropy" in methods else next(iter(methods))
     shares = np.array(

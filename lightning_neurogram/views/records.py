@@ -3,16 +3,10 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Union
 
 import numpy as np
 
 from lightning_neurogram.drawing.sheet import Sheet
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-Picture = Union[Sheet, "Figure"]
 
 
 @dataclass(frozen=True)
@@ -46,7 +40,7 @@ class Record:
 
     path: tuple[str, ...]
     step: int
-    content: Union[Picture, Animation, Histogram, Table, float]  # noqa: UP007
+    content: Sheet | Animation | Histogram | Table | float
 
     def tag(self, prefix: Sequence[str] = ()) -> str:
         section, *names = self.path

@@ -5,12 +5,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from lightning_neurogram.analysis.shared_space import SharedSpace, shared_space
-from lightning_neurogram.drawing.charts import line_chart
-from lightning_neurogram.drawing.compose import Composer
+from lightning_neurogram.drawing import scan
+from lightning_neurogram.drawing.charts import bars, line_chart
+from lightning_neurogram.drawing.map_page import MapPage
+from lightning_neurogram.drawing.sheet import Sheet
 from lightning_neurogram.errors import NeurogramError
 from lightning_neurogram.profiles.results import INPUT, LayerProfile, Profiles, UtteranceActivity
 from lightning_neurogram.views.maps import at_step
-from lightning_neurogram.views.records import Animation, Picture, Record
+from lightning_neurogram.views.records import Animation, Record
 
 _MOST_GROUPS, _MOST_LINES = 64, 12
 _QUANTILES = 100
@@ -31,9 +33,7 @@ def scan_views(profiles: Profiles, step: int, utterance: UtteranceActivity | Non
         yield Record(("shared_space", kind), step, space_picture(space, kind, step))
 
 
-def network_sensitivity(profiles: Profiles, step: int | None = None) -> Picture:
-    from lightning_neurogram.drawing.scan import bars
-
+def network_sensitivity(profiles: Profiles, step: int | None = None) -> Sheet:
     groups = _extremes(profiles, profiles.network_sensitivity, _MOST_GROUPS)
     names, subtitle = (
         [profiles.groups[group] for group in groups],
@@ -42,7 +42,7 @@ def network_sensitivity(profiles: Profiles, step: int | None = None) -> Picture:
     return bars("Sensitivity", at_step(step), subtitle, names, profiles.network_sensitivity[groups])
 
 
-def sensitivity_by_depth(profiles: Profiles, step: int | None = None) -> Picture:
+def sensitivity_by_depth(profiles: Profiles, step: int | None = None) -> Sheet:
     """The groups whose share rises most with depth, and those whose share falls most."""
     by_layer = profiles.layer_sensitivity
     groups = _extremes(profiles, by_layer[-1] - by_layer[0], _MOST_LINES)
@@ -53,20 +53,16 @@ def sensitivity_by_depth(profiles: Profiles, step: int | None = None) -> Picture
     )
 
 
-def activity_distribution(profiles: Profiles, step: int | None = None) -> Picture:
-    from lightning_neurogram.drawing.scan import distribution_profiles
-
+def activity_distribution(profiles: Profiles, step: int | None = None) -> Sheet:
     groups, levels = _extremes(profiles, profiles.network_sensitivity, _MOST_GROUPS), np.linspace(0, 1, _QUANTILES)
     columns = [np.quantile(layer.sensitivity[groups], levels, axis=1).T for layer in _hidden(profiles)]
-    return distribution_profiles(at_step(step), [profiles.groups[group] for group in groups], np.stack(columns, 2))
+    return scan.distribution_profiles(at_step(step), [profiles.groups[group] for group in groups], np.stack(columns, 2))
 
 
 SPACE_KINDS = ("regions", "entropy", "layers")
 
 
-def space_picture(space: SharedSpace, kind: str, step: int | None = None) -> Picture:
-    from lightning_neurogram.drawing import scan
-
+def space_picture(space: SharedSpace, kind: str, step: int | None = None) -> Sheet:
     if kind == "regions":
         return scan.regions(at_step(step), space.points, space.sensitivity, space.groups)
     if kind == "entropy":
@@ -85,7 +81,7 @@ def utterance_animation(space: SharedSpace, activity: UtteranceActivity) -> Anim
     )
     sheets, every = [], -(-len(levels) // _MOST_FRAMES)
     for frame in range(0, len(levels), every):
-        sheet = Composer("One utterance", f"predicted: {activity.predicted[frame] or '(blank)'}", f"frame {frame}")
+        sheet = MapPage("One utterance", f"predicted: {activity.predicted[frame] or '(blank)'}", f"frame {frame}")
         sheet.map_beside(space.points, levels[frame], activity.spectrogram, (frame + 0.5) / len(levels))
         sheet.ramp("0", "high", "activation", low=0)
         sheets.append(sheet.finish())

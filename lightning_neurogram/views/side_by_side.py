@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from lightning_neurogram.drawing.compose import Cell, Composer, colour_limit
+from lightning_neurogram.drawing.limits import colour_limit
+from lightning_neurogram.drawing.map_page import Cell, MapPage
 from lightning_neurogram.drawing.sheet import Sheet
 from lightning_neurogram.errors import NeurogramError
 from lightning_neurogram.layouts.matching import match_layout
@@ -34,7 +35,7 @@ def side_by_side(title: str, rows: Sequence[Row], step: int | None, views: Views
         limit = colour_limit(values)
         cells.insert(0, [Cell(below[1], row, limit) for row in values])
     subtitle = f"{rows[-1][1].table.counts.sum()} examples; each row is turned to match the one below"
-    sheet = Composer(title, subtitle, at_step(step), dots=views.style == "scatter")
+    sheet = MapPage(title, subtitle, at_step(step), dots=views.style == "scatter")
     paths = [label.split(".") for label, _, _ in rows]
     while all(len(path) > 2 and path[0] == paths[0][0] for path in paths):  # What they share tells none apart.
         paths = [path[1:] for path in paths]

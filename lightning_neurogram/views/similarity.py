@@ -6,12 +6,14 @@ import numpy as np
 
 from lightning_neurogram.analysis.similarity import PERCENTILES, Dendrogram, silhouettes, unit_order
 from lightning_neurogram.drawing.charts import line_chart
+from lightning_neurogram.drawing.heat_maps import cluster_map, sorted_heat_map
+from lightning_neurogram.drawing.sheet import Sheet
 from lightning_neurogram.errors import NeurogramError
 from lightning_neurogram.profiles.results import LayerProfile, Profiles
 from lightning_neurogram.profiles.snapshot import Snapshot
 from lightning_neurogram.views.arrangement import branch
 from lightning_neurogram.views.maps import at_step
-from lightning_neurogram.views.records import Picture, Record
+from lightning_neurogram.views.records import Record
 
 _MOST_LABELS = 64
 
@@ -33,23 +35,19 @@ def similarity_views(snapshot: Snapshot) -> Iterator[Record]:
         yield Record(("similarity", "silhouette_by_layer"), step, silhouette_by_layer(profiles, step))
 
 
-def clusters(layer: LayerProfile, step: int | None = None) -> Picture:
-    from lightning_neurogram.drawing.heat_maps import cluster_map
-
+def clusters(layer: LayerProfile, step: int | None = None) -> Sheet:
     tree = _tree(layer)
     distances = tree.distances[np.ix_(tree.leaves, tree.leaves)]
     return cluster_map(layer.name, at_step(step), distances, tree.linkage, _labels(tree, layer))
 
 
-def heat_map(layer: LayerProfile, step: int | None = None) -> Picture:
-    from lightning_neurogram.drawing.heat_maps import sorted_heat_map
-
+def heat_map(layer: LayerProfile, step: int | None = None) -> Sheet:
     tree = _tree(layer)
     values = layer.values[tree.order]
     return sorted_heat_map(layer.name, at_step(step), values[:, unit_order(values)], tree.linkage, _labels(tree, layer))
 
 
-def silhouette_by_layer(profiles: Profiles, step: int | None = None) -> Picture:
+def silhouette_by_layer(profiles: Profiles, step: int | None = None) -> Sheet:
     scores, depths = [silhouettes(layer) for layer in profiles.values()], np.arange(len(profiles))
     lines = {f"cut at percentile {cut}": (depths, np.array([layer[cut] for layer in scores])) for cut in PERCENTILES}
     return line_chart(

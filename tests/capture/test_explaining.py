@@ -5,7 +5,7 @@ from torch import nn
 
 from lightning_neurogram import Frames, NeurogramError, compute_layout, explain, largest_region
 from tests.capture.test_frames import loader, network, utterances
-from tests.support import cnn, images
+from tests.support import cnn, images, words_in
 
 
 @pytest.mark.parametrize(("layer", "depth"), [("2", 3), ("6", 7)])
@@ -25,7 +25,7 @@ def test_examples_saliency_and_an_optimised_image(layer, depth):
     assert drive(torch.tensor(found.optimised[None])).item() == pytest.approx(found.optimised_drive, rel=1e-4)
     assert found.optimised_drive > found.drives[0]
     assert pixels.min() <= found.optimised.min() < found.optimised.max() <= pixels.max()
-    assert len(found.plot().axes) == 9
+    assert len(found.plot().axes[0].images) == 9
 
 
 def test_for_frames_an_example_is_the_receptive_field_of_the_strongest_one():
@@ -38,7 +38,7 @@ def test_for_frames_an_example_is_the_receptive_field_of_the_strongest_one():
     np.testing.assert_allclose(found.inputs[0], utterances()[best]["features"][:, start : start + 9])
     assert model[:4](torch.tensor(found.optimised))[2].item() == pytest.approx(found.optimised_drive, rel=1e-4)
     assert found.optimised_drive > found.drives[0]
-    assert found.plot().axes[0].get_xlim() == (-36, 36)
+    assert {"-20", "20"} < set(words_in(found.plot()))  # Milliseconds, of a window of 72.
 
 
 @pytest.mark.parametrize(

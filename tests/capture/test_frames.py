@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader
 
 from lightning_neurogram import Frames, Neurogram, NeurogramError, Options, compute_profiles, evaluate_alignment
 from tests.capture.test_profiles import centred
-from tests.support import Lit, assert_same_profiles, events, fit
+from tests.support import Lit, assert_same_profiles, events, fit, words_in
 
 RAW = Options(normalise="none")
 
@@ -209,9 +209,8 @@ def test_every_view_works_for_frames(windows):
     tags = events(trainer.log_dir)
     for tag in ("topomaps/input/phone", "confidence/net.3/right", "entropy/profile", "final/net.1/filmstrip"):
         assert f"neurogram_{tag}" in tags
-    panel = run[2].plot("input").axes[0]
-    assert [label.get_text() for label in panel.get_yticklabels()] == ["500", "1000", "2000"]
-    assert panel.get_xlim() == ((-36, 36) if windows else (-0.5, 0.5))
+    ticks = [word for word in words_in(run[2].plot("input")) if word.lstrip("-").isdecimal() and len(word) > 1]
+    assert set(ticks) == {"500", "1000", "2000"} | ({"-20", "20"} if windows else set())
 
 
 @pytest.mark.parametrize("windows", [False, True])

@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 
 from lightning_neurogram import largest_region, load_run
 from lightning_neurogram.cli import main
-from lightning_neurogram.drawing.compose import colour_limit
+from lightning_neurogram.drawing.limits import colour_limit
 from tests.dashboard.browsing import open_tab, tensorboard
 from tests.dashboard.conftest import NAMES
 from tests.programs import endless

@@ -8,7 +8,7 @@ from scipy.interpolate import griddata
 from scipy.spatial.distance import pdist
 
 from benchmarks.published import plain_swarm
-from lightning_neurogram import Neurogram, NeurogramError, Views, compute_layout, match_layout
+from lightning_neurogram import Neurogram, NeurogramError, Views, compute_layout, map_quality, match_layout
 from lightning_neurogram.layouts.features import unit_vectors
 from lightning_neurogram.layouts.interpolation import Interpolator
 from lightning_neurogram.layouts.methods import METHODS
@@ -65,6 +65,21 @@ def test_the_disc_is_round_and_even(units, groups, scale):
     assert_is_layout(points, units)
     assert np.linalg.norm(points - 0.5, axis=1).max() <= 0.5001
     assert units == 1 or pdist(points).min() > 0.35 / np.sqrt(units)
+
+
+def test_silent_units_do_not_squeeze_the_others_onto_the_rim():
+    nap = np.c_[sheet_of_units(100), np.zeros((8, 300))]
+    radii = 2 * np.linalg.norm(compute_layout(nap) - 0.5, axis=1)
+    assert radii[:100].max() < 0.9
+    assert radii[:100].mean() < 0.5
+
+
+def test_the_values_that_are_drawn_form_fewer_regions_if_the_layout_is_told_of_them():
+    nap, values = sheet_of_units(200), sheet_of_units(200, seed=1, groups=2)
+    told, untold = (map_quality(nap, compute_layout(nap, values=given), values) for given in (values, None))
+    assert told.components < 0.7 * untold.components
+    with pytest.raises(NeurogramError, match="values has 5 units, and nap has 200"):
+        compute_layout(nap, values=values[:, :5])
 
 
 @pytest.mark.parametrize("units", [100, 700])

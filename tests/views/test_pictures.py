@@ -3,7 +3,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
+from tensorboard.compat.tensorflow_stub import pywrap_tensorflow
 
 from lightning_neurogram import (
     Neurogram,
@@ -17,16 +20,16 @@ from lightning_neurogram import (
 from lightning_neurogram.analysis.history import History
 from lightning_neurogram.cli import main
 from lightning_neurogram.drawing import raster, vector
-from lightning_neurogram.drawing.compose import Cell, Composer
 from lightning_neurogram.drawing.fonts import fitted, width_of
+from lightning_neurogram.drawing.map_page import Cell, MapPage
 from lightning_neurogram.drawing.sheet import Box, Map, Text
 from lightning_neurogram.views.arrangement import Arrangement
 from lightning_neurogram.views.confidence import confidence_maps
 from lightning_neurogram.views.final import final_view
-from lightning_neurogram.views.outputs import csv_bytes
+from lightning_neurogram.views.outputs import csv_bytes, masked_crc32c
 from lightning_neurogram.views.records import Table
 from tests.capture.test_profiles import profile_of
-from tests.support import Lit, cnn, events, fit, images, mlp
+from tests.support import Lit, cnn, events, fit, images, mlp, words_in
 
 
 def marks(sheet, kind):
@@ -41,9 +44,9 @@ def as_printed(sheet):
 def test_a_map_shows_each_units_true_value_at_its_place(draw):
     values = np.random.default_rng(0).uniform(-2, 2, 30)
     layout = compute_layout(values[None])
-    composer = Composer("title", "subtitle")
-    composer.gallery([Cell(layout, values, limit=2, label="full"), Cell(layout, None, label="none")])
-    sheet = composer.finish()
+    map_page = MapPage("title", "subtitle")
+    map_page.gallery([Cell(layout, values, limit=2, label="full"), Cell(layout, None, label="none")])
+    sheet = map_page.finish()
     full, empty = marks(sheet, Map)
     pixels = np.asarray(draw(sheet).convert("RGB")) / 255
     inner = np.linalg.norm(layout - 0.5, axis=1) < 0.49
@@ -87,7 +90,7 @@ def test_many_groups_are_split_or_merged_along_the_dendrogram(groups, pages, map
     slots = [slot for page in arrangement.pages for slot in page]
     assert (len(arrangement.pages) in (pages, pages + (pages > 1)), len(slots)) == (True, maps)
     assert sorted(np.concatenate([slot.groups for slot in slots])) == list(range(groups))
-    assert len(layer.plot("clusters").texts) <= 2 * 64 + 4
+    assert 2 * min(groups, 64) < len(words_in(layer.plot("clusters"))) <= 2 * 64 + 6
 
 
 @pytest.mark.parametrize("kind", ["maps", "clusters", "heat_map", "layers", "entropy", "silhouette"])
@@ -140,3 +143,8 @@ def test_long_names_are_shortened_to_fit():
 def test_csv_keeps_text_as_text():
     content = csv_bytes(Table("", ["name", "n"], [["=1+1", -1], ["中,文", 2]]))
     assert content.decode("utf-8-sig").splitlines() == ["name,n", "'=1+1,-1", '"中,文",2']
+
+
+@given(st.binary(max_size=300))
+def test_our_checksum_is_tensorboards(data):
+    assert masked_crc32c(data) == pywrap_tensorflow.masked_crc32c(data)

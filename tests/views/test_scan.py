@@ -11,12 +11,15 @@ from lightning_neurogram import (
     NeurogramError,
     Options,
     compute_profiles,
+    largest_region,
     shared_space,
     utterance_activity,
 )
+from lightning_neurogram.drawing.sheet import Grid
+from lightning_neurogram.views.scan import activity_distribution
 from tests.capture.test_frames import Listener, loader, network, utterances
 from tests.capture.test_profiles import profile_of
-from tests.support import cnn, events, fit, images
+from tests.support import cnn, events, fit, images, words_in
 
 
 def test_sensitivity_by_layer_and_for_the_network():
@@ -24,9 +27,9 @@ def test_sensitivity_by_layer_and_for_the_network():
     by_layer = [profiles[name].sensitivity.mean(1) for name in ("2", "6")]
     np.testing.assert_allclose(profiles.layer_sensitivity, by_layer)
     np.testing.assert_allclose(profiles.network_sensitivity, np.mean(by_layer, 0))
-    panels = [axes.images[0].get_array() for axes in profiles.plot(kind="distribution").axes[:3]]
+    panel = next(mark for mark in activity_distribution(profiles).marks if isinstance(mark, Grid)).values[:, 1]
     first = profiles["6"].sensitivity[profiles.network_sensitivity.argmax()]
-    np.testing.assert_allclose(panels[0][[0, -1], 1], [first.min(), first.max()], rtol=1e-5)
+    np.testing.assert_allclose(panel[::-1] / panel[0], np.quantile(first, np.linspace(0, 1, 100)) / first.max(), 1e-4)
 
 
 @pytest.mark.parametrize("method", ["tsne", "disc"])
@@ -37,13 +40,14 @@ def test_units_of_several_runs_that_favour_a_group_share_a_named_region(method):
         return {"layer": profile_of(activity, range(3), class_names=["cat", "dog", "eel"])}
 
     space = shared_space({"a": run(0), "b": run(1)}, method)
-    points = space.by_layer()
-    nearest = KDTree(points["a: layer"]).query(points["b: layer"])[1]
-    assert np.mean(nearest % 3 == np.arange(45) % 3) > 0.85
-    names = {text.get_text(): text.get_position() for text in space.plot().axes[0].texts}
-    assert {name: KDTree(space.points).query(at)[1] % 3 for name, at in names.items()} == {"cat": 0, "dog": 1, "eel": 2}
-    assert len(space.plot("layers").axes) == 2
-    assert len(space.plot("entropy").axes[0].collections[0].get_offsets()) == 90
+    for favourite in range(3):  # One unbroken region holds all that favour a group, from both runs.
+        units = np.arange(favourite, 90, 3)
+        np.testing.assert_array_equal(largest_region(np.isin(np.arange(90), units), space.points), units)
+    dots = space.plot("entropy").axes[0].collections[0].get_offsets()
+    assert len(dots) == 90
+    names = {text.get_text(): text.get_position() for text in space.plot().axes[0].texts[2:]}
+    assert {name: KDTree(dots).query(at)[1] % 3 for name, at in names.items()} == {"cat": 0, "dog": 1, "eel": 2}
+    assert words_in(space.plot("layers"))[2:] == ["a: layer", "b: layer"]
     with pytest.raises(NeurogramError, match="same groups"):
         shared_space({"a": run(0), "b": compute_profiles(cnn(), images())})
 
