@@ -44,7 +44,7 @@ def compare(root: str = "data", device: str = "cpu") -> None:
     """Two baselines: in the loader's batches, and in the smaller ones that the snapshot chooses for speed."""
     rows = []
     for name, model, loader, per_group in cases(root):
-        request = Request(examples_per_group=per_group, add_confidence=True)
+        request = Request(examples_per_group=per_group, during_training=True)
         profiler = Profiler(Runner(model.to(device).eval(), Classification()), loader, request, Ranks())
         batches = [batch[0] for _, batch in profiler.sample.batches()]
         bare = partial(bare_passes, model, profiler.plan.layers[0].layer.module, device=device)

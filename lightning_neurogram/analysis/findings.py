@@ -19,7 +19,7 @@ _LEAST_UNUSED, _WHITE = 0.1, 0.02
 _NOISY, _WANTED_ERROR = 0.5, 0.25
 
 
-def find(layers: dict[str, LayerProfile], evidence: Evidence, seed: int) -> list[Finding]:
+def find(layers: dict[str, LayerProfile], evidence: Evidence, seed: int, is_whole_sample: bool) -> list[Finding]:
     """The gravest first."""
     hidden = [layer for name, layer in layers.items() if name != INPUT]
     mistakes = list(findings_about_mistakes(evidence))
@@ -30,7 +30,7 @@ def find(layers: dict[str, LayerProfile], evidence: Evidence, seed: int) -> list
         # Wrong labels make a well-calibrated model look overconfident.
         *(() if {"held_out_labels", "training_labels"} & set(kinds) else _overconfidence(evidence)),
         *_unused_units(hidden),
-        *_small_sample((hidden or list(layers.values()))[-1]),
+        *(_small_sample((hidden or list(layers.values()))[-1]) if is_whole_sample else ()),
     ]
 
 

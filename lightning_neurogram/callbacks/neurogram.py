@@ -12,6 +12,7 @@ from torch.utils.data import DataLoader, Dataset
 from lightning_neurogram.callbacks import lightning
 from lightning_neurogram.callbacks.schedule import ADAPTIVE
 from lightning_neurogram.callbacks.session import Session, Settings
+from lightning_neurogram.capture.effort import WHOLE
 from lightning_neurogram.capture.frames_task import Frames
 from lightning_neurogram.capture.groupings import Grouping
 from lightning_neurogram.capture.request import Request
@@ -104,8 +105,8 @@ class Neurogram(lightning.EitherCallback):
             session.snapshot(step, ends_epoch=trainer.is_last_batch)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if (session := self._active) and session.is_behind and session.schedule.due_after_epoch(trainer.current_epoch):
-            session.snapshot(lightning.logged_step(trainer))
+        if session := self._active:
+            session.snapshot_after_epoch(lightning.logged_step(trainer))
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if lightning.is_batch_norm_epoch(trainer):
@@ -156,7 +157,7 @@ class Neurogram(lightning.EitherCallback):
 
     def _end(self, trainer: Trainer) -> None:
         if session := self._active:
-            session.snapshot(lightning.logged_step(trainer), last=True)
+            session.snapshot(lightning.logged_step(trainer), effort=WHOLE)
             session.finish()
             session.state = None
 
@@ -165,7 +166,7 @@ class Neurogram(lightning.EitherCallback):
             raise NeurogramError("The model has lazy modules without weights. Fit it, or load a checkpoint, first.")
         session = Session(trainer, module, self.settings, self._run_name(trainer, stage), None)
         if session.state is not None:
-            session.snapshot(lightning.logged_step(trainer), last=True)
+            session.snapshot(lightning.logged_step(trainer), effort=WHOLE)
             session.finish()
 
     def _run_name(self, trainer: Trainer, stage: str) -> str:

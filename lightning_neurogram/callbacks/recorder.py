@@ -60,10 +60,10 @@ class Recorder:
         publish([Record(("time", "seconds_spent"), logged_step, spent)], self.outputs, self.prefix)
 
     def complete(self, profiles: Profiles | None) -> None:
-        """The last snapshot again, with feature maps from the whole sample."""
+        """The last snapshot again, from the whole sample."""
         assert self.last is not None
         assert profiles is not None
-        self.last = replace(self.last, profiles=profiles)
+        self.last = replace(self.last, profiles=profiles, layouts=self._layouts(profiles))
 
     def close(self, is_whole: bool, utterance: UtteranceActivity | None) -> None:
         """Keep the last feature maps, and draw the final view. `is_whole`: they are of the model as it ends."""

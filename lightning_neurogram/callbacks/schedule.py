@@ -1,50 +1,15 @@
 """When snapshots are due, and whether there is time for them."""
 
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Sequence
 
+from lightning_neurogram.callbacks.clock import SHARE, Clock
 from lightning_neurogram.capture.ranks import Ranks
 from lightning_neurogram.errors import log
 
 ADAPTIVE = "adaptive"
-_SHARE, _GRACE_SECONDS = 0.05, 10
-_LEAST_FOR_PRUNING = 2
 _LONG_SILENCE_SECONDS, _STEPS_BETWEEN_CLOCK_CHECKS = 20 * 60, 16
 _WANTED_CHANGE = 0.12
 _DENSEST = 20  # An adaptive interval is at least this fraction of the steps so far, or noise alone would set the pace.
-
-
-class Clock:
-    """Splits the time since it was made into ours and training's."""
-
-    def __init__(self, now: Callable[[], float] = time.perf_counter) -> None:
-        self.now = now
-        self.started = self.resumed = self.last_used = now()
-        self.spent = self.last_cost = 0.0
-
-    @contextmanager
-    def running(self) -> Iterator[None]:
-        self.resumed = self.now()
-        try:
-            yield
-        finally:
-            self.last_used = self.now()
-            self.last_cost = self.last_used - self.resumed
-            self.spent += self.last_cost
-
-    @property
-    def training(self) -> float:
-        return self.now() - self.started - self.spent
-
-    @property
-    def allowance(self) -> float:
-        """The seconds that are left of the budget."""
-        return _SHARE * self.training + _GRACE_SECONDS - self.spent
-
-    def for_pruning(self) -> float:
-        """What is left of the share; of the grace, which is meant for snapshots, only a little."""
-        return min(self.allowance, max(_LEAST_FOR_PRUNING, self.allowance - _GRACE_SECONDS))
 
 
 class Schedule:
@@ -59,25 +24,26 @@ class Schedule:
         self.is_default = every_n_epochs is None and every_n_steps is None
         self._seen = self._last_snapshot = step
         self._next_adaptive = step + max(step // _DENSEST, 1)
-        self._has_skipped = False
+        self._has_saved = False
 
     def due_after_step(self, step: int, epoch: int) -> bool:
         before, self._seen = self._seen, step
         if self.every_n_steps is not None:
             return step // self.every_n_steps > before // self.every_n_steps
         if self.adaptive and step >= self._next_adaptive and step > before:
-            return self._affordable()
+            return self._first_affordable([1]) is not None
         if self.is_default and epoch == 0 and _powers_of_four_up_to(step) > _powers_of_four_up_to(before):
-            return self._affordable()
+            return self._first_affordable([1]) is not None
         if self.is_default and step // _STEPS_BETWEEN_CLOCK_CHECKS > before // _STEPS_BETWEEN_CLOCK_CHECKS:
             silent = self.clock.now() - self.clock.last_used > _LONG_SILENCE_SECONDS
-            return self.ranks.broadcast(silent and self.clock.last_cost <= self.clock.allowance)
+            return self.ranks.broadcast(silent and self.clock.affords(1))
         return False
 
-    def due_after_epoch(self, epoch: int) -> bool:
+    def due_after_epoch(self, epoch: int, shares: Sequence[float]) -> int | None:
+        """Which effort to take, if any, given each one's share of the usual work, in falling order."""
         if self.every_n_epochs is not None:
-            return (epoch + 1) % self.every_n_epochs == 0
-        return self.is_default and self._affordable()
+            return 0 if (epoch + 1) % self.every_n_epochs == 0 else None
+        return self._first_affordable(shares) if self.is_default else None
 
     def taken(self, step: int, change: float | None) -> None:
         """`change` is rank 0's measure of how far the profiles moved since the snapshot before."""
@@ -88,15 +54,16 @@ class Schedule:
                 step + max(round(interval * stretch + 0.25), step // _DENSEST, 1)
             )
 
-    def _affordable(self) -> bool:
-        affordable = self.ranks.broadcast(self.clock.last_cost <= self.clock.allowance)
-        if not affordable and not self._has_skipped and self.ranks.rank == 0:
+    def _first_affordable(self, shares: Sequence[float]) -> int | None:
+        first = self.ranks.broadcast(next((n for n, share in enumerate(shares) if self.clock.affords(share)), None))
+        if first != 0 and not self._has_saved and self.ranks.rank == 0:
             log.info(
-                f"Neurogram: skipping snapshots (each takes {self.clock.last_cost:.1f} s) as needed to stay within "
-                f"{_SHARE:.0%} of the training time. Set every_n_epochs or every_n_steps to have them all."
+                f"Neurogram: skipping snapshots (each takes {self.clock.cost(1):.1f} s), or taking them from fewer "
+                f"examples, to stay within {SHARE:.0%} of the training time. Set every_n_epochs or every_n_steps to "
+                "have them all whole."
             )
-        self._has_skipped |= not affordable
-        return affordable
+        self._has_saved |= first != 0
+        return first
 
 
 def _powers_of_four_up_to(step: int) -> int:

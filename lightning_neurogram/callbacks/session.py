@@ -10,9 +10,11 @@ from pytorch_lightning import LightningModule, Trainer
 from threadpoolctl import ThreadpoolController
 
 from lightning_neurogram.callbacks import lightning, loggers
+from lightning_neurogram.callbacks.clock import Clock
 from lightning_neurogram.callbacks.recorder import Recorder
-from lightning_neurogram.callbacks.schedule import Clock, Schedule
+from lightning_neurogram.callbacks.schedule import Schedule
 from lightning_neurogram.capture.averaging import NotFinite
+from lightning_neurogram.capture.effort import WHOLE, Effort
 from lightning_neurogram.capture.frames_task import Frames
 from lightning_neurogram.capture.plan import Plan
 from lightning_neurogram.capture.profiler import Profiler
@@ -59,7 +61,7 @@ class Session:
         self.recorder: Recorder | None = None
         self.state: dict[str, Any] | None = None
         self._warned: set[type] = set()
-        self._recorded: tuple[int, bool] | None = None  # The last step that was, and whether briefly.
+        self._recorded: tuple[int, Effort] | None = None  # The last step that was, and how.
         self._thread_pools = ThreadpoolController()
         with self.clock.running():
             self.profiler = self._make_profiler(saved)
@@ -72,15 +74,15 @@ class Session:
         return self.trainer.global_step != self.step
 
     def snapshot(
-        self, logged_step: int, ends_epoch: bool = True, before_training: bool = False, last: bool = False
+        self, logged_step: int, ends_epoch: bool = True, before_training: bool = False, effort: Effort | None = None
     ) -> None:
-        """Unless there is one of this step already."""
+        """Unless there is one of this step already. The last is always whole; by default others are as usual."""
         if not self.is_behind:
             return
         self.step = step = self.trainer.global_step
-        brief = self.profiler.can_be_brief and not (last or lightning.is_ending(self.trainer, ends_epoch))
+        effort = WHOLE if lightning.is_ending(self.trainer, ends_epoch) else effort or self.profiler.efforts[0]
         with self.clock.running(), self._guarded(f"the snapshot at step {step}", before_training):
-            profiles = self._profiles(brief)
+            profiles, captured = self._profiles(effort), self.clock.now()
 
             def record(recorder: Recorder) -> None:
                 assert profiles is not None
@@ -88,17 +90,29 @@ class Session:
                 recorder.log_time(logged_step, self.clock.spent + self.clock.now() - self.clock.resumed)
 
             self._with_recorder(record)
-            self._recorded = step, brief
+            self._recorded, self.clock.recording = (step, effort), self.clock.now() - captured
+        if before_training:
+            self.clock.forgive_the_start()
         self.schedule.taken(step, self.recorder.change if self.recorder else None)
+
+    def snapshot_after_epoch(self, logged_step: int) -> None:
+        """If one is due, with as much effort as there is time for."""
+        efforts = self.profiler.efforts
+        if lightning.is_ending(self.trainer, ends_epoch=True):
+            self.snapshot(logged_step)
+        elif self.is_behind:
+            chosen = self.schedule.due_after_epoch(self.trainer.current_epoch, list(map(self.profiler.share, efforts)))
+            if chosen is not None:
+                self.snapshot(logged_step, effort=efforts[chosen])
 
     def finish(self) -> None:
         with self.clock.running():
-            if self._recorded == (self.step, True):  # Training stopped sooner than could be foreseen.
-                with self._guarded("the last feature maps"):
-                    profiles = self._profiles(brief=False)
+            if self._recorded and self._recorded[0] == self.step and self._recorded[1] != WHOLE:
+                with self._guarded("the last feature maps"):  # Training stopped sooner than could be foreseen.
+                    profiles = self._profiles(WHOLE)
                     self._with_recorder(lambda recorder: recorder.complete(profiles))
-                    self._recorded = self.step, False
-            is_whole = self._recorded == (self.step, False)
+                    self._recorded = self.step, WHOLE
+            is_whole = self._recorded == (self.step, WHOLE)
             with self._guarded("the final view"):
                 self._with_recorder(lambda recorder: recorder.close(is_whole, self._utterance() if is_whole else None))
         if is_whole and self.settings.views.pruning and self.trainer.state.fn == "fit":
@@ -118,12 +132,13 @@ class Session:
         render = "" if drawn and loggers.has_tensorboard(self.trainer) else f'neurogram render "{run.url}" && '
         return f'To see them: {render}tensorboard --logdir "{run.parent.parent.url}"'
 
-    def _profiles(self, brief: bool) -> Profiles | None:
-        with lightning.as_in_validation(self.trainer, self.module):
-            start = self.clock.now()
-            profiles = self.profiler.snapshot(self._stop_on_sigterm, brief)
-        self._capture_seconds = self.clock.now() - start
-        return profiles
+    def _profiles(self, effort: Effort) -> Profiles | None:
+        start = self.clock.now()
+        try:
+            with lightning.as_in_validation(self.trainer, self.module):
+                return self.profiler.snapshot(self._stop_on_sigterm, effort)
+        finally:  # One that fails, as on NaNs, has cost its time too.
+            self.clock.capturing = (self.clock.now() - start) / self.profiler.share(effort)
 
     def _utterance(self) -> UtteranceActivity | None:
         if not (self.settings.request.options.example_inputs and isinstance(self.settings.task, Frames)):
@@ -133,7 +148,7 @@ class Session:
 
     def _cost_of_pruning(self, seconds: float) -> PruningCurves | str:
         """On rank 0 alone. A model that cannot be pruned or copied is no trouble: the table says why."""
-        if seconds < _SNAPSHOTS_FOR_ONE_AMOUNT * self._capture_seconds:
+        if seconds < _SNAPSHOTS_FOR_ONE_AMOUNT * self.clock.capturing * self.profiler.share(WHOLE):
             return "the callback's time budget does not allow it."
         from lightning_neurogram.pruning.comparison import quick_curves
 

@@ -7,25 +7,29 @@ import numpy as np
 from lightning_neurogram.capture.labels import NO_GROUP
 from lightning_neurogram.errors import NeurogramError
 
-_LEADING = 50
-
 
 @dataclass(frozen=True)
 class Choice:
-    """Per example, by rising dataset index: how many examples it stands for, and its turn within its stratum."""
+    """Per example, by rising dataset index.
+
+    Attributes:
+        weights: How many held-out examples it stands for.
+        turns: Its number within its stratum. Those below any number are a sample too.
+        peers: The examples that its stratum has in the sample.
+    """
 
     indices: np.ndarray
     weights: np.ndarray
     turns: np.ndarray
+    peers: np.ndarray
 
     @property
     def halves(self) -> np.ndarray:
         return 1 - 2 * (self.turns % 2)
 
-    @property
-    def leading(self) -> np.ndarray:
-        """A smaller sample within the sample, which is enough to place units by."""
-        return self.turns < _LEADING
+    def weights_within(self, turns: float) -> np.ndarray:
+        """If only so many of each stratum were sampled; 0 for the others."""
+        return (self.turns < turns) * self.weights * self.peers / np.minimum(self.peers, turns)
 
 
 def choose(indices: np.ndarray, strata: np.ndarray, per_stratum: int | None, total: int, seed: int) -> Choice:
@@ -42,5 +46,5 @@ def choose(indices: np.ndarray, strata: np.ndarray, per_stratum: int | None, tot
     taken = np.lexsort((hashes, turn))[:total]
     taken = taken[turn[taken] < (per_stratum or total)]
     taken = taken[np.argsort(indices[taken])]
-    sampled = np.bincount(stratum[taken], minlength=len(sizes))
-    return Choice(indices[taken], sizes[stratum[taken]] / sampled[stratum[taken]], turn[taken])
+    peers = np.bincount(stratum[taken])[stratum[taken]]
+    return Choice(indices[taken], sizes[stratum[taken]] / peers, turn[taken], peers)

@@ -1,6 +1,7 @@
 """Observes a model that makes one prediction per example."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,6 +11,7 @@ from torch import Tensor
 
 from lightning_neurogram.capture import probe
 from lightning_neurogram.capture.discovery import Layer
+from lightning_neurogram.capture.effort import TIERS, WHOLE, Effort
 from lightning_neurogram.capture.examples import Examples
 from lightning_neurogram.capture.grouping_specs import chain
 from lightning_neurogram.capture.groupings import Label, no_labels
@@ -46,7 +48,8 @@ class ClassifierObserver(Observer):
         for source in (chain(grouping)[-1] for grouping in self.groupings):
             if isinstance(source, Label) and not labelled:  # Said now, rather than after a scan of all the data.
                 raise no_labels(source.name)
-        return self._metadata_design(self._outputs if labelled else None, self.request.examples_per_group)
+        design = self._metadata_design(self._outputs if labelled else None, self.request.examples_per_group)
+        return replace(design, tiers=TIERS * self.request.during_training)
 
     def settle(self, choose_layers: Callable[[list[Layer]], list[Layer]]) -> list[Layer]:
         labels = self._read(self.sample.targets)
@@ -57,16 +60,15 @@ class ClassifierObserver(Observer):
             probe.at_largest(self.trial.layers, [found for share in self.ranks.gather(sizes) for found in share])
         )
 
-    def observe(self, taps: Taps, check: Callable[[], None], brief: bool = False) -> Iterator[Observation]:
+    def observe(self, taps: Taps, check: Callable[[], None], effort: Effort = WHOLE) -> Iterator[Observation]:
         on_device = partial(torch.as_tensor, device=device_of(self.runner.model))
-        choice, rows, leading = self.sample.choice, self._labels.rows, self.sample.choice.leading
-        weights, halves = (on_device(column.astype(np.float32)) for column in (choice.weights, choice.halves))
+        choice, rows = self.sample.choice, self._labels.rows
+        weights = on_device(choice.weights_within(effort.turns).astype(np.float32))
+        halves = on_device(choice.halves.astype(np.float32))
         labels, targets = on_device(self._labels.numbers), None if rows is None else on_device(rows)
         metadata = {name: on_device(codes) for name, (_, codes) in self.sample.metadata.items()}
-        for places, batch in self._prepared_batches(check):
-            logits, activity = self._run(
-                taps, batch, len(places), not brief or bool(leading[places[places >= 0]].any())
-            )
+        for places, batch in self._prepared_batches(check, effort.turns):
+            logits, activity = self._run(taps, batch, len(places), self.sample.has_turn_below(places, effort.mapped))
             at = on_device(places.clip(min=0))
             examples = Examples(
                 places=at,

@@ -14,6 +14,7 @@ from lightning_neurogram.capture.alignment import Canvas
 from lightning_neurogram.capture.choice import Choice, choose
 from lightning_neurogram.capture.datasets import listed_attribute
 from lightning_neurogram.capture.discovery import Layer
+from lightning_neurogram.capture.effort import WHOLE, Effort
 from lightning_neurogram.capture.examples import Examples, Members, SampleInfo
 from lightning_neurogram.capture.frame_pass import FramePass
 from lightning_neurogram.capture.frames_task import Frames
@@ -104,7 +105,7 @@ class FrameObserver(Observer):
             options = self.request.options
             self._chosen = choose(places, strata, self.request.examples_per_group, options.max_examples, options.seed)
 
-    def observe(self, taps: Taps, check: Callable[[], None], brief: bool = False) -> Iterator[Observation]:
+    def observe(self, taps: Taps, check: Callable[[], None], effort: Effort = WHOLE) -> Iterator[Observation]:
         for forward, rows, frames, examples in self.frames(taps, check):
             yield examples, (forward.windows if self.task.windows else forward.at_frames)(rows, frames)
 

@@ -11,6 +11,7 @@ from torch import Tensor
 from lightning_neurogram.capture import probe
 from lightning_neurogram.capture.datasets import listed_class_names
 from lightning_neurogram.capture.discovery import Layer
+from lightning_neurogram.capture.effort import WHOLE, Effort
 from lightning_neurogram.capture.examples import Examples, SampleInfo
 from lightning_neurogram.capture.grouping_specs import BUILT_IN, chain
 from lightning_neurogram.capture.groupings import Grouping, Metadata
@@ -51,13 +52,8 @@ class Observer(ABC):
     multilabel = False
 
     def __init__(self, trial: probe.Trial, request: Request, groupings: Sequence[Grouping], ranks: Ranks) -> None:
-        self.trial, self.runner, self.request, self.groupings, self.ranks = (
-            trial,
-            trial.runner,
-            request,
-            groupings,
-            ranks,
-        )
+        self.trial, self.runner, self.request = trial, trial.runner, request
+        self.groupings, self.ranks = groupings, ranks
 
     @abstractmethod
     def design(self) -> Design:
@@ -68,11 +64,8 @@ class Observer(ABC):
         """Read the sample's annotations, and return the layers chosen from those that can be profiled."""
 
     @abstractmethod
-    def observe(self, taps: Taps, check: Callable[[], None], brief: bool = False) -> Iterator[Observation]:
-        """This rank's share of the sample. `check` is called before each batch, and may raise.
-
-        If `brief`, feature maps may come from the sample's leading examples alone.
-        """
+    def observe(self, taps: Taps, check: Callable[[], None], effort: Effort = WHOLE) -> Iterator[Observation]:
+        """This rank's share of the sample. `check` is called before each batch, and may raise."""
 
     @abstractmethod
     def layers_with_saliency(self, taps: Taps) -> set[str]:
@@ -103,8 +96,8 @@ class Observer(ABC):
             seed=self.request.options.seed,
         )
 
-    def _prepared_batches(self, check: Callable[[], None]) -> Iterator[tuple[np.ndarray, Any]]:
-        for places, batch in self.sample.batches():
+    def _prepared_batches(self, check: Callable[[], None], turns: float = np.inf) -> Iterator[tuple[np.ndarray, Any]]:
+        for places, batch in self.sample.batches(turns):
             check()
             seed_host_generators(self.request.options.seed + int(places.max()))
             yield places, self.runner.prepare(batch)

@@ -92,6 +92,9 @@ class Plan:
         shown = any(layer.masked or layer.name == INPUT for layer in self.layers) or self.options.aggregate != "mean"
         return not shown and any(layer.canvas.size for layer in self.layers)
 
+    def without_maps(self) -> "Plan":
+        return replace(self, layers=[LayerPlan(layer.layer, Canvas((), (), ()), False) for layer in self.layers])
+
     def within_budget(self) -> "Plan":
         """This plan, with its largest feature maps pooled until the sums fit."""
         plan, budget = self, self.options.sums_mb * MEGABYTE

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from lightning_neurogram.capture import probe
 from lightning_neurogram.capture.averaging import averages
 from lightning_neurogram.capture.classifier import ClassifierObserver
 from lightning_neurogram.capture.discovery import Layer
+from lightning_neurogram.capture.effort import WHOLE, Effort, efforts
 from lightning_neurogram.capture.frames import FrameObserver
 from lightning_neurogram.capture.frames_task import Frames
 from lightning_neurogram.capture.grouping_specs import GroupSpec, chain, resolve
@@ -95,20 +96,26 @@ class Profiler:
                 for share in ranks.gather(ranks.together(lambda: thumbnails(trial.runner, self.sample.batches()))):
                     self._thumbnails |= share
 
-    def snapshot(self, check: Callable[[], None] = lambda: None, brief: bool = False) -> Profiles | None:
-        """The profiles of the model as it is now, on rank 0.
-
-        `check` is called before each batch, and may raise. If `brief`, only the leading examples are run backwards.
-        """
+    def snapshot(self, check: Callable[[], None] = lambda: None, effort: Effort = WHOLE) -> Profiles | None:
+        """The profiles of the model as it is now, on rank 0. `check` is called before each batch, and may raise."""
         with isolated(self.model, self._data, self.ranks):
             self.observer.prepare(check)
-            self._find_subgroups(check)
-            sums, sketch = self._one_pass(self.plan, check, brief)
-        return self.ranks.together(lambda: self._profiles(sums, sketch) if self.ranks.rank == 0 else None)
+            self._find_subgroups(check, effort)
+            sums, sketch = self._one_pass(self.plan if effort.mapped else self.plan.without_maps(), check, effort)
+        return self.ranks.together(lambda: self._profiles(sums, sketch, effort) if self.ranks.rank == 0 else None)
 
-    @property
-    def can_be_brief(self) -> bool:
-        return self.plan.maps_only_place_units and not self.sample.choice.leading.all()
+    @cached_property
+    def efforts(self) -> list[Effort]:
+        """The usual one during training, then ever smaller ones."""
+        if not self.sample.design.tiers:
+            return [WHOLE]
+        possible = efforts(self.sample.choice.turns, self.plan.maps_only_place_units)
+        return possible if self.sample.prefix is None else possible[:1]  # A stream's batches come as they are.
+
+    def share(self, effort: Effort) -> float:
+        """Its work, against that of the usual effort."""
+        turns, backwards = self.sample.choice.turns, any(layer.needs_saliency for layer in self.plan.layers)
+        return effort.passes(turns, backwards) / self.efforts[0].passes(turns, backwards)
 
     def remarks(self) -> list[str]:
         """What the user should know about limits that were reached."""
@@ -124,12 +131,12 @@ class Profiler:
             )
         return remarks
 
-    def _one_pass(self, plan: Plan, check: Callable[[], None], brief: bool = False) -> tuple[Sums, Sketch]:
+    def _one_pass(self, plan: Plan, check: Callable[[], None], effort: Effort) -> tuple[Sums, Sketch]:
         def own_share() -> tuple[Sums, Sketch]:
             device, taps = device_of(self.model), self._taps(plan.layers)
             sums, sketch = Sums(plan, device, self.ranks), Sketch(plan.layers, self.info, device)
             with taps.attached(), torch.no_grad():
-                for examples, activity in self.observer.observe(taps, check, brief):
+                for examples, activity in self.observer.observe(taps, check, effort):
                     sketch.add(examples, sums.add(examples, activity))
                     activity.clear()
             return sums, sketch
@@ -139,24 +146,24 @@ class Profiler:
             tensor.copy_(self.ranks.sum(tensor))
         return sums, sketch
 
-    def _find_subgroups(self, check: Callable[[], None]) -> None:
+    def _find_subgroups(self, check: Callable[[], None], effort: Effort) -> None:
         learners = [part for grouping in self._groupings for part in chain(grouping) if isinstance(part, Subgroups)]
         if learners:
-            layers = [self.observer.plan(layer.layer, align=False, mask=False) for layer in self.plan.layers]
-            _, sketch = self._one_pass(replace(self.plan, layers=layers, groupings=[]), check)
+            _, sketch = self._one_pass(replace(self.plan.without_maps(), groupings=[]), check, effort)
             for learner in learners:
                 self.ranks.together(partial(learner.learn, sketch.evidence()))
 
-    def _profiles(self, sums: Sums, sketch: Sketch) -> Profiles:
+    def _profiles(self, sums: Sums, sketch: Sketch, effort: Effort) -> Profiles:
         by_grouping = averages(sums, self._thumbnails)
-        return Profiles(by_grouping, partial(find, by_grouping[0], sketch.evidence(), self.request.options.seed))
+        seed, is_whole_sample = self.request.options.seed, effort.turns == WHOLE.turns
+        return Profiles(by_grouping, partial(find, by_grouping[0], sketch.evidence(), seed, is_whole_sample))
 
     def _taps(self, layers: Sequence[LayerPlan]) -> Taps:
         salient = {layer.name for layer in layers if layer.needs_saliency}
         return Taps(self.model, [layer.layer for layer in layers], salient)
 
     def _plan(self, layers: list[Layer]) -> Plan:
-        if self.request.add_confidence and self.info.labelled and CONFIDENCE not in self.asked:
+        if self.request.during_training and self.info.labelled and CONFIDENCE not in self.asked:
             self._groupings.append(Confidence())
         plans = [self._grouping_plan(grouping) for grouping in self._groupings]
         return Plan(self._layer_plans(layers), plans, self.request.options).within_budget()

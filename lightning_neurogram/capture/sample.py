@@ -1,5 +1,6 @@
 """The held-out sample: the same examples at every snapshot, shared out among the ranks."""
 
+import itertools
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass
@@ -29,6 +30,7 @@ class Design:
     per_group: int | None
     total: int
     batch_size: int
+    tiers: tuple[int, ...] = ()  # Turns that no batch straddles.
 
 
 @dataclass
@@ -60,28 +62,36 @@ class Sample:
     def __len__(self) -> int:
         return len(self.choice.indices)
 
-    def batches(self) -> Iterator[Part]:
-        """Each batch with its examples' places in the sample; -1 for those of a stream that were not chosen."""
-        for indices, batch in self._parts():
-            places = np.searchsorted(self.choice.indices, indices).clip(max=len(self) - 1)
-            yield np.where(self.choice.indices[places] == indices, places, -1), batch
+    def batches(self, turns: float = np.inf) -> Iterator[Part]:
+        """Each batch with its examples' places in the sample; -1 for those of a stream that were not chosen.
+
+        With `turns`, only the batches that hold any of the first so many of a stratum.
+        """
+        cached = (part for part in self._cached if self.has_turn_below(self._places(part[0]), turns))
+        chunks = [chunk for chunk in self._uncached if self.has_turn_below(self._places(chunk), turns)]
+        for indices, batch in itertools.chain(cached, self._read_again(chunks)):
+            yield self._places(indices), batch
+
+    def has_turn_below(self, places: np.ndarray, turns: float) -> bool:
+        return bool((self.choice.turns[places[places >= 0]] < turns).any())
 
     def extreme_batches(self) -> Iterator[Part]:
         """This rank's batches that are the largest or the smallest along some axis."""
         marks = {int(indices.max()) for _, indices in self._extremes.values()}
         yield from (part for part in self._cached if int(part[0].max()) in marks)
-        wanted = [chunk for chunk in self._uncached if np.isin(chunk, list(marks)).any()]
-        for parts in self.source.read(wanted) if wanted else ():
-            yield from parts
+        yield from self._read_again([chunk for chunk in self._uncached if np.isin(chunk, list(marks)).any()])
 
     def state(self) -> dict[str, Any]:
         """Tensors and numbers that spare a resumed run the scan."""
         choice = {name: torch.from_numpy(array) for name, array in asdict(self.choice).items()}
         return {"choice": choice, "request": self._request(), "checksum": self._checksum()}
 
-    def _parts(self) -> Iterator[Part]:
-        yield from self._cached
-        for parts in self.source.read(self._uncached) if self._uncached else ():
+    def _places(self, indices: np.ndarray) -> np.ndarray:
+        places = np.searchsorted(self.choice.indices, indices).clip(max=len(self) - 1)
+        return np.where(self.choice.indices[places] == indices, places, -1)
+
+    def _read_again(self, chunks: list[np.ndarray]) -> Iterator[Part]:
+        for parts in self.source.read(chunks) if chunks else ():
             yield from parts
 
     def _take_saved(self, saved: dict[str, Any]) -> bool:
@@ -107,13 +117,13 @@ class Sample:
 
     def _scan(self) -> Choice:
         assert self.source.indices is not None
-        chunks = self._chunks(self.source.indices)
-        return self._choose_from(self._note(part) for parts in self.source.read(chunks) for part in parts)
+        return self._choose_from(map(self._note, self._read_again(self._chunks(self.source.indices))))
 
     def _take(self, choice: Choice) -> None:
         self.choice = choice
-        leading = choice.leading | ((~choice.leading).sum() == 1)
-        chunks = self._chunks(choice.indices[leading]) + self._chunks(choice.indices[~leading])
+        tiers = np.digitize(choice.turns, self.design.tiers)
+        tiers[np.bincount(tiers)[tiers] == 1] -= 1  # See `_chunks` on lone examples.
+        chunks = [chunk for tier in np.unique(tiers) for chunk in self._chunks(choice.indices[tiers == tier])]
         share = chunks[self.ranks.rank :: self.ranks.size]
         notes = self.ranks.together(lambda: self._read(share))
         self._keep_notes([note for notes in self.ranks.gather(notes) for note in notes])

@@ -1,7 +1,7 @@
 """From a value per unit to a value per pixel. A layout's interpolation is one sparse matrix, built once."""
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, reduce
 
 import numpy as np
 from scipy import sparse
@@ -55,10 +55,9 @@ def _raster(packed: bytes, size: int, margin: int, dots: bool) -> _Raster:
     if spans_an_area:
         hull = ConvexHull(points)
         outline = points[hull.vertices]
-        beyond = np.full((size, size), -np.inf, np.float32)
-        for across, up, offset in hull.equations.astype(np.float32):
-            np.maximum(beyond, (up * ticks[::-1] + offset)[:, None] + across * ticks, out=beyond)
-        beyond = beyond.ravel()
+        rows, columns = ticks[::-1, None], ticks
+        sides = ((up * rows + offset) + across * columns for across, up, offset in hull.equations.astype(np.float32))
+        beyond = reduce(np.maximum, sides).ravel()
     else:
         angles = np.linspace(0, 2 * np.pi, 90, endpoint=False)
         outline = (np.c_[np.cos(angles), np.sin(angles)] + 1) / 2

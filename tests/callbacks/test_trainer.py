@@ -1,7 +1,6 @@
 """The Trainer's own options and modes."""
 
 import pickle
-import time
 from collections import Counter
 
 import numpy as np
@@ -14,7 +13,6 @@ from pytorch_lightning.tuner import Tuner
 from torch.utils.data import DataLoader, IterableDataset
 
 from lightning_neurogram import Classification, Neurogram, NeurogramError, Views, compute_profiles, load_run
-from lightning_neurogram.callbacks import schedule
 from lightning_neurogram.capture.profiler import Profiler
 from lightning_neurogram.capture.ranks import Ranks
 from lightning_neurogram.capture.request import Request
@@ -67,9 +65,9 @@ def test_only_the_last_snapshot_runs_the_whole_sample_backwards(stops_early):
     assert (backwards[5], backwards[10]) == (150, 300 + 150 * stops_early)
     assert run[5].counts.tolist() == [100] * 3
     assert_same_profiles(run[10], compute_profiles(model, data))
-    first = Profiler(Runner(cnn(), Classification()), data, Request(), Ranks())
+    first = Profiler(Runner(cnn(), Classification()), data, Request(during_training=True), Ranks())
     brief, whole, fewer = (
-        first.snapshot(brief=True)["2"],
+        first.snapshot(effort=first.efforts[0])["2"],
         first.snapshot()["2"],
         compute_profiles(cnn(), data, None, "label", 50)["2"],
     )
@@ -237,31 +235,3 @@ def test_one_line_says_what_was_chosen_and_the_callback_still_pickles(said):
     fit(callback := Neurogram())
     assert said[0] == "Neurogram: layers net.2, net.6; grouped by label; 60 examples from validation loader 0."
     assert pickle.loads(pickle.dumps(callback)).settings == callback.settings
-
-
-def test_the_budget_skips_all_but_the_first_and_last_and_says_so_once(monkeypatch, said):
-    class Slow(Lit):
-        def forward(self, x):
-            time.sleep(0 if self.training else 0.05)
-            return self.net(x)
-
-    monkeypatch.setattr(schedule, "_GRACE_SECONDS", 0)
-    assert fit(Neurogram(images()), Slow(), max_epochs=3, limit_val_batches=0)[1].steps == [0, 15]
-    assert sum("skipping snapshots" in line for line in said) == 1
-    assert fit(Neurogram(images(), every_n_epochs=1), Slow(), max_epochs=2, limit_val_batches=0)[1].steps == [0, 5, 10]
-
-
-@pytest.mark.parametrize("cost", [1, 100, 2000])
-def test_epochs_of_hours_get_snapshots_within_the_budget(cost):
-    now = [0.0]
-    clock = schedule.Clock(lambda: now[0])
-    plan, taken = schedule.Schedule(None, None, 0, clock, Ranks()), []
-    clock.last_cost = cost
-    for step in range(1, 100_000):
-        now[0] += 1
-        if plan.due_after_step(step, epoch=3):
-            with clock.running():
-                now[0] += cost
-            taken.append(step)
-            assert clock.spent <= 0.05 * step + 10
-    assert np.diff(taken).max() <= max(20 * 60, 20 * cost) + 16

@@ -7,7 +7,7 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 from lightning_neurogram import Neurogram, Views
-from lightning_neurogram.callbacks import schedule
+from lightning_neurogram.callbacks import clock
 from lightning_neurogram.capture.runner import Runner
 from lightning_neurogram.capture.tasks import Classification
 from lightning_neurogram.cli import main
@@ -22,7 +22,7 @@ def table(trainer):
 
 
 def test_the_cost_is_measured_logged_and_stored(monkeypatch):
-    monkeypatch.setattr(schedule, "_LEAST_FOR_PRUNING", 60)
+    monkeypatch.setattr(clock, "_LEAST_FOR_PRUNING", 60)
     data = DataLoader(images(600, seed=1), 32), DataLoader(images(600), 100)
     trainer, run = fit(Neurogram(every_n_epochs=9), Lit(mlp(units=60)), data, max_epochs=3)
     curves = run.pruning
@@ -59,7 +59,7 @@ def uncopyable():
     ],
 )
 def test_where_it_cannot_run_the_table_says_why_and_what_to_call(build, grace, reason, monkeypatch):
-    monkeypatch.setattr(schedule, "_GRACE_SECONDS", grace)
+    monkeypatch.setattr(clock, "_GRACE_SECONDS", grace)
     trainer, run = fit(Neurogram(every_n_epochs=1), build())
     assert run.pruning is None
     assert all(words in table(trainer) for words in ("unmeasured", reason, "pruning(model, data)"))
