@@ -1,34 +1,38 @@
-"""python -m benchmarks.snapshot --root DATA: an aligned snapshot against the bare passes over its sample."""
+"""An aligned snapshot of a whole sample, against a forward and a backward pass over it."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
 
 import torch
 from torch import nn
-from torch.utils.data import DataLoader, TensorDataset
+from torch.utils.data import DataLoader
 from torchvision import models
 
+from benchmarks.figure import Figure
+from benchmarks.inputs import Patterns
+from benchmarks.settings import Settings
 from benchmarks.timing import in_turns
 from lightning_neurogram import Classification
 from lightning_neurogram.capture.profiler import Profiler
 from lightning_neurogram.capture.ranks import Ranks
 from lightning_neurogram.capture.request import Request
 from lightning_neurogram.capture.runner import Runner
-from recipes.command import print_table, run
 from recipes.vision.data import MNISTData
 from recipes.vision.models import Classifier
 
 
-def cases(root: str) -> Iterator[tuple[str, nn.Module, DataLoader, int]]:
-    for name, model, placement, per_group in [
-        ("MNIST CNN", Classifier((128, 128)), "plain", 200),
-        ("deeper CNN, shifted digits", Classifier((128, 128, 128), image=(1, 56)), "shifted", 50),
-    ]:
-        data = MNISTData(root, placement=placement)
-        data.setup("test")
-        yield name, model, data.val_dataloader(), per_group
-    noise = TensorDataset(torch.randn(111, 3, 224, 224), torch.arange(111) % 37)
-    yield "ResNet-18, 37 classes", models.resnet18(num_classes=37), DataLoader(noise, 32), 3
+def figures(settings: Settings) -> Iterator[Figure]:
+    """On a CPU a snapshot chooses smaller batches than the loader's, for speed; so there are two baselines."""
+    for name, model, loader, per_group in _cases(settings):
+        request = Request(examples_per_group=per_group, during_training=True)
+        profiler = Profiler(Runner(model.to(settings.device).eval(), Classification()), loader, request, Ranks())
+        batches = [batch[0] for _, batch in profiler.sample.batches()]
+        bare = partial(bare_passes, model, profiler.plan.layers[0].layer.module, device=settings.device)
+        as_loaded = torch.cat(batches).split(loader.batch_size)
+        loaders, own, ours = in_turns(partial(bare, as_loaded), partial(bare, batches), profiler.snapshot)
+        what = f"{name}, {len(profiler.sample):,} examples"
+        yield Figure(what, ours, f"passes in the loader's batches of {loader.batch_size}", ours / loaders, most=1.25)
+        yield Figure(what, ours, f"passes in its own, of {max(map(len, batches))}", ours / own, most=1.25)
 
 
 def bare_passes(model: nn.Module, first: nn.Module, batches: Sequence[torch.Tensor], device: str) -> None:
@@ -40,19 +44,16 @@ def bare_passes(model: nn.Module, first: nn.Module, batches: Sequence[torch.Tens
     gradient.flatten()[0].item()
 
 
-def compare(root: str = "data", device: str = "cpu") -> None:
-    """Two baselines: in the loader's batches, and in the smaller ones that the snapshot chooses for speed."""
-    rows = []
-    for name, model, loader, per_group in cases(root):
-        request = Request(examples_per_group=per_group, during_training=True)
-        profiler = Profiler(Runner(model.to(device).eval(), Classification()), loader, request, Ranks())
-        batches = [batch[0] for _, batch in profiler.sample.batches()]
-        bare = partial(bare_passes, model, profiler.plan.layers[0].layer.module, device=device)
-        as_loaded = torch.cat(batches).split(loader.batch_size)
-        *baselines, snapshot = in_turns(partial(bare, as_loaded), partial(bare, batches), profiler.snapshot)
-        rows.append([name, len(profiler.sample), snapshot, *(f"{snapshot / baseline:.2f}x" for baseline in baselines)])
-    print_table(["model", "examples", "snapshot (s)", "against the loader's batches", "against its own batches"], rows)
-
-
-if __name__ == "__main__":
-    run(compare)
+def _cases(settings: Settings) -> Iterator[tuple[str, nn.Module, DataLoader, int]]:
+    for name, model, placement, per_group in [
+        ("MNIST CNN", Classifier((128, 128)), "plain", 200),
+        ("deeper CNN", Classifier((128, 128, 128), image=(1, 56)), "shifted", 50),
+    ]:
+        data = MNISTData(settings.mnist, placement=placement)
+        data.prepare_data()
+        data.setup("test")
+        yield name, model, data.val_dataloader(), per_group
+    many = 1 if settings.device == "cpu" else 16
+    yield "ResNet-18, 224 px", models.resnet18(num_classes=37), DataLoader(Patterns(111 * many, 37, 224), 32), 200
+    yield "ResNet-50, 224 px", models.resnet50(num_classes=10), DataLoader(Patterns(60 * many, 10, 224), 32), 200
+    yield "MobileNetV3, 96 px", models.mobilenet_v3_large(num_classes=20), DataLoader(Patterns(500, 20, 96), 64), 200

@@ -96,6 +96,7 @@ class Dots(NamedTuple):
 
 
 Mark = Text | Box | Map | Grid | Photo | Line | Dots
+_LENGTHS = {"x", "y", "width", "height", "size", "frame", "points", "radius"}
 
 
 @dataclass
@@ -103,6 +104,13 @@ class Sheet:
     width: int
     height: int = 0
     marks: list[Mark] = field(default_factory=list)
+
+    def enlarged(self, factor: int) -> "Sheet":
+        marks = [
+            mark._replace(**{name: getattr(mark, name) * factor for name in _LENGTHS.intersection(mark._fields)})
+            for mark in self.marks
+        ]
+        return Sheet(self.width * factor, self.height * factor, marks)
 
 
 def diverging(values: np.ndarray) -> np.ndarray:

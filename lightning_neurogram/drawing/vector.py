@@ -25,10 +25,9 @@ class _Figure(Figure):
         return encoded(self, "png")
 
 
-def encoded(figure: Figure, suffix: str, scale: float = 1) -> bytes:
+def encoded(figure: Figure, suffix: str) -> bytes:
     buffer = io.BytesIO()
-    settings: dict[str, Any] = {"pil_kwargs": {"compress_level": 3}} if suffix == "png" else {}
-    figure.savefig(buffer, format=suffix, dpi=_DPI * scale, **settings)
+    figure.savefig(buffer, format=suffix, dpi=_DPI)
     return buffer.getvalue()
 
 

@@ -74,23 +74,28 @@ class FigureOutput:
         self.written: list[Path] = []
 
     def __call__(self, tag: str, record: Record) -> None:
-        from lightning_neurogram.drawing.vector import encoded, figure_of
-
         content, stem = record.content, f"{tag.removeprefix('neurogram_')}-step{record.step}"
         if isinstance(content, Animation):
             self._write(f"{stem}.gif", image_bytes(content))
         elif isinstance(content, Table):
             self._write(f"{stem}.csv", csv_bytes(content))
         elif isinstance(content, Sheet):
-            figure = figure_of(content)
             for suffix in self.formats:
-                self._write(f"{stem}.{suffix}", encoded(figure, suffix, scale=2))
+                self._write(f"{stem}.{suffix}", _for_print(content, suffix))
 
     def _write(self, name: str, content: bytes) -> None:
         path = self.folder / name
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content)
         self.written.append(path)
+
+
+def _for_print(sheet: Sheet, suffix: str) -> bytes:
+    if suffix == "png":
+        return image_bytes(sheet.enlarged(2))
+    from lightning_neurogram.drawing.vector import encoded, figure_of
+
+    return encoded(figure_of(sheet), suffix)
 
 
 def csv_bytes(table: Table) -> bytes:

@@ -1,34 +1,34 @@
-"""python -m benchmarks.overhead --configs '[configs/mnist_cnn.yaml]' --root DATA: what Neurogram adds."""
+"""Each recipe's own command, from start to exit, with its callback and without."""
 
 import re
 import signal
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import partial
-from pathlib import Path
 
+from benchmarks.figure import Figure
+from benchmarks.settings import Settings
 from benchmarks.timing import seconds
-from recipes.command import print_table, run
 
 
-def compare(
-    configs: list[Path], root: str = "data", recipe: str = "mnist", epochs: int | None = None, logs: str | None = None
-) -> None:
-    """Each fit is the recipe's own command, timed from start to exit. `logs` keeps the watched fit's logs."""
-    rows = []
-    for config in configs:
+def figures(settings: Settings) -> Iterator[Figure]:
+    roots = {"mnist": settings.mnist, "fashion": settings.fashion, "w2p": settings.arctic, "w2l": settings.arctic}
+    for name in settings.recipes:
+        corpus = name.partition("_")[0]
+        recipe = "recipes.w2l" if corpus.startswith("w2") else "recipes.mnist"
+        command = [sys.executable, "-m", recipe, "fit", f"--config=configs/{name}.yaml", f"--data.root={roots[corpus]}"]
+        command += [f"--trainer.max_epochs={settings.epochs}"] if settings.epochs else []
         with tempfile.TemporaryDirectory() as folder:
-            command = [sys.executable, "-m", f"recipes.{recipe}", "fit", f"--config={config}", f"--data.root={root}"]
-            command += [f"--trainer.max_epochs={epochs}"] if epochs else []
             (bare, _), (watched, output) = in_slices(
                 [*command, f"--trainer.default_root_dir={folder}/bare", "--trainer.callbacks=null"],
-                [*command, f"--trainer.default_root_dir={logs or folder}"],
+                [*command, f"--trainer.default_root_dir={folder}/watched"],
             )
-        snapshots, skipped = " + ".join(re.findall(r"stored (\d+) snapshot", output)), "skipping snapshots" in output
-        rows.append([config.stem, round(bare), f"{watched / bare - 1:+.1%}", snapshots, "yes" if skipped else "no"])
-    print_table(["recipe", "without (s)", "with", "snapshots", "any skipped"], rows)
+        snapshots = " + ".join(re.findall(r"stored (\d+) snapshot", output))
+        saving = ", some skipped or smaller" * ("skipping snapshots" in output)
+        yield Figure(f"`{name}`: {snapshots} snapshots{saving}", watched, "no callback", watched / bare, most=1.05)
 
 
 def in_slices(*commands: list[str]) -> list[tuple[float, str]]:
@@ -56,7 +56,3 @@ def _one_slice(process: subprocess.Popen) -> None:
         process.wait(timeout=0.5)
     except subprocess.TimeoutExpired:
         process.send_signal(signal.SIGSTOP)
-
-
-if __name__ == "__main__":
-    run(compare)
