@@ -3,6 +3,8 @@
 import numpy as np
 from scipy.spatial.distance import cdist
 
+from lightning_neurogram.layouts.embeddings import umap
+
 
 def plain_swarm(points: np.ndarray, vectors: np.ndarray | None = None, steps: int = 1000) -> np.ndarray:
     points, pull = points.astype(float), 0.0
@@ -19,7 +21,5 @@ def plain_swarm(points: np.ndarray, vectors: np.ndarray | None = None, steps: in
 
 
 def plain_umap(vectors: np.ndarray, seed: int) -> np.ndarray:
-    from umap import UMAP
-
-    points = UMAP(random_state=seed, n_jobs=1).fit_transform(vectors)
+    points = umap(vectors, seed, None)  # The library with its defaults.
     return (points - points.min(0)) / np.ptp(points, axis=0)

@@ -68,7 +68,7 @@ class Discovery(Tracer):
         self._merges: dict[nn.Module | None, torch.Size] = {}
         self._normalised: set[tuple[int, torch.Size]] = set()
         self._has_mixed = False  # Before that, what is added up is embeddings.
-        self.bytes = 0
+        self.output_bytes: list[int] = []
 
     def visit(self, site: Site, tensor: Tensor) -> Tensor:
         if tensor.is_floating_point() and not tensor.is_nested:
@@ -77,7 +77,7 @@ class Discovery(Tracer):
             if site.module is not None and self._merges.get(site.module) == tensor.shape:  # It joins its branches.
                 self._blocks.add(site.module)
             if site.module is None or next(site.module.children(), None) is None:
-                self.bytes += tensor.nbytes
+                self.output_bytes.append(tensor.nbytes)
         return tensor
 
     def saw_call(self, function: str, args: Sequence[Any], result: Any) -> None:

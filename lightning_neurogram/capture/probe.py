@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from lightning_neurogram.capture.datasets import listed_labels
 from lightning_neurogram.capture.discovery import Discovery, Layer
@@ -21,8 +21,8 @@ from lightning_neurogram.options import MEGABYTE
 
 _TRIAL_EXAMPLES = 5
 _SMALLEST_BATCH = 8
-# Activations per batch. A CPU is fastest while they fit its cache; an accelerator wants more at once.
-_HOST_BYTES, _DEVICE_BYTES = 20 * MEGABYTE, 1024 * MEGABYTE
+_HOST_BYTES, _DEVICE_BYTES = 256 * MEGABYTE, 1024 * MEGABYTE  # A batch's activations.
+_HOST_BYTES_AN_OPERATION = 2.5 * MEGABYTE
 
 
 @dataclass(frozen=True)
@@ -66,11 +66,17 @@ def _trial(runner: Runner, source: Source, size: int) -> Trial:
         raise
     except Exception as error:
         raise NeurogramError(f"Running the model on a held-out batch failed with {error!r}. {ADAPTER_HELP}") from error
-    room = _HOST_BYTES if device_of(runner.model).type == "cpu" else _DEVICE_BYTES
-    batch_size = min(source.batch_size, max(_SMALLEST_BATCH, room * examples // max(discovery.bytes, 1)))
+    batch_size = min(source.batch_size, _suitable_batch_size(discovery.output_bytes, examples, runner.model))
     return Trial(
         runner, raw, examples, logits, discovery.output_axes(logits, examples), discovery.layers(examples), batch_size
     )
+
+
+def _suitable_batch_size(output_bytes: list[int], examples: int, model: nn.Module) -> int:
+    """A CPU is fastest if an operation's output fits its cache, yet is worth the call. An accelerator wants more."""
+    on_host = device_of(model).type == "cpu"
+    room = min(_HOST_BYTES, _HOST_BYTES_AN_OPERATION * len(output_bytes)) if on_host else _DEVICE_BYTES
+    return max(_SMALLEST_BATCH, int(room * examples / max(sum(output_bytes), 1)))
 
 
 def fingerprint(trial: Trial, source: Source) -> str:

@@ -1,5 +1,7 @@
 """Layouts that come from a library's embedding. Each takes vectors, a seed, and perhaps points to start from."""
 
+import warnings
+
 import numpy as np
 
 from lightning_neurogram.errors import require
@@ -21,7 +23,8 @@ def tsne(vectors: np.ndarray, seed: int, start: np.ndarray | None) -> np.ndarray
 
 def umap(vectors: np.ndarray, seed: int, start: np.ndarray | None) -> np.ndarray:
     settings = {"n_neighbors": min(15, len(vectors) - 1), "init": "spectral" if start is None else start}
-    return require("umap", "layouts").UMAP(**settings, random_state=seed, n_jobs=1).fit_transform(vectors)
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):  # Of defaults that the thesis used too.
+        return require("umap", "layouts").UMAP(**settings, random_state=seed, n_jobs=1).fit_transform(vectors)
 
 
 def som(vectors: np.ndarray, seed: int, start: np.ndarray | None) -> np.ndarray:
