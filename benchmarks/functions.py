@@ -27,7 +27,7 @@ Calls = dict[str, Callable[[], object]]
 
 
 def figures(settings: Settings) -> Iterator[Figure]:
-    logging.getLogger("pytorch_lightning").setLevel(logging.ERROR)
+    logging.disable(logging.INFO)
     seed_everything(settings.seed, verbose=False)
     with tempfile.TemporaryDirectory() as folder:
         for name, model, loader, calls in _cases(settings, folder):

@@ -44,11 +44,10 @@ def images(
     models: tuple[str, ...] = tuple(MODELS),
     seeds: tuple[int, ...] = (0, 1, 2),
     steps: int = 1500,
-    search: bool = True,
 ) -> None:
     """Units are chosen on training images that were kept out of training, and scored on the whole test set.
 
-    `search` also finds, for each method, the largest share that costs at most one point.
+    Also finds, for each method, the largest share that costs at most one point.
     """
     rows = []
     for name in models:
@@ -70,34 +69,14 @@ def images(
             whole, ours = _accuracy(model.eval(), test), partial(prune, model, choosing)
             methods = [ours, *(partial(_by_torch_pruning, model, choosing, kind) for kind in ("magnitude", "taylor"))]
             cost = whole - _accuracy(ours(target), test)
-            results.append(
-                [whole, cost, *(_most_within_a_point(method, test, whole) if search else np.nan for method in methods)]
-            )
+            results.append([whole, cost, *(_most_within_a_point(method, test, whole) for method in methods)])
         whole, cost, *shares = np.array(results).T
         each = [" ".join(f"{share:.0%}" for share in column) for column in shares]
         kept = (1 - shares[0]).mean() / (1 - np.maximum(shares[1], shares[2])).mean()
-        rows.append(
-            [
-                name,
-                f"{whole.mean():.1%}",
-                f"{target:.0%}",
-                " ".join(f"{100 * c:.2f}" for c in cost),
-                *each,
-                f"{kept:.2f}",
-            ]
-        )
-        print(rows[-1], flush=True)
-    header = [
-        "model",
-        "accuracy",
-        "target",
-        "its cost (points)",
-        "ours",
-        "magnitude",
-        "Taylor",
-        "units kept, ours over theirs",
-    ]
-    print_table(header, rows)
+        costs = " ".join(f"{100 * points:.2f}" for points in cost)
+        rows.append([name, f"{whole.mean():.1%}", f"{target:.0%}", costs, *each, f"{kept:.2f}"])
+    header = ["model", "accuracy", "target", "its cost (points)", "ours", "magnitude", "Taylor"]
+    print_table([*header, "units kept, ours over theirs"], rows)
 
 
 def speech(log_dir: Path, amounts: tuple[float, ...] = (0.2, 0.4, 0.6, 0.8), retraining_epochs: int = 1) -> None:

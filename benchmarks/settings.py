@@ -13,7 +13,7 @@ class Settings:
         fashion: Fashion-MNIST's.
         arctic: CMU ARCTIC's.
         work: Keeps the trained layers' profiles from one run to the next.
-        seed: Of the models and the random inputs. The package was tuned on 0.
+        seed: Of the models and the random inputs. The layout was tuned on 0 and 1.
         device: Where snapshots and the fine-tune run.
         recipes: The configs whose whole fits are timed.
         epochs: Cuts those fits short.
@@ -23,7 +23,7 @@ class Settings:
     fashion: str = "data"
     arctic: str = "data"
     work: Path = Path("data/benchmarks")
-    seed: int = 1
+    seed: int = 2
     device: str = "cpu"
     recipes: tuple[str, ...] = (
         "mnist_mlp",

@@ -30,8 +30,7 @@ def in_turns(*works: Callable[[], object], rounds: int = 5) -> list[float]:
 
 
 def quiet_trainer(folder: str, callbacks: list, **settings: object) -> Trainer:
-    for package in ("pytorch_lightning", "lightning_fabric", "lightning"):
-        logging.getLogger(package).setLevel(logging.ERROR)
+    logging.disable(logging.INFO)
     warnings.filterwarnings("ignore", module="pytorch_lightning")
     quiet = {"enable_progress_bar": False, "enable_model_summary": False, "enable_checkpointing": False}
     return Trainer(default_root_dir=folder, callbacks=callbacks, devices=1, **(quiet | settings))

@@ -31,12 +31,10 @@ def compare(runs: list[Path], layouts: list[str], aggregates: list[str], seeds: 
             cases += [(name, layouts[0], "mean", False) for name in aligned]
         rows: list[list[Any]] = []
         for name, method, aggregate, align in cases:
-            layer = compute_profiles(model, data.test_set, name, align=align, options=Options(aggregate=aggregate))[
-                name
-            ]
-            scores = [
-                map_quality(layer.nap, compute_layout(layer.nap, method, seed), layer.values) for seed in range(seeds)
-            ]
+            options = Options(aggregate=aggregate)
+            layer = compute_profiles(model, data.test_set, name, align=align, options=options)[name]
+            points = (compute_layout(layer.nap, method, seed, values=layer.values) for seed in range(seeds))
+            scores = [map_quality(layer.nap, layout, layer.values) for layout in points]
             rows.append([name, method, aggregate, "yes" if align else "no", *np.mean(list(map(astuple, scores)), 0)])
         print(log_dir)
         print_table(["layer", "layout", "aggregate", "aligned", *(field.name for field in fields(scores[0]))], rows)

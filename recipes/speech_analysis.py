@@ -94,6 +94,9 @@ def clusters(
         layers = ["input", "*.relu" if BLANK in model.symbols else "*.sigmoid"]
         everything = compute_profiles(model, loader, layers, list(groups), mask=windows, task=_task(model, windows))
         for profiles in map(everything.by, groups):
+            if np.count_nonzero(profiles.counts) < 2:
+                print(f"{log_dir}, by {profiles.grouping}: fewer than two groups have any frames.\n")
+                continue
             rows: list[list[Any]] = []
             for name, layer in profiles.items():
                 rows.append([name, *silhouettes(layer).values(), "; ".join(map(" ".join, group_clusters(layer, 87)))])

@@ -1,5 +1,7 @@
 import logging
 import os
+import runpy
+import sys
 from pathlib import Path
 
 # One thread each: the tests run side by side, and their child processes inherit it.
@@ -36,3 +38,15 @@ def said():
     logger.setLevel(logging.INFO)
     yield lines
     logger.removeHandler(handler)
+
+
+@pytest.fixture
+def recipe(monkeypatch):
+    """Runs `python -m recipes.NAME ...` in this process."""
+
+    def run(name, *arguments):
+        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+        monkeypatch.delitem(sys.modules, f"recipes.{name}", raising=False)
+        runpy.run_module(f"recipes.{name}", run_name="__main__")
+
+    return run

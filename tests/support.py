@@ -1,6 +1,7 @@
 """Small real models, data and Trainers."""
 
 import os
+import re
 import subprocess
 import sys
 from collections import defaultdict
@@ -105,20 +106,26 @@ def assert_same_profiles(first, second, tolerance=1e-5):
             np.testing.assert_allclose(getattr(one, part), getattr(other, part), atol=tolerance, rtol=tolerance)
 
 
-def start_python(*arguments, **settings):
-    environment = os.environ | {"PYTHONPATH": str(REPOSITORY)}
+def start_python(*arguments, python=None, **settings):
+    """Another environment's `python` does not see the repository."""
+    environment = os.environ | {"PYTHONPATH": "" if python else str(REPOSITORY)}
     streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    return subprocess.Popen([sys.executable, *map(str, arguments)], env=environment, **(streams | settings))
+    return subprocess.Popen([python or sys.executable, *map(str, arguments)], env=environment, **(streams | settings))
 
 
-def run_python(*arguments, succeeds=True, timeout=300):
-    with start_python(*arguments) as process:
+def run_python(*arguments, succeeds=True, timeout=300, python=None):
+    with start_python(*arguments, python=python) as process:
         try:
             output = process.communicate(timeout=timeout)[0]
         finally:
             process.kill()
     assert (process.returncode == 0) == succeeds, output
     return output
+
+
+def code_blocks(page):
+    """Each one's language and text."""
+    return re.findall(r"^```(\w*)\n(.*?)^```", (REPOSITORY / page).read_text(encoding="utf-8"), re.S | re.M)
 
 
 def is_odd(batch):

@@ -5,8 +5,8 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from lightning_neurogram.errors import NeurogramError
-from lightning_neurogram.layouts.features import checked_points
 from lightning_neurogram.layouts.interpolation import triangles
+from lightning_neurogram.layouts.points import checked_points
 
 
 def largest_region(values: np.ndarray, layout: np.ndarray, threshold: float = 0.1) -> np.ndarray:

@@ -16,6 +16,7 @@ from lightning_neurogram.profiles.results import Profiles, UtteranceActivity
 from lightning_neurogram.profiles.run import Run
 from lightning_neurogram.profiles.snapshot import Snapshot
 from lightning_neurogram.profiles.store import Store
+from lightning_neurogram.views.entropy import entropy_scalars
 from lightning_neurogram.views.live import LiveView
 from lightning_neurogram.views.outputs import csv_bytes
 from lightning_neurogram.views.pruning import candidates, pruning_views
@@ -52,7 +53,7 @@ class Recorder:
             log.info(
                 f"Neurogram: the run has reached Options(storage_mb={size:g}); its history is thinned from here on."
             )
-        publish(self.view.scalars(snapshot), self.outputs, self.prefix)
+        publish(entropy_scalars(snapshot), self.outputs, self.prefix)
         if draws:
             self._draw(snapshot)
 

@@ -12,6 +12,7 @@ from threadpoolctl import ThreadpoolController
 from lightning_neurogram.callbacks import lightning, loggers
 from lightning_neurogram.callbacks.clock import Clock
 from lightning_neurogram.callbacks.recorder import Recorder
+from lightning_neurogram.callbacks.resuming import open_store
 from lightning_neurogram.callbacks.schedule import Schedule
 from lightning_neurogram.capture.averaging import NotFinite
 from lightning_neurogram.capture.effort import WHOLE, Effort
@@ -25,11 +26,9 @@ from lightning_neurogram.capture.utterance import first_utterance
 from lightning_neurogram.errors import NeurogramError, check_choice, log, require, shortlist, warn
 from lightning_neurogram.layouts.methods import LayoutMethod, check_layout
 from lightning_neurogram.options import MEGABYTE, Views
-from lightning_neurogram.profiles.folder import RUNS, Folder, Manifest
 from lightning_neurogram.profiles.pruning_curves import PruningCurves
 from lightning_neurogram.profiles.results import Profiles, UtteranceActivity
 from lightning_neurogram.profiles.run import load_run
-from lightning_neurogram.profiles.store import Store, find_run
 from lightning_neurogram.views.side_by_side import shared_layers
 
 _SNAPSHOTS_FOR_ONE_AMOUNT = 4  # What measuring the cost of pruning at one amount takes, at most.
@@ -172,31 +171,13 @@ class Session:
 
     def _open_run(self, saved: dict | None) -> tuple[dict[str, Any], int]:
         """What a checkpoint needs in order to go on, and the step that needs no snapshot."""
-        settings, options, folder = self.settings, self.settings.request.options, loggers.log_folder(self.trainer)
-        budget, earlier = options.storage_mb * MEGABYTE, saved and self._earlier_run(saved, folder)
-        try:
-            if earlier:
-                store = Store.resume(earlier, self.step, folder, self.name, settings.views, budget)
-            else:
-                store = Store.start(folder, self.name, Manifest(views=settings.views), budget)
-        except OSError as error:
-            raise NeurogramError(f"Cannot store the run in {folder.url}: {error}. Log to another folder.") from error
+        settings, options = self.settings, self.settings.request.options
+        store = open_store(self.trainer, self.name, settings.views, options.storage_mb * MEGABYTE, saved)
         outputs = loggers.outputs_of(self.trainer)
         self.recorder = Recorder(store, outputs, settings.layout, options.seed, self.profiler.asked)
         log.info(f"Neurogram: {'; '.join(self._choices())}.")
         state = {"id": store.manifest.id, "folder": store.folder.url, "sample": self.profiler.sample.state()}
         return state, max(store.sizes, default=-1)
-
-    def _earlier_run(self, saved: dict, log_folder: Folder) -> Folder | None:
-        """In this log folder, where the checkpoint says, or beside the checkpoint, in case the logs were moved."""
-        homes = [log_folder]
-        if self.trainer.ckpt_path:
-            homes.append(Folder(self.trainer.ckpt_path).parent.parent)
-        here, *beside = ([home / RUNS / entry for entry in (home / RUNS).sizes()] for home in homes)
-        found = find_run(saved["id"], [*here, Folder(saved["folder"]), *(run for runs in beside for run in runs)])
-        if found is None:
-            warn(f"The checkpoint's snapshots are no longer in {saved['folder']}, so the history starts anew.")
-        return found
 
     def _choices(self) -> list[str]:
         plan, data = self.profiler.plan, self.settings.data

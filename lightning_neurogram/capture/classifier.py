@@ -15,13 +15,14 @@ from lightning_neurogram.capture.effort import TIERS, WHOLE, Effort
 from lightning_neurogram.capture.examples import Examples
 from lightning_neurogram.capture.grouping_specs import chain
 from lightning_neurogram.capture.groupings import Label, no_labels
+from lightning_neurogram.capture.guessing import ADAPTER_HELP
 from lightning_neurogram.capture.isolation import device_of
 from lightning_neurogram.capture.labels import NO_GROUP, Labels, as_array, read_labels
 from lightning_neurogram.capture.observer import Activity, Observation, Observer
 from lightning_neurogram.capture.padding import valid_positions
 from lightning_neurogram.capture.sample import Design
 from lightning_neurogram.capture.taps import Taps
-from lightning_neurogram.capture.tasks import ADAPTER_HELP, optional
+from lightning_neurogram.capture.tasks import optional
 from lightning_neurogram.errors import NeurogramError
 
 

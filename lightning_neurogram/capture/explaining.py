@@ -60,16 +60,8 @@ def explain(
         with region.attached():
             found = region.strongest(count)
             drives, indices, inputs, saliency = map(np.array, zip(*found, strict=True))
-            return Explanation(
-                layer,
-                np.asarray(units),
-                indices,
-                drives,
-                inputs,
-                saliency,
-                *region.optimised(steps),
-                region.spectrogram,
-            )
+            optimised = region.optimised(steps)
+    return Explanation(layer, np.asarray(units), indices, drives, inputs, saliency, *optimised, region.spectrogram)
 
 
 class _Region(Tracer):
@@ -81,13 +73,7 @@ class _Region(Tracer):
         if name not in layers or name == INPUT:
             raise NeurogramError(f"Name exactly one hidden layer; {name!r} stands for {list(layers)[1:]}.")
         self.observer, self.source, self.layer = profiler.observer, layers[INPUT].layer, layers[name].layer
-        if (
-            units.ndim != 1
-            or units.dtype.kind not in "iu"
-            or not len(units)
-            or units.min() < 0
-            or units.max() >= self.layer.units
-        ):
+        if units.ndim != 1 or units.dtype.kind not in "iu" or not len(units) or set(units) - {*range(self.layer.units)}:
             raise NeurogramError(
                 f"units must be a list of numbers from 0 to {self.layer.units - 1}, not {units.tolist()}."
             )
@@ -151,10 +137,8 @@ class _Region(Tracer):
         batch = runner.prepare(raw_batch)
         with torch.enable_grad():
             self.trace(partial(runner.logits, batch))
-            drive, valid = (
-                self._drive,
-                valid_positions(optional(runner.task, "lengths")(batch), self._drive[:, None], self.input),
-            )
+            drive = self._drive
+            valid = valid_positions(optional(runner.task, "lengths")(batch), drive[:, None], self.input)
             valid = torch.ones_like(drive, dtype=torch.bool) if valid is None else valid
             if self._tracks is None:
                 drives = (drive * valid).reshape(len(drive), -1).sum(1) / valid.reshape(len(drive), -1).sum(1)
@@ -166,11 +150,10 @@ class _Region(Tracer):
                 over_time = drive.mean(2).masked_fill(~valid.all(2), -torch.inf)
                 moments = valid.all(2).sum(1) // 2 if middle else over_time.argmax(1)
                 drives = over_time.gather(1, moments[:, None])[:, 0]
-        if (
-            not drives.requires_grad
-            or (gradient := torch.autograd.grad(drives, self._input, torch.ones_like(drives), allow_unused=True)[0])
-            is None
-        ):
+        gradient = None
+        if drives.requires_grad:
+            gradient = torch.autograd.grad(drives, self._input, torch.ones_like(drives), allow_unused=True)[0]
+        if gradient is None:
             raise NeurogramError(f"No gradient leads from {self.layer.name!r} back to the model's input.")
         return drives.detach(), moments, gradient
 

@@ -5,8 +5,9 @@ from typing import Any, Self
 
 from torch import nn
 
-from lightning_neurogram.capture.tasks import Classification, Key, fields_of, first_of
-from lightning_neurogram.errors import check_count, unknown
+from lightning_neurogram.capture.batches import Key, check_keys, fields_of, first_of
+from lightning_neurogram.capture.tasks import Classification
+from lightning_neurogram.errors import check_count
 
 
 @dataclass(frozen=True)
@@ -40,11 +41,8 @@ class Frames(Classification):
 
     def fitted_to(self, model: nn.Module, batch: Any) -> Self:
         check_count("utterances", self.utterances)
-        fields = fields_of(batch)
-        for key in (self.target_length, self.phones):
-            if key is not None and key not in fields:
-                raise unknown("batch key", key, map(str, fields))
-        fitted = self
+        check_keys(batch, self.target_length, self.phones)
+        fields, fitted = fields_of(batch), self
         if self.target is None and self.length is None and set(fields) == {0, 1, 2, 3} and fields[1].ndim == 2:
             fitted = replace(self, target=1, length=2, target_length=3)  # The order of CTCLoss's arguments.
         if fitted.target_length is None:

@@ -7,8 +7,8 @@ from typing import Any, Protocol, runtime_checkable
 import torch
 from torch import Tensor
 
+from lightning_neurogram.capture.batches import fields_of
 from lightning_neurogram.capture.examples import Examples, Members, SampleInfo
-from lightning_neurogram.capture.tasks import fields_of
 from lightning_neurogram.errors import NeurogramError, check_count, unknown
 from lightning_neurogram.profiles.groups import (
     ALL_CLASSES,

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from lightning_neurogram.capture.tasks import ADAPTER_HELP
+from lightning_neurogram.capture.guessing import ADAPTER_HELP
 from lightning_neurogram.errors import NeurogramError
 
 NO_GROUP = -1

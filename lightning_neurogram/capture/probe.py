@@ -10,12 +10,13 @@ from torch import Tensor, nn
 
 from lightning_neurogram.capture.datasets import listed_labels
 from lightning_neurogram.capture.discovery import Discovery, Layer
+from lightning_neurogram.capture.guessing import ADAPTER_HELP
 from lightning_neurogram.capture.isolation import device_of
 from lightning_neurogram.capture.labels import as_array
 from lightning_neurogram.capture.reading import Part, Source
 from lightning_neurogram.capture.runner import Runner
 from lightning_neurogram.capture.sample import examples_in
-from lightning_neurogram.capture.tasks import ADAPTER_HELP, Task, logits_of
+from lightning_neurogram.capture.tasks import Task, logits_of
 from lightning_neurogram.errors import NeurogramError
 from lightning_neurogram.options import MEGABYTE
 

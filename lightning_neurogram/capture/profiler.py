@@ -76,15 +76,8 @@ class Profiler:
             if source.indices is not None and ranks.size > 1:  # A sampler may show each rank its own share only.
                 source.indices = np.unique(np.concatenate(ranks.gather(source.indices)))
             trial = ranks.together(partial(probe.try_out, runner, source))
-            if (
-                source.indices is not None
-                and ranks.size > 1
-                and len(set(ranks.gather(ranks.together(partial(probe.fingerprint, trial, source))))) > 1
-            ):
-                raise NeurogramError(
-                    "The ranks have different held-out datasets. Give each the same one, as Neurogram(data=dataset); "
-                    "they then share its examples."
-                )
+            if source.indices is not None and ranks.size > 1:
+                _check_same_data(ranks.gather(ranks.together(partial(probe.fingerprint, trial, source))))
             kind = FrameObserver if isinstance(trial.runner.task, Frames) else ClassifierObserver
             self.observer: Observer = kind(trial, request, self._groupings, ranks)
             self.observer.draw_sample(source, saved)
@@ -186,6 +179,14 @@ class Profiler:
         if missing and self.ranks.rank == 0:
             warn(f"The profiles of {shortlist(missing)} are neither aligned nor masked, because {reason}")
         return [self.observer.plan(plan.layer, False, False) if plan.name in missing else plan for plan in plans]
+
+
+def _check_same_data(fingerprints: list[str]) -> None:
+    if len(set(fingerprints)) > 1:
+        raise NeurogramError(
+            "The ranks have different held-out datasets. Give each the same one, as Neurogram(data=dataset); "
+            "they then share its examples."
+        )
 
 
 def _private_copy(grouping: Any) -> Any:

@@ -6,10 +6,10 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from lightning_utilities.core.apply_func import apply_to_collection
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, IterableDataset, default_collate
 
+from lightning_neurogram.capture.batches import arrays_in
 from lightning_neurogram.capture.datasets import population
 from lightning_neurogram.capture.isolation import seed_host_generators
 from lightning_neurogram.errors import NeurogramError
@@ -36,18 +36,13 @@ class Source:
         self.dataset: Any = getattr(data, "dataset", data)
         if isinstance(self.dataset, Iterator) and not isinstance(self.dataset, Dataset):
             raise NeurogramError("data is an iterator, which reading would use up. Pass a DataLoader or a Dataset.")
-        if not isinstance(data, Iterable):
+        if not isinstance(self.loader, Iterable):
             raise NeurogramError(f"data must be a DataLoader or a Dataset, not a {type(data).__name__}.")
         self.indices: np.ndarray | None = None
         self.batch_size = 1
         self.fills_batches = False  # Short batches are made up with repeats, whose index is -1.
         self._is_plain = isinstance(data, DataLoader) and type(data).__iter__ is DataLoader.__iter__
-        if (
-            isinstance(data, DataLoader)
-            and self._is_plain
-            and not isinstance(self.dataset, IterableDataset)
-            and data.batch_sampler is not None
-        ):
+        if self._is_plain and not isinstance(self.dataset, IterableDataset) and data.batch_sampler is not None:
             self.indices = population(data)
             self.batch_size = data.batch_size or len(next(iter(data.batch_sampler)))
 
@@ -147,18 +142,3 @@ def _marks(batch: Any, examples: int) -> list[tuple]:
 
 def as_is(value: Any) -> Any:
     return value
-
-
-def arrays_in(batch: Any) -> list[Tensor | np.ndarray]:
-    found: list[Tensor | np.ndarray] = []
-
-    def note(array: Tensor | np.ndarray) -> Tensor | np.ndarray:
-        found.append(array)
-        return array
-
-    apply_to_collection(batch, (Tensor, np.ndarray), note, allow_frozen=True)
-    return found
-
-
-def map_tensors(batch: Any, function: Callable[[Tensor], Tensor]) -> Any:
-    return apply_to_collection(batch, Tensor, function, allow_frozen=True)

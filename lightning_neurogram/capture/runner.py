@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from lightning_neurogram.capture.batches import map_tensors
 from lightning_neurogram.capture.isolation import device_of
-from lightning_neurogram.capture.reading import map_tensors
 from lightning_neurogram.capture.tasks import Task, logits_of
 
 

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 import torch
 
+from lightning_neurogram.capture.batches import arrays_in, map_tensors
 from lightning_neurogram.capture.choice import Choice, choose
 from lightning_neurogram.capture.datasets import listed_labels
 from lightning_neurogram.capture.labels import LabelStrata, as_array, as_names, encode
 from lightning_neurogram.capture.ranks import Ranks
-from lightning_neurogram.capture.reading import Part, Source, arrays_in, map_tensors
+from lightning_neurogram.capture.reading import Part, Source
 from lightning_neurogram.capture.runner import Runner
 from lightning_neurogram.capture.tasks import optional
 from lightning_neurogram.errors import NeurogramError

@@ -24,14 +24,8 @@ class Sketch:
         self._fields = list(info.metadata) if info.independent else []
         self._top = min(_TOP, len(info.class_names))
         self._projections = {layer.name: _projection(layer.units).to(device) for layer in layers}
-        self._widths = [
-            1,
-            1,
-            self._top,
-            self._top,
-            len(self._fields),
-            *(p.shape[1] for p in self._projections.values()),
-        ]
+        sketch_widths = (projection.shape[1] for projection in self._projections.values())
+        self._widths = [1, 1, self._top, self._top, len(self._fields), *sketch_widths]
         self.table = torch.zeros(
             -(-info.size // self._stride) + 1, sum(self._widths), dtype=torch.float32, device=device
         )
@@ -41,13 +35,7 @@ class Sketch:
         labels = (
             examples.labels if self.info.independent and not examples.multilabel else -torch.ones_like(classes[:, 0])
         )
-        facts = [
-            examples.weights,
-            labels,
-            classes,
-            probabilities,
-            *(examples.metadata[field] for field in self._fields),
-        ]
+        facts = [examples.weights, labels, classes, probabilities, *(examples.metadata[name] for name in self._fields)]
         sketches = [means[name] @ projection for name, projection in self._projections.items()]
         left_out = (examples.places % self._stride > 0) | (examples.weights == 0)
         rows = (examples.places // self._stride).masked_fill(left_out, len(self.table) - 1)

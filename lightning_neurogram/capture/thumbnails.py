@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from lightning_neurogram.capture.reading import Part, arrays_in
+from lightning_neurogram.capture.batches import arrays_in
+from lightning_neurogram.capture.reading import Part
 from lightning_neurogram.capture.runner import Runner
 from lightning_neurogram.errors import NeurogramError
 

@@ -12,8 +12,8 @@ from lightning_neurogram.analysis.similarity import Dendrogram
 from lightning_neurogram.drawing.limits import colour_limit
 from lightning_neurogram.layouts.interpolation import triangles
 from lightning_neurogram.layouts.matching import match_layout
-from lightning_neurogram.profiles.groups import CONFIDENCE
-from lightning_neurogram.profiles.results import INPUT, LayerProfile
+from lightning_neurogram.profiles.groups import CONFIDENCE, FEWEST_EXAMPLES
+from lightning_neurogram.profiles.results import LayerProfile
 from lightning_neurogram.profiles.run import Run
 from lightning_neurogram.profiles.snapshot import Snapshot
 
@@ -32,7 +32,7 @@ def revision(run: Run) -> Json:
 
 def overview(run: Run) -> Json:
     last, curves = _newest(run), run.pruning
-    layers = [name for name in last.profiles if name != INPUT] or [INPUT]
+    layers = list(last.profiles.hidden or last.profiles)
     entropies = {name: last.profiles[name].entropy for name in layers}
     best = curves and curves.within()
     return revision(run) | {
@@ -57,7 +57,7 @@ def geometry(run: Run, layer: str, grouping: str, like: Run | None = None) -> Js
         other = like.snapshot(maps=False, only=layer)
         layout = match_layout(last.profiles[layer].values, layout, other.profiles[layer].values, other.layouts[layer])
     table = profile.table
-    deciding = table.counts >= (10 if len(table.axes) > 1 and (table.counts >= 10).any() else 1)
+    deciding = table.counts >= (FEWEST_EXAMPLES if len(table.axes) > 1 and table.counts.max() >= FEWEST_EXAMPLES else 1)
     order = Dendrogram.of(profile).order if len(table.axes) == 1 else np.flatnonzero(table.filled)
     return {
         "points": _packed(layout),

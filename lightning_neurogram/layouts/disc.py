@@ -10,15 +10,17 @@ from functools import partial
 import numpy as np
 
 from lightning_neurogram.layouts.features import principal_components
+from lightning_neurogram.layouts.points import turned_towards
 from lightning_neurogram.layouts.seating import Seating
 from lightning_neurogram.layouts.sites import Sites, sites_for
-from lightning_neurogram.layouts.steadiness import steadiest, turned_towards
+from lightning_neurogram.layouts.steadiness import steadiest
 
 _DIMENSIONS = 24
 _WIDEST = 0.65
-_VISIBLE = 0.085  # Of the largest value. A little below where colour shows, so that regions hold together.
-_REGION_WEIGHT = 0.67
-_RIM_COST, _OUTWARD_COST = 0.07, 12
+_VISIBLE = 0.09  # Of the largest value. A little below where colour shows, so that regions hold together.
+_REGION_WEIGHT = 0.52
+_RIM_COST, _OUTWARD_COST = 0.07, 80
+_HARMLESS_SILENCE = 0.45  # The share of silent units that leaves the others room enough.
 _TOLERATED_ROUGHNESS = 1.09
 _MENDING_PULLS, _SMOOTHING_PULLS = (0.45,) * 3, np.geomspace(1, 0.02, 32)
 
@@ -48,13 +50,13 @@ def _ever_bolder(whole: Seating, by_profile: Seating, start: np.ndarray, fresh: 
         for pull in pulls:
             seating.improve_near(seats, homes, pull)
             yield seats
-    yield whole.annealed(2 * sites.layout(seats) - 1, 1.5 * sites.spacing)
+    yield whole.annealed(2 * sites.layout(seats) - 1, 2 * sites.spacing)
     yield whole.annealed(turned_towards(sites.layout(fresh), start), sites.spacing)
 
 
 def _shyness(maps_shown_in: np.ndarray) -> np.ndarray:
     """Silent units would fill the middle, being halfway between all others, and squeeze those onto the rim."""
-    crowding = np.mean(maps_shown_in == 0) ** 3
+    crowding = max(np.mean(maps_shown_in == 0) - _HARMLESS_SILENCE, 0) ** 2
     return np.c_[
         _RIM_COST * maps_shown_in / (maps_shown_in.mean() or 1), _OUTWARD_COST * crowding * (maps_shown_in > 0)
     ]

@@ -1,4 +1,4 @@
-"""Profiles as one vector per unit, and what all layouts do with vectors and points."""
+"""Profiles as one vector per unit."""
 
 import numpy as np
 
@@ -56,15 +56,3 @@ def cosine_distances(vectors: np.ndarray) -> np.ndarray:
     distances = (1 - directions @ directions.T).clip(0, 2)
     np.fill_diagonal(distances, 0)
     return distances
-
-
-def to_unit_square(points: np.ndarray) -> np.ndarray:
-    span = np.ptp(points, axis=0)
-    return np.where(span > 0, (points - points.min(0)) / np.where(span > 0, span, 1), 0.5)
-
-
-def checked_points(what: str, points: np.ndarray, units: int) -> np.ndarray:
-    points = np.asarray(points, dtype=float)
-    if points.shape != (units, 2) or not np.isfinite(points).all():
-        raise NeurogramError(f"{what} must be {units} finite points, [{units}, 2]; its shape is {list(points.shape)}.")
-    return points

@@ -4,8 +4,8 @@ import numpy as np
 from scipy import ndimage
 
 from lightning_neurogram.errors import NeurogramError
-from lightning_neurogram.layouts.features import checked_points, to_unit_square
 from lightning_neurogram.layouts.interpolation import Interpolator
+from lightning_neurogram.layouts.points import checked_points, to_unit_square
 
 _SIDE, _RINGS, _ANGLES = 64, 16, 180
 

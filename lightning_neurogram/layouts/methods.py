@@ -8,8 +8,9 @@ import numpy as np
 from lightning_neurogram.errors import NeurogramError, check_choice, check_count, require
 from lightning_neurogram.layouts import embeddings
 from lightning_neurogram.layouts.disc import disc
-from lightning_neurogram.layouts.features import checked_points, filled_groups, map_values, to_unit_square, unit_vectors
-from lightning_neurogram.layouts.steadiness import roughness, steadiest, turned_towards
+from lightning_neurogram.layouts.features import filled_groups, map_values, unit_vectors
+from lightning_neurogram.layouts.points import checked_points, to_unit_square, turned_towards
+from lightning_neurogram.layouts.steadiness import roughness, steadiest
 from lightning_neurogram.layouts.swarm import evened_out, swarm
 
 LayoutMethod = str | Callable[[np.ndarray], np.ndarray]

@@ -7,8 +7,9 @@ from PIL import Image, ImageFilter
 from scipy.integrate import trapezoid
 
 from lightning_neurogram.errors import NeurogramError, require
-from lightning_neurogram.layouts.features import checked_points, filled_groups, map_values, to_unit_square, unit_vectors
+from lightning_neurogram.layouts.features import filled_groups, map_values, unit_vectors
 from lightning_neurogram.layouts.interpolation import Interpolator
+from lightning_neurogram.layouts.points import checked_points, to_unit_square
 from lightning_neurogram.layouts.steadiness import roughness
 
 _SIDE, _CIRCLE = 100, 7854
@@ -60,9 +61,8 @@ def regions(picture: Image.Image) -> tuple[int, float, float]:
         _, numbered, statistics, _ = cv2.connectedComponentsWithStats((channel <= _THRESHOLD).astype(np.uint8))
         weighted = []
         for number in np.flatnonzero(statistics[1:, cv2.CC_STAT_AREA] >= _SMALLEST_COMPONENT) + 1:
-            edge = cv2.findContours((numbered == number).astype(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)[0][
-                0
-            ]
+            component = (numbered == number).astype(np.uint8)
+            edge = cv2.findContours(component, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)[0][0]
             areas.append(statistics[number, cv2.CC_STAT_AREA] / _CIRCLE)
             weighted.append(areas[-1] * cv2.arcLength(cv2.convexHull(edge), True) / cv2.arcLength(edge, True))
         convexities += [np.mean(weighted)] if weighted else []

@@ -6,10 +6,12 @@ Assignment is exact within small blocks of sites, so a round is linear in the un
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from lightning_neurogram.layouts.sites import Sites
+from lightning_neurogram.layouts.sites import Patches, Sites
 
-_SHRINK = 0.75
-_TOLLS = 0.03 * np.linspace(0, 1, 24) ** 3  # All move at once, so without a toll neighbours would chase each other.
+_SHRINK, _NARROWEST = 0.75, 1.4  # The latter in spacings of the sites.
+_PROGRESS = np.linspace(0, 1, 40, dtype=np.float32)
+_NOISE = 0.05 * (1 - _PROGRESS / 0.8).clip(min=0)  # It shakes the seats out of the nearest minimum.
+_TOLLS = 0.015 * _PROGRESS**3  # All move at once, so without a toll neighbours would chase each other.
 
 
 class Seating:
@@ -17,47 +19,46 @@ class Seating:
 
     def __init__(self, sites: Sites, features: np.ndarray, shyness: np.ndarray, rng: np.random.Generator) -> None:
         self.sites, self.features, self.rng = sites, features, rng
-        self._squares = (features**2).sum(1)
-        self._of_units = np.concatenate([features, shyness], 1, dtype=np.float32)
-        self._exposure = np.c_[sites.on_rim, (sites.points**2).sum(1)]
+        self._of_units = np.column_stack([-2 * features, shyness, (features**2).sum(1)]).astype(np.float32)
+        self._of_sites = np.column_stack([sites.on_rim, (sites.points**2).sum(1), sites.degrees]).astype(np.float32)
 
     def annealed(self, guide: np.ndarray, width: float) -> np.ndarray:
         """Seats that start from the points in `guide`: surroundings of `width` shrink to the nearest neighbours."""
-        seats = self.sites.seats_like(guide)
-        while width > 0.8 * self.sites.spacing:
-            blocks = self.sites.blocks(5 * width, self.rng)
-            _assign(seats, blocks, self._costs(seats, blocks, self.sites.smooth(self.features[seats], width)))
+        seats, count = self.sites.seats_like(guide), len(guide)
+        while width > _NARROWEST * self.sites.spacing:
+            blocks, field = self.sites.blocks(5 * width, self.rng), self.sites.smooth(self.features[seats], width)
+            _assign(seats, blocks, self._costs(seats, blocks, field, self._of_sites[:, :2]))
             width *= _SHRINK
-        for toll in _TOLLS:
-            blocks = self.sites.blocks(0, self.rng)
-            _assign(seats, blocks, self._among_neighbours(seats, blocks) - toll * np.eye(blocks.shape[1]))
+        draws = self.rng.standard_exponential(count + self.sites.patches[0].entries, np.float32)
+        for patches, noise, toll in zip(self._patches(len(_NOISE)), _NOISE, _TOLLS, strict=True):
+            costs = self._among_neighbours(seats, patches)
+            costs -= noise * draws[self.rng.integers(count) :][: costs.size].reshape(costs.shape)
+            np.einsum("bii->bi", costs)[:] -= toll
+            _assign(seats, patches.blocks, costs)
         return seats
 
     def improve_near(self, seats: np.ndarray, homes: np.ndarray, pull: float) -> None:
         """One round, in place, in which each unit pays `pull` times the distance from its site in `homes`."""
-        blocks, places = self.sites.blocks(self.rng.random(), self.rng), self.sites.points @ [1, 1j]
-        distances = abs(places[blocks][:, :, None] - places[homes[seats[blocks]]][:, None])
-        _assign(seats, blocks, self._among_neighbours(seats, blocks) + pull * distances)
+        (patches,), places = self._patches(1), self.sites.points @ [1, 1j]
+        distances = abs(places[patches.blocks][:, :, None] - places[homes[seats[patches.blocks]]][:, None])
+        _assign(seats, patches.blocks, self._among_neighbours(seats, patches) + pull * distances)
 
-    def _among_neighbours(self, seats: np.ndarray, blocks: np.ndarray) -> np.ndarray:
+    def _patches(self, rounds: int) -> list[Patches]:
+        return [self.sites.patches[number] for number in self.rng.integers(len(self.sites.patches), size=rounds)]
+
+    def _among_neighbours(self, seats: np.ndarray, patches: Patches) -> np.ndarray:
         """The costs under which the sum of the squared differences between neighbours falls."""
-        sites, seated, size = self.sites, self.features[seats], blocks.shape[1]
-        costs = self._costs(seats, blocks, sites.links @ seated)
-        costs += sites.degrees[blocks][:, :, None] * self._squares[seats[blocks]][:, None]
+        seated = self.features[seats]
+        costs = self._costs(seats, patches.blocks, self.sites.links @ seated, self._of_sites)
         # A unit that moves next door would count itself as its neighbour; in a swap, that is the other unit.
-        place = np.full(len(seats), -1)
-        place[blocks.ravel()] = np.arange(blocks.size)
-        here, there = place[sites.pairs.row], place[sites.pairs.col]
-        within = (here // size == there // size) & (here >= 0)
-        gaps = seated[sites.pairs.row[within]] - seated[sites.pairs.col[within]]
-        swaps = sites.pairs.data[within] * np.einsum("ij,ij->i", gaps, gaps)
-        costs.reshape(-1, size)[here[within], there[within] % size] += swaps
+        gaps = seated[patches.neighbours[0]] - seated[patches.neighbours[1]]
+        costs.reshape(-1)[patches.swaps] += patches.weights * np.einsum("ij,ij->i", gaps, gaps)
         return costs
 
-    def _costs(self, seats: np.ndarray, blocks: np.ndarray, surroundings: np.ndarray) -> np.ndarray:
+    def _costs(self, seats: np.ndarray, blocks: np.ndarray, surroundings: np.ndarray, traits: np.ndarray) -> np.ndarray:
         """[blocks, sites, units], short of the terms that are the same for every assignment."""
-        of_sites = np.concatenate([-2 * surroundings, self._exposure], 1, dtype=np.float32)
-        return of_sites[blocks] @ self._of_units[seats[blocks]].transpose(0, 2, 1)
+        of_sites = np.concatenate([surroundings, traits], 1)
+        return of_sites[blocks] @ self._of_units[seats[blocks], : of_sites.shape[1]].transpose(0, 2, 1)
 
 
 def _assign(seats: np.ndarray, blocks: np.ndarray, costs: np.ndarray) -> None:

@@ -1,5 +1,6 @@
 """Fixed, evenly spread places in a disc, and their neighbourhoods."""
 
+from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
@@ -8,7 +9,36 @@ from scipy.spatial import Delaunay, KDTree
 
 _NEIGHBOURS = 6
 _RIM_DENSITY = 0.75  # A site on the rim shows only half of its cell, so the rim gets fewer.
-_BLOCK = 64
+_BLOCK, _PARTITIONS = 64, 24
+
+
+@dataclass(frozen=True, eq=False)
+class Patches:
+    """The sites in compact `blocks`, [blocks, sites], and the pairs of linked sites that share a block.
+
+    Attributes:
+        neighbours: [2, pairs].
+        weights: [pairs]: of their links.
+        swaps: [2, pairs]: their two places in a flattened [blocks, sites, sites].
+    """
+
+    blocks: np.ndarray
+    neighbours: np.ndarray
+    weights: np.ndarray
+    swaps: np.ndarray
+
+    @classmethod
+    def of(cls, blocks: np.ndarray, links: sparse.coo_array) -> "Patches":
+        place, size = np.full(links.shape[0], -1), blocks.shape[1]
+        place[blocks.ravel()] = np.arange(blocks.size)
+        here, there = place[links.row], place[links.col]
+        kept = (here // size == there // size) & (here < there)
+        ends = np.array([here[kept], there[kept]])
+        return cls(blocks, blocks.ravel()[ends], links.data[kept], ends * size + ends[::-1] % size)
+
+    @property
+    def entries(self) -> int:
+        return self.blocks.size * self.blocks.shape[1]
 
 
 class Sites:
@@ -22,7 +52,8 @@ class Sites:
         self.points = _filled(ring, count - rim, 1 - 0.55 * self.spacing)
         self.tree = KDTree(self.points)
         self.links = self._links()
-        self.pairs, self.degrees = self.links.tocoo(), self.links.sum(1)
+        self.degrees, pairs, rng = self.links.sum(1), self.links.tocoo(), np.random.default_rng(0)
+        self.patches = [Patches.of(self.blocks(0, rng), pairs) for _ in range(_PARTITIONS)]
         self._grid = np.linspace(-1, 1, int(2.5 / self.spacing) + 2, dtype=np.float32)
         self._splat = self._bilinear()
         self._sample = self._splat.T.tocsr()

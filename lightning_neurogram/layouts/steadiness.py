@@ -5,8 +5,6 @@ from collections.abc import Callable, Iterable
 import numpy as np
 from scipy.spatial import KDTree
 
-from lightning_neurogram.layouts.features import to_unit_square
-
 
 def steadiest(
     candidates: Iterable[np.ndarray], fresh: np.ndarray, measure: Callable[[np.ndarray], float], tolerance: float
@@ -17,13 +15,6 @@ def steadiest(
         if measure(candidate) <= bar:
             break
     return candidate
-
-
-def turned_towards(points: np.ndarray, target: np.ndarray) -> np.ndarray:
-    """Rotated or mirrored, so that each point is near its place in `target`."""
-    centred = points - points.mean(0)
-    left, _, right = np.linalg.svd(centred.T @ (target - target.mean(0)))
-    return to_unit_square(centred @ left @ right)
 
 
 def roughness(vectors: np.ndarray, layout: np.ndarray) -> float:

@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from lightning_neurogram.layouts.features import cosine_distances, to_unit_square
+from lightning_neurogram.layouts.features import cosine_distances
+from lightning_neurogram.layouts.points import to_unit_square
 
 STEPS = 1000
 _NEAREST = 0.01

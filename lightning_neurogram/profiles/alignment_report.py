@@ -50,10 +50,8 @@ class AlignmentReport:
 
     def counts(self, aligned: bool = True) -> np.ndarray:
         """[symbols, phones]: how often each predicted symbol lands on each annotated phone."""
-        phones, counts = (
-            (self.aligned if aligned else self.unaligned).phones,
-            np.zeros((len(self.symbols), len(self.phones)), int),
-        )
+        phones = (self.aligned if aligned else self.unaligned).phones
+        counts = np.zeros((len(self.symbols), len(self.phones)), int)
         np.add.at(counts, (self.predicted[phones >= 0], phones[phones >= 0]), 1)
         return counts
 

@@ -13,6 +13,7 @@ RANDOM = "random"
 CONFIDENCE_BINS = [f"{tenth / 10:.1f}-{(tenth + 1) / 10:.1f}" for tenth in range(10)]
 OUTCOMES = ["right", "wrong"]
 ALL_CLASSES = "all"
+FEWEST_EXAMPLES = 10  # In a matrix of maps, a cell with fewer is faded and sets no colour limit.
 
 
 def product_names(axes: Sequence[Sequence[str]]) -> list[str]:

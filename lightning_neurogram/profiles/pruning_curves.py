@@ -52,7 +52,7 @@ class PruningCurves:
         return max(good, key=lambda point: (point.amount, point.accuracy), default=None)
 
     def plot(self, kind: str = "accuracy") -> "Figure":
-        """ "accuracy" against the share removed, or what "remains" of each layer."""
+        """Its "accuracy" against the share removed, or what "remains" of each layer."""
         from lightning_neurogram.views.notebook import plot_pruning
 
         return plot_pruning(self, kind)

@@ -143,10 +143,14 @@ class Profiles(Mapping[str, LayerProfile]):
         return self.table.counts
 
     @property
+    def hidden(self) -> dict[str, LayerProfile]:
+        """The layers without the model's input."""
+        return {name: layer for name, layer in self.items() if name != INPUT}
+
+    @property
     def layer_sensitivity(self) -> np.ndarray:
         """[hidden layers, groups]: the mean of their units' sensitivities."""
-        hidden = [layer for name, layer in self.items() if name != INPUT] or self.values()
-        return np.array([layer.sensitivity.mean(1) for layer in hidden])
+        return np.array([layer.sensitivity.mean(1) for layer in (self.hidden or self).values()])
 
     @property
     def network_sensitivity(self) -> np.ndarray:

@@ -77,10 +77,6 @@ class Store:
         self.sizes[step] = len(content)
 
 
-def find_run(run_id: str, candidates: Iterable[Folder]) -> Folder | None:
-    return next((folder for folder in candidates if folder.is_run() and folder.manifest().id == run_id), None)
-
-
 def _is_run_of(name: str, entry: str) -> bool:
     stem, dot, number = entry.partition(".")
     return stem == name and (not dot or number.isdecimal())

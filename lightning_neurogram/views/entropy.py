@@ -9,7 +9,7 @@ from lightning_neurogram.drawing.charts import line_chart
 from lightning_neurogram.drawing.map_page import MapPage
 from lightning_neurogram.drawing.sheet import Sheet
 from lightning_neurogram.errors import shortlist
-from lightning_neurogram.profiles.results import INPUT, Profiles
+from lightning_neurogram.profiles.results import Profiles
 from lightning_neurogram.profiles.snapshot import Snapshot
 from lightning_neurogram.views.maps import at_step
 from lightning_neurogram.views.records import Histogram, Record, Table
@@ -18,9 +18,8 @@ from lightning_neurogram.views.records import Histogram, Record, Table
 def entropy_scalars(snapshot: Snapshot) -> Iterator[Record]:
     for name, entropy in _entropies(snapshot.profiles).items():
         yield Record(("entropy", "mean", name), snapshot.logged_step, float(entropy.mean()))
-    for name, layer in snapshot.profiles.items():
-        if name != INPUT:
-            yield Record(("entropy", "dead_units", name), snapshot.logged_step, float(layer.dead.sum()))
+    for name, layer in snapshot.profiles.hidden.items():
+        yield Record(("entropy", "dead_units", name), snapshot.logged_step, float(layer.dead.sum()))
 
 
 def entropy_views(snapshot: Snapshot) -> Iterator[Record]:
@@ -57,4 +56,4 @@ def entropy_profile(profiles: Profiles, step: int | None = None) -> Sheet:
 def _entropies(profiles: Profiles) -> dict[str, np.ndarray]:
     if profiles.table.filled.sum() < 2:
         return {}
-    return {name: layer.entropy for name, layer in profiles.items() if name != INPUT}
+    return {name: layer.entropy for name, layer in profiles.hidden.items()}

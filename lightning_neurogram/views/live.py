@@ -11,7 +11,7 @@ from lightning_neurogram.views import maps
 from lightning_neurogram.views.arrangement import MOST_PAGES, Arrangement
 from lightning_neurogram.views.confidence import confidence_maps
 from lightning_neurogram.views.confusion import confusion_maps
-from lightning_neurogram.views.entropy import entropy_scalars, entropy_views
+from lightning_neurogram.views.entropy import entropy_views
 from lightning_neurogram.views.records import Record
 from lightning_neurogram.views.reports import findings_table, quality_scalars
 from lightning_neurogram.views.side_by_side import all_layers
@@ -24,9 +24,6 @@ class LiveView:
     def __init__(self, views: Views, most_pages: int | None = MOST_PAGES) -> None:
         self.views, self.most_pages = views, most_pages
         self._arrangements: dict[tuple[str, str], Arrangement] = {}
-
-    def scalars(self, snapshot: Snapshot) -> Iterator[Record]:
-        yield from entropy_scalars(snapshot)
 
     def pictures(self, snapshot: Snapshot) -> Iterator[Record]:
         for grouping in snapshot.profiles.groupings:

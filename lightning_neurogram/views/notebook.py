@@ -11,13 +11,13 @@ from lightning_neurogram.drawing.heat_maps import contingency
 from lightning_neurogram.drawing.inputs import explanation_sheet
 from lightning_neurogram.drawing.vector import figure_of
 from lightning_neurogram.errors import NeurogramError, check_choice
-from lightning_neurogram.layouts.features import checked_points
 from lightning_neurogram.layouts.methods import compute_layout
+from lightning_neurogram.layouts.points import checked_points
 from lightning_neurogram.options import Views
 from lightning_neurogram.profiles.explanation import Explanation
 from lightning_neurogram.profiles.groups import CONFIDENCE, CONFUSION
 from lightning_neurogram.profiles.pruning_curves import PruningCurves
-from lightning_neurogram.profiles.results import INPUT, LayerProfile, Profiles, UtteranceActivity
+from lightning_neurogram.profiles.results import LayerProfile, Profiles, UtteranceActivity
 from lightning_neurogram.profiles.run import Run
 from lightning_neurogram.views import maps, pruning, scan, similarity
 from lightning_neurogram.views.arrangement import Arrangement, Slot
@@ -52,7 +52,7 @@ def plot_profiles(profiles: Profiles, layer: str | None, kind: str, layout: Layo
         return figure_of(_OF_ALL_LAYERS[kind](profiles))
     if kind == "layers":
         check_choice("layout", type(layout).__name__, ["str"])
-        return plot_side_by_side({name: p for name, p in profiles.items() if name != INPUT}, str(layout), views)
+        return plot_side_by_side(profiles.hidden, str(layout), views)
     chosen = profiles[list(profiles)[-1] if layer is None else layer]
     if isinstance(layout, str) and kind == "maps":  # As in TensorBoard, all groupings share one layout.
         layout = _points(profiles.by(views.layout_from or profiles.groupings[0])[chosen.name], layout)

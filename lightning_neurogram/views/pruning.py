@@ -17,11 +17,8 @@ FULL_COMPARISON = "For the full comparison, call compare_pruning(model, data)."
 def pruning_views(measured: PruningCurves | str, step: int) -> Iterator[Record]:
     """`measured` is the curves, or why there are none."""
     if isinstance(measured, str):
-        yield Record(
-            ("pruning", "measured"),
-            step,
-            Table(f"The cost of pruning is unmeasured: {measured} {FULL_COMPARISON}", [], []),
-        )
+        caption = f"The cost of pruning is unmeasured: {measured} {FULL_COMPARISON}"
+        yield Record(("pruning", "measured"), step, Table(caption, [], []))
         return
     yield Record(("pruning", "measured"), step, _summary(measured))
     yield Record(("pruning", "accuracy"), step, accuracy_chart(measured))

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import asdict
 
 from lightning_neurogram.analysis.history import SETTLED, History
-from lightning_neurogram.profiles.results import INPUT
 from lightning_neurogram.profiles.snapshot import Snapshot
 from lightning_neurogram.views.records import Record, Table
 
@@ -24,15 +23,15 @@ def findings_table(snapshot: Snapshot) -> Iterator[Record]:
 def quality_scalars(snapshot: Snapshot) -> Iterator[Record]:
     from lightning_neurogram.layouts.quality import map_quality
 
-    for name, layer in snapshot.profiles.items():
-        if name != INPUT and layer.units >= 3:
+    for name, layer in snapshot.profiles.hidden.items():
+        if layer.units >= 3:
             for measure, value in asdict(map_quality(layer.nap, snapshot.layouts[name], layer.values)).items():
                 yield Record(("quality", measure, name), snapshot.logged_step, value)
 
 
 def settling_table(history: History) -> Iterator[Record]:
     profiles = history.last.profiles
-    layers = [name for name in profiles if name != INPUT]
+    layers = list(profiles.hidden)
     settled = [
         [None if step is None else history.logged_steps[step] for step in history.settled[name]] for name in layers
     ]

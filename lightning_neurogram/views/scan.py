@@ -10,7 +10,7 @@ from lightning_neurogram.drawing.charts import bars, line_chart
 from lightning_neurogram.drawing.map_page import MapPage
 from lightning_neurogram.drawing.sheet import Sheet
 from lightning_neurogram.errors import NeurogramError
-from lightning_neurogram.profiles.results import INPUT, LayerProfile, Profiles, UtteranceActivity
+from lightning_neurogram.profiles.results import Profiles, UtteranceActivity
 from lightning_neurogram.views.maps import at_step
 from lightning_neurogram.views.records import Animation, Record
 
@@ -20,7 +20,7 @@ _MOST_FRAMES = 250
 
 
 def scan_views(profiles: Profiles, step: int, utterance: UtteranceActivity | None) -> Iterator[Record]:
-    if profiles.table.filled.sum() < 2 or not _hidden(profiles):
+    if profiles.table.filled.sum() < 2 or not profiles.hidden:
         return
     space = shared_space(profiles, "disc")  # t-SNE would take a minute for a few thousand units.
     if utterance is not None:
@@ -35,10 +35,8 @@ def scan_views(profiles: Profiles, step: int, utterance: UtteranceActivity | Non
 
 def network_sensitivity(profiles: Profiles, step: int | None = None) -> Sheet:
     groups = _extremes(profiles, profiles.network_sensitivity, _MOST_GROUPS)
-    names, subtitle = (
-        [profiles.groups[group] for group in groups],
-        f"each group's mean share of a unit's activity{_of(profiles, groups)}",
-    )
+    names = [profiles.groups[group] for group in groups]
+    subtitle = f"each group's mean share of a unit's activity{_of(profiles, groups)}"
     return bars("Sensitivity", at_step(step), subtitle, names, profiles.network_sensitivity[groups])
 
 
@@ -48,14 +46,12 @@ def sensitivity_by_depth(profiles: Profiles, step: int | None = None) -> Sheet:
     groups = _extremes(profiles, by_layer[-1] - by_layer[0], _MOST_LINES)
     lines = {profiles.groups[group]: (np.arange(len(by_layer)), by_layer[:, group]) for group in groups}
     labels = ("rising most first" + _of(profiles, groups), "sensitivity")
-    return line_chart(
-        "Sensitivity by depth", at_step(step), lines, labels, x_names=[layer.name for layer in _hidden(profiles)]
-    )
+    return line_chart("Sensitivity by depth", at_step(step), lines, labels, x_names=list(profiles.hidden))
 
 
 def activity_distribution(profiles: Profiles, step: int | None = None) -> Sheet:
     groups, levels = _extremes(profiles, profiles.network_sensitivity, _MOST_GROUPS), np.linspace(0, 1, _QUANTILES)
-    columns = [np.quantile(layer.sensitivity[groups], levels, axis=1).T for layer in _hidden(profiles)]
+    columns = [np.quantile(layer.sensitivity[groups], levels, axis=1).T for layer in profiles.hidden.values()]
     return scan.distribution_profiles(at_step(step), [profiles.groups[group] for group in groups], np.stack(columns, 2))
 
 
@@ -86,10 +82,6 @@ def utterance_animation(space: SharedSpace, activity: UtteranceActivity) -> Anim
         sheet.ramp("0", "high", "activation", low=0)
         sheets.append(sheet.finish())
     return Animation(sheets, milliseconds=60)
-
-
-def _hidden(profiles: Profiles) -> list[LayerProfile]:
-    return [layer for name, layer in profiles.items() if name != INPUT]
 
 
 def _extremes(profiles: Profiles, scores: np.ndarray, most: int) -> np.ndarray:

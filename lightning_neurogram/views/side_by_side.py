@@ -10,7 +10,7 @@ from lightning_neurogram.drawing.sheet import Sheet
 from lightning_neurogram.errors import NeurogramError
 from lightning_neurogram.layouts.matching import match_layout
 from lightning_neurogram.options import Views
-from lightning_neurogram.profiles.results import INPUT, LayerProfile
+from lightning_neurogram.profiles.results import LayerProfile
 from lightning_neurogram.profiles.run import load_run
 from lightning_neurogram.profiles.snapshot import Snapshot
 from lightning_neurogram.views.arrangement import Arrangement
@@ -46,7 +46,7 @@ def side_by_side(title: str, rows: Sequence[Row], step: int | None, views: Views
 
 
 def all_layers(snapshot: Snapshot, views: Views) -> Iterator[Record]:
-    rows = [(name, layer, snapshot.layouts[name]) for name, layer in snapshot.profiles.items() if name != INPUT]
+    rows = [(name, layer, snapshot.layouts[name]) for name, layer in snapshot.profiles.hidden.items()]
     if len(rows) > 1:
         step = snapshot.logged_step
         yield Record(("topomaps", "all_layers"), step, side_by_side("All layers", rows, step, views))
@@ -65,7 +65,7 @@ def beside_another_run(snapshot: Snapshot, views: Views) -> Iterator[Record]:
 
 
 def shared_layers(other: Snapshot, layers: list[str], axes: tuple) -> list[str]:
-    shared = [name for name in layers if name in other.profiles and name != INPUT]
+    shared = [name for name in layers if name in other.profiles.hidden]
     if not shared or other.profiles.table.axes != axes:
         raise NeurogramError(
             f"The other run needs this one's groups and one of the layers {layers}. It has {other.profiles!r}"

@@ -3,6 +3,7 @@
 import csv
 import io
 import os
+import unicodedata
 from functools import cache
 from pathlib import Path
 
@@ -59,7 +60,7 @@ def _parse(table: Path) -> tuple[list[str], list[tuple[int, list[str]]]]:
 
 
 def _tidy(cell: str) -> str:
-    return " ".join(cell.split()).casefold()
+    return " ".join(unicodedata.normalize("NFKC", cell).split()).casefold()
 
 
 def _find(folder: Path, name: str) -> Path | None:

@@ -11,8 +11,9 @@ from tests.support import start_python
 
 
 @contextmanager
-def tensorboard(*arguments):
-    with start_python("-m", "tensorboard.main", "--host", "127.0.0.1", "--port", "0", *arguments) as server:
+def tensorboard(*arguments, python=None):
+    command = "-m", "tensorboard.main", "--host", "127.0.0.1", "--port", "0", *arguments
+    with start_python(*command, python=python) as server:
         try:
             yield next(match[0] for line in server.stdout if (match := re.search(r"http://127\.0\.0\.1:\d+/", line)))
         finally:

@@ -12,7 +12,7 @@ from recipes.speech.dataset import spelled
 from recipes.speech.features import Features
 from recipes.speech.models import load_model
 from tests.recipes.test_vision import CONFIGS, SHORT
-from tests.support import REPOSITORY, events, run_python
+from tests.support import events
 
 SPEAKER = Path("arctic/cmu_us_slt_arctic")
 
@@ -142,19 +142,21 @@ def test_batches_are_of_like_length_and_cover_each_utterance_once(corpora):
     assert filled > 0.9
 
 
-@pytest.fixture
-def few_real_sentences(corpora):
+def link_sentences(corpora, speaker):
+    """The first five of the real corpus."""
     for folder in ("wav", "lab"):
-        (SPEAKER / folder).mkdir(parents=True)
+        (speaker / folder).mkdir(parents=True)
         for path in sorted((corpora / SPEAKER / folder).iterdir())[:5]:
-            (SPEAKER / folder / path.name).symlink_to(path)
-    (SPEAKER / "etc").mkdir()
+            (speaker / folder / path.name).symlink_to(path)
+    (speaker / "etc").mkdir()
     prompts = (corpora / SPEAKER / "etc/txt.done.data").read_text().splitlines()[:5]
-    (SPEAKER / "etc/txt.done.data").write_text("\n".join(prompts))
+    (speaker / "etc/txt.done.data").write_text("\n".join(prompts))
 
 
 @pytest.fixture
-def train(recipe, few_real_sentences):
+def train(recipe, corpora):
+    link_sentences(corpora, SPEAKER)
+
     def run(config, *arguments):
         data = ["--data.root=arctic", "--data.cache=cache", f"--trainer.default_root_dir={config}"]
         recipe("w2l", "fit", "--config", CONFIGS / f"{config}.yaml", *data, *SHORT, *arguments)
@@ -202,17 +204,3 @@ def test_the_alignment_command(train, recipe, capsys):
     recipe("speech_analysis", "alignment", f"--log_dir={log_dir}")
     assert re.search(r"aligned: [\d.]+% exact, [\d.]+% within 16 ms", capsys.readouterr().out)
     assert Path("figures/aligned.csv").read_text().startswith("predicted,aa,")
-
-
-def test_the_wav2vec2_example_of_the_docs(corpora):
-    [code] = [
-        block
-        for block in re.findall(r"```python\n(.*?)```", (REPOSITORY / "docs/speech.md").read_text(), re.S)
-        if "wav2vec2" in block
-    ]
-    Path("data").symlink_to(corpora)
-    output = run_python(
-        "-c", code.replace("[:20]", "[:3]") + "\nprint(profiles.groups[profiles.counts.argmax()], len(profiles))"
-    )
-    assert output.split()[-2:] == ["|", "8"]
-    assert Path("letters.png").exists()

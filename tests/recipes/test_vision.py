@@ -170,6 +170,7 @@ def faces():
         CLEAN,
         "\ufeff" + CLEAN.replace(",", ";").replace("\n", "\r\n"),
         "sep=\t\n" + CLEAN.replace(",", "\t"),
+        CLEAN.replace("White", "\uff37hite").replace("t A", "t\u00a0A"),
         CLEAN.upper().replace("/", "\\"),
         "Faces,,\n\n" + CLEAN.replace("\n", ",\n,,\n\n").replace(",", " , "),
         'race,file,age\nwhite,val/2.jpg,20-29\n"east  asian",val/1.jpg,3-9\nwhite,val/2.jpg,20-29',
