@@ -125,6 +125,7 @@ class _Region(Tracer):
         view.copy_(plain + 0.1 * (high - low) * torch.randn_like(view))
         for step in range(steps):
             ascent = self.source.arrange(self._run(batch, middle=True)[2])
+            ascent = ascent if ascent.any() else torch.randn_like(ascent)  # Silent ReLUs show no way: wander.
             ascent = ascent / ascent.square().mean().sqrt().clamp(min=1e-30) * (high - low)
             view += (1 - step / steps) * _STEP * (3 * ascent + _SMOOTHNESS * _curvature(view) + _DECAY * (plain - view))
             view.clamp_(low, high)

@@ -91,7 +91,7 @@ class FrameObserver(Observer):
 
     def remarks(self) -> list[str]:
         how = "windows around a sample of frames" if self.task.windows else "every frame, unaligned and unmasked"
-        if INPUT not in self.tracks:
+        if INPUT not in self.tracks or len(self.tracks) == 1:
             return [f"utterances give {how}"]
         fields = strides_and_fields({n: t for n, t in self.tracks.items() if n != INPUT}, self.tracks[INPUT])
         described = (f"{name} {stride:g}/{field or 'unbounded'}" for name, (stride, field) in fields.items())

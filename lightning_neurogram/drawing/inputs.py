@@ -50,8 +50,8 @@ def input_gallery(
 
 def explanation_sheet(found: Explanation) -> Sheet:
     """Examples over their saliency, beside an optimised input."""
-    headings = [f"#{index}: {drive:.2g}" for index, drive in zip(found.indices, found.drives, strict=True)]
-    headings.append(f"optimised: {found.optimised_drive:.2g}")
+    headings = [f"#{index}: {drive:.3g}" for index, drive in zip(found.indices, found.drives, strict=True)]
+    headings.append(f"optimised: {found.optimised_drive:.3g}")
     left = PAD if found.spectrogram is None else PAD + _AXIS_ROOM
     subtitle = "example and its drive; below, its saliency" + "; Hz by ms" * (found.spectrogram is not None)
     page = Page(found.layer, subtitle, f"{len(found.units)} units", max(left + _PITCH * len(headings) + PAD, WIDTH))

@@ -40,7 +40,8 @@ def regions(corner: str, points: np.ndarray, sensitivity: np.ndarray, names: Seq
     density, *strengths = _around(cells, np.r_[np.ones((1, len(points))), sensitivity[favoured]])
     winner = np.where(density > 0.45 * np.median(density[cells]), np.argmax(strengths, 0), -1)
     lead = np.max(strengths, 0) / density.clip(min=1e-12) - sensitivity.mean()
-    cover = (winner >= 0) * (0.15 + 0.6 * (lead / (np.quantile(lead[winner >= 0], 0.9) or 1)).clip(0, 1))
+    strong = np.quantile(lead[winner >= 0], 0.9) or 1
+    cover = (winner >= 0) * (0.15 + 0.6 * np.sqrt((lead / strong).clip(0, 1)))
     colours = np.array(SERIES)[5 * winner % len(SERIES)]
     page = Page("Shared space", "regions, named for the group that their units favour", corner)
     top, scale = page.room(_SIDE), _SIDE / _REGION_PIXELS

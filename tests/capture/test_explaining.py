@@ -65,3 +65,10 @@ def test_the_largest_active_region():
     assert largest_region(values, layout).tolist() == np.flatnonzero(large).tolist()
     assert largest_region(-values, layout).tolist() == np.flatnonzero(layout[:, 1] > 0.85).tolist()
     assert largest_region(-abs(values), layout).tolist() == []
+
+
+def test_an_input_is_found_for_a_unit_that_is_silent_on_plain_ones():
+    model = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(64, 2), torch.nn.ReLU(), torch.nn.Linear(2, 3))
+    model[1].weight.data, model[1].bias.data = torch.eye(2, 64), torch.full((2,), -1.5)
+    found = explain(model, images(), "2", [0])
+    assert found.optimised_drive > found.drives[0] > 0

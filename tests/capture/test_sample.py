@@ -12,9 +12,13 @@ from torch.utils.data import (
     SubsetRandomSampler,
     TensorDataset,
 )
+from torchvision.models import mobilenet_v3_large
 
-from lightning_neurogram import NeurogramError, Options, compute_profiles
+from lightning_neurogram import Classification, NeurogramError, Options, compute_profiles
 from lightning_neurogram.capture.choice import choose
+from lightning_neurogram.capture.probe import try_out
+from lightning_neurogram.capture.reading import Source
+from lightning_neurogram.capture.runner import Runner
 from tests.support import assert_same_profiles, cnn, images, mlp
 
 
@@ -126,3 +130,13 @@ def test_examples_beyond_the_cache_are_read_again_with_the_same_noise():
 def test_bad_data_is_named(data, message):
     with pytest.raises(NeurogramError, match=message):
         compute_profiles(mlp(), data)
+
+
+def test_a_model_of_many_small_layers_gets_batches_that_are_worth_their_calls():
+    def batch_size(model):
+        data = TensorDataset(torch.zeros(64, 3, 96, 96), torch.arange(64) % 2)
+        return try_out(Runner(model.eval(), Classification()), Source(data, 0)).batch_size
+
+    wide = torch.nn.Sequential(torch.nn.Conv2d(3, 256, 1), torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten())
+    assert batch_size(mobilenet_v3_large()) >= 24
+    assert batch_size(wide) == 8

@@ -28,6 +28,7 @@ from lightning_neurogram.views.confidence import confidence_maps
 from lightning_neurogram.views.final import final_view
 from lightning_neurogram.views.outputs import csv_bytes, masked_crc32c
 from lightning_neurogram.views.records import Table
+from lightning_neurogram.views.similarity import clusters, heat_map
 from tests.capture.test_profiles import profile_of
 from tests.support import Lit, cnn, events, fit, images, mlp, words_in
 
@@ -143,6 +144,16 @@ def test_long_names_are_shortened_to_fit():
 def test_csv_keeps_text_as_text():
     content = csv_bytes(Table("", ["name", "n"], [["=1+1", -1], ["中,文", 2]]))
     assert content.decode("utf-8-sig").splitlines() == ["name,n", "'=1+1,-1", '"中,文",2']
+
+
+@pytest.mark.parametrize("view", [clusters, heat_map])
+def test_an_enlarged_and_a_printed_sheet_look_like_the_painted_one(view):
+    sheet = view(compute_profiles(cnn(5), images(classes=5))["6"])
+    pictures = raster.paint(sheet), raster.paint(sheet.enlarged(2)), as_printed(sheet)
+    assert pictures[1].size == (2 * sheet.width, 2 * sheet.height)
+    painted, *others = (np.asarray(p.convert("RGB").resize((24, 24), Image.Resampling.BOX), float) for p in pictures)
+    assert painted.std() > 40
+    assert max(abs(other - painted).max() for other in others) < 30
 
 
 @given(st.binary(max_size=300))
