@@ -1,4 +1,4 @@
-"""Each public function as a user calls it, set-up included, against one forward pass over the held-out data."""
+"""Each public function, called once with its set-up, against one forward pass over the held-out data."""
 
 import io
 import logging
@@ -16,7 +16,7 @@ import lightning_neurogram as neurogram
 from benchmarks.figure import Figure
 from benchmarks.inputs import Patterns
 from benchmarks.settings import Settings
-from benchmarks.timing import in_turns
+from benchmarks.timing import in_turns, seconds
 from recipes.speech.data import SpeechData
 from recipes.speech.dataset import collate
 from recipes.speech.models import Wav2Letter
@@ -33,7 +33,7 @@ def figures(settings: Settings) -> Iterator[Figure]:
         for name, model, loader, calls in _cases(settings, folder):
             (forward,) = in_turns(partial(_forward, model, loader), rounds=3)
             for call, work in calls.items():
-                (ours,) = in_turns(work, rounds=1)
+                ours = seconds(work)
                 yield Figure(f"{name}: `{call}`", ours, f"{len(loader.dataset):,} examples", ours / forward)
 
 
@@ -43,7 +43,7 @@ def _cases(settings: Settings, folder: str) -> Iterator[tuple[str, nn.Module, Da
     digits.setup("test")
     for name, model, loader in [
         ("MNIST CNN", Classifier((128, 128)), DataLoader(Subset(digits.test_set, range(2000)), 100)),
-        ("ResNet-18, 96 px", resnet18(num_classes=37), DataLoader(Patterns(740, 37, 96), 32)),
+        ("ResNet-18, 96 px", resnet18(num_classes=37), DataLoader(Patterns(370, 37, 96), 32)),
     ]:
         yield name, model.eval(), loader, _calls(model, loader, {})
     speech = SpeechData(settings.arctic, targets="phones")

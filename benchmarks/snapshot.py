@@ -24,7 +24,7 @@ from recipes.vision.models import Classifier
 def figures(settings: Settings) -> Iterator[Figure]:
     """On a CPU a snapshot chooses smaller batches than the loader's, for speed; so there are two baselines."""
     for name, model, loader, per_group in _cases(settings):
-        request = Request(examples_per_group=per_group, during_training=True)
+        request = Request(examples_per_group=per_group, add_confidence=True)
         profiler = Profiler(Runner(model.to(settings.device).eval(), Classification()), loader, request, Ranks())
         batches = [batch[0] for _, batch in profiler.sample.batches()]
         bare = partial(bare_passes, model, profiler.plan.layers[0].layer.module, device=settings.device)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from lightning_neurogram.capture import probe
 from lightning_neurogram.capture.discovery import Layer
-from lightning_neurogram.capture.effort import TIERS, WHOLE, Effort
+from lightning_neurogram.capture.effort import WHOLE, Effort
 from lightning_neurogram.capture.examples import Examples
 from lightning_neurogram.capture.grouping_specs import chain
 from lightning_neurogram.capture.groupings import Label, no_labels
@@ -50,7 +50,7 @@ class ClassifierObserver(Observer):
             if isinstance(source, Label) and not labelled:  # Said now, rather than after a scan of all the data.
                 raise no_labels(source.name)
         design = self._metadata_design(self._outputs if labelled else None, self.request.examples_per_group)
-        return replace(design, tiers=TIERS * self.request.during_training)
+        return replace(design, tiered=True)
 
     def settle(self, choose_layers: Callable[[list[Layer]], list[Layer]]) -> list[Layer]:
         labels = self._read(self.sample.targets)

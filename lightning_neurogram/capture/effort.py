@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-TIERS = (6, 12, 25, 50, 100)  # Turns at which a sample's batches can be cut off.
+_TIERS = (6, 12, 25, 50, 100)
 _ENOUGH_TO_PLACE_UNITS = 50
 
 
@@ -23,12 +23,19 @@ class Effort:
 WHOLE = Effort()
 
 
-def efforts(turns: np.ndarray, maps_only_place_units: bool) -> list[Effort]:
+def tiers_of(turns: np.ndarray, batch_size: int) -> list[int]:
+    """The turns at which a sample's batches are worth breaking off: a batch apart, and with no lone example left."""
+    tiers: list[int] = []
+    before = 0
+    for tier in _TIERS:
+        if before + batch_size <= (below := int((turns < tier).sum())) < len(turns) - 1:
+            tiers, before = [*tiers, tier], below
+    return tiers
+
+
+def efforts(tiers: list[int], maps_only_place_units: bool) -> list[Effort]:
     """For snapshots during training: the usual effort, then ever smaller ones for when time is short."""
-    can_spare_maps = maps_only_place_units and turns.max() >= _ENOUGH_TO_PLACE_UNITS
-    smaller = [Effort(tier, 0 if maps_only_place_units else tier) for tier in TIERS[::-1] if tier <= turns.max()]
-    return [
-        Effort(mapped=_ENOUGH_TO_PLACE_UNITS) if can_spare_maps else WHOLE,
-        *([Effort(mapped=0)] if maps_only_place_units else []),
-        *smaller,
-    ]
+    if not maps_only_place_units:
+        return [WHOLE, *map(Effort, tiers[::-1])]
+    usual = Effort(mapped=next((tier for tier in tiers if tier >= _ENOUGH_TO_PLACE_UNITS), np.inf))
+    return [usual, *(Effort(turns, mapped=0) for turns in [np.inf, *tiers[::-1]])]

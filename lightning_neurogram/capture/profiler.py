@@ -100,10 +100,7 @@ class Profiler:
     @cached_property
     def efforts(self) -> list[Effort]:
         """The usual one during training, then ever smaller ones."""
-        if not self.sample.design.tiers:
-            return [WHOLE]
-        possible = efforts(self.sample.choice.turns, self.plan.maps_only_place_units)
-        return possible if self.sample.prefix is None else possible[:1]  # A stream's batches come as they are.
+        return efforts(self.sample.tiers, self.plan.maps_only_place_units) if self.sample.design.tiered else [WHOLE]
 
     def share(self, effort: Effort) -> float:
         """Its work, against that of the usual effort."""
@@ -156,7 +153,7 @@ class Profiler:
         return Taps(self.model, [layer.layer for layer in layers], salient)
 
     def _plan(self, layers: list[Layer]) -> Plan:
-        if self.request.during_training and self.info.labelled and CONFIDENCE not in self.asked:
+        if self.request.add_confidence and self.info.labelled and CONFIDENCE not in self.asked:
             self._groupings.append(Confidence())
         plans = [self._grouping_plan(grouping) for grouping in self._groupings]
         return Plan(self._layer_plans(layers), plans, self.request.options).within_budget()

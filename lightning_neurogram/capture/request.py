@@ -18,7 +18,7 @@ class Request:
     mask: bool = False
     class_names: Sequence[str] | None = None
     options: Options = field(default_factory=Options)
-    during_training: bool = False  # Then confidence is a grouping too, and a snapshot may take less effort.
+    add_confidence: bool = False  # Also group by confidence, wherever there are labels.
 
     def __post_init__(self) -> None:
         resolve(self.groups)

@@ -12,6 +12,7 @@ import torch
 from lightning_neurogram.capture.batches import arrays_in, map_tensors
 from lightning_neurogram.capture.choice import Choice, choose
 from lightning_neurogram.capture.datasets import listed_labels
+from lightning_neurogram.capture.effort import tiers_of
 from lightning_neurogram.capture.labels import LabelStrata, as_array, as_names, encode
 from lightning_neurogram.capture.ranks import Ranks
 from lightning_neurogram.capture.reading import Part, Source
@@ -31,7 +32,7 @@ class Design:
     per_group: int | None
     total: int
     batch_size: int
-    tiers: tuple[int, ...] = ()  # Turns that no batch straddles.
+    tiered: bool = False  # Whether a snapshot may stop after the first few of each stratum.
 
 
 @dataclass
@@ -52,6 +53,7 @@ class Sample:
         self.source, self.runner, self.design, self.options, self.ranks = source, runner, design, options, ranks
         self.prefix: int | None = None
         self.trusts_dataset = True
+        self.tiers: list[int] = []  # Turns that no batch straddles.
         self._cached: list[Part] = []
         self._uncached: list[np.ndarray] = []
         self._extremes: dict[tuple, tuple[int, np.ndarray]] = {}
@@ -122,8 +124,8 @@ class Sample:
 
     def _take(self, choice: Choice) -> None:
         self.choice = choice
-        tiers = np.digitize(choice.turns, self.design.tiers)
-        tiers[np.bincount(tiers)[tiers] == 1] -= 1  # See `_chunks` on lone examples.
+        self.tiers = tiers_of(choice.turns, self.design.batch_size) if self.design.tiered else []
+        tiers = np.digitize(choice.turns, self.tiers)
         chunks = [chunk for tier in np.unique(tiers) for chunk in self._chunks(choice.indices[tiers == tier])]
         share = chunks[self.ranks.rank :: self.ranks.size]
         notes = self.ranks.together(lambda: self._read(share))

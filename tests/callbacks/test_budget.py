@@ -53,25 +53,23 @@ def test_with_as_much_held_out_as_training_data_each_epoch_gets_a_smaller_snapsh
             now[0] += len(x) * (3 if self.training else 1 + logits.requires_grad)
             return logits
 
-    now, model, data = [0.0], Metered(), DataLoader(images(450), 50)
+    now, model, data = [0.0], Metered(), DataLoader(images(450), 30)
     monkeypatch.setattr(session, "Clock", lambda: clocks.Clock(lambda: now[0]))
     others = [EarlyStopping("val_loss", min_delta=100, patience=3)] * stops_early
     callback = Neurogram(views=Views(pruning=False))
     run = fit(callback, model, (data, data), others, max_epochs=4 + 9 * stops_early)[1]
-    assert run.steps == [0, 9, 18, 27, 36]
+    assert run.steps == [0, 15, 30, 45, 60]
     assert [run[step].counts.tolist() for step in run] == [[150] * 3, *[[25] * 3] * 3, [150] * 3]  # 5% is 90 examples.
-    assert all(finding.kind != "small_sample" for finding in run[9].findings)
+    assert all(finding.kind != "small_sample" for finding in run[15].findings)
     assert sum("fewer examples" in line for line in said) == 1
-    assert_same_profiles(run[36], compute_profiles(model, data))
+    assert_same_profiles(run[60], compute_profiles(model, data))
 
 
 @pytest.mark.parametrize("cache_mb", [0, 256])
 @pytest.mark.parametrize("mask", [False, True])
 def test_a_smaller_effort_gives_what_a_smaller_sample_would(mask, cache_mb):
-    data = Subset(images(330), [index for index in range(330) if index % 3 or index < 30])
-    request = Request(
-        groups=["label", "predicted"], mask=mask, options=Options(cache_mb=cache_mb), during_training=True
-    )
+    data = DataLoader(Subset(images(330), [index for index in range(330) if index % 3 or index < 30]), 16)
+    request = Request(groups=["label", "predicted"], mask=mask, options=Options(cache_mb=cache_mb))
     profiler = Profiler(Runner(cnn(), Classification()), data, request, Ranks())
     shares = list(map(profiler.share, profiler.efforts))
     assert shares == sorted(shares, reverse=True)

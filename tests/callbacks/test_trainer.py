@@ -65,7 +65,7 @@ def test_only_the_last_snapshot_runs_the_whole_sample_backwards(stops_early):
     assert (backwards[5], backwards[10]) == (150, 300 + 150 * stops_early)
     assert run[5].counts.tolist() == [100] * 3
     assert_same_profiles(run[10], compute_profiles(model, data))
-    first = Profiler(Runner(cnn(), Classification()), data, Request(during_training=True), Ranks())
+    first = Profiler(Runner(cnn(), Classification()), data, Request(), Ranks())
     brief, whole, fewer = (
         first.snapshot(effort=first.efforts[0])["2"],
         first.snapshot()["2"],
