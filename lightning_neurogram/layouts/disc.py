@@ -4,6 +4,7 @@ Units are alike if their profiles are, and if they are visibly red, or blue, in 
 one piece.
 """
 
+import itertools
 from collections.abc import Iterator
 from functools import partial
 
@@ -21,8 +22,11 @@ _VISIBLE = 0.09  # Of the largest value. A little below where colour shows, so t
 _REGION_WEIGHT = 0.52
 _RIM_COST, _OUTWARD_COST = 0.07, 80
 _HARMLESS_SILENCE = 0.45  # The share of silent units that leaves the others room enough.
-_TOLERATED_ROUGHNESS = 1.09
-_MENDING_PULLS, _SMOOTHING_PULLS = (0.45,) * 3, np.geomspace(1, 0.02, 32)
+_TOLERATED_ROUGHNESS = 1.095
+# The pull back to the earlier layout, and the noise, of each round.
+_MENDING = [(0.45, 0.0)] * 3
+_SMOOTHING = [(pull, 0.0) for pull in np.geomspace(1, 0.2, 16)]
+_SMOOTHING += itertools.product(np.geomspace(0.3, 0.01, 10), np.linspace(0.015, 0, 10))
 
 
 def disc(vectors: np.ndarray, values: np.ndarray, seed: int, start: np.ndarray | None) -> np.ndarray:
@@ -46,9 +50,9 @@ def _ever_bolder(whole: Seating, by_profile: Seating, start: np.ndarray, fresh: 
     seats = sites.seats_like(2 * start - 1)
     homes = np.argsort(seats)
     yield seats
-    for seating, pulls in ((whole, _MENDING_PULLS), (by_profile, _SMOOTHING_PULLS)):
-        for pull in pulls:
-            seating.improve_near(seats, homes, pull)
+    for seating, rounds in ((whole, _MENDING), (by_profile, _SMOOTHING)):
+        for pull, noise in rounds:
+            seating.improve_near(seats, homes, pull, noise)
             yield seats
     yield whole.annealed(2 * sites.layout(seats) - 1, 2 * sites.spacing)
     yield whole.annealed(turned_towards(sites.layout(fresh), start), sites.spacing)

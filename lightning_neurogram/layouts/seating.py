@@ -9,7 +9,7 @@ from scipy.optimize import linear_sum_assignment
 from lightning_neurogram.layouts.sites import Patches, Sites
 
 _SHRINK, _NARROWEST = 0.75, 1.4  # The latter in spacings of the sites.
-_PROGRESS = np.linspace(0, 1, 40, dtype=np.float32)
+_PROGRESS = np.linspace(0, 1, 38, dtype=np.float32)
 _NOISE = 0.05 * (1 - _PROGRESS / 0.8).clip(min=0)  # It shakes the seats out of the nearest minimum.
 _TOLLS = 0.015 * _PROGRESS**3  # All move at once, so without a toll neighbours would chase each other.
 
@@ -37,11 +37,12 @@ class Seating:
             _assign(seats, patches.blocks, costs)
         return seats
 
-    def improve_near(self, seats: np.ndarray, homes: np.ndarray, pull: float) -> None:
+    def improve_near(self, seats: np.ndarray, homes: np.ndarray, pull: float, noise: float = 0) -> None:
         """One round, in place, in which each unit pays `pull` times the distance from its site in `homes`."""
         (patches,), places = self._patches(1), self.sites.points @ [1, 1j]
         distances = abs(places[patches.blocks][:, :, None] - places[homes[seats[patches.blocks]]][:, None])
-        _assign(seats, patches.blocks, self._among_neighbours(seats, patches) + pull * distances)
+        costs = self._among_neighbours(seats, patches) + pull * distances
+        _assign(seats, patches.blocks, costs - noise * self.rng.standard_exponential(costs.shape) if noise else costs)
 
     def _patches(self, rounds: int) -> list[Patches]:
         return [self.sites.patches[number] for number in self.rng.integers(len(self.sites.patches), size=rounds)]
