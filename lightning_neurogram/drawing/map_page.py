@@ -111,10 +111,10 @@ class MapPage(Page):
         self.add(Map(x, y, size, cell.layout, values, dots=self.dots, faint=cell.faded))
         if cell.photo is not None and cell.label:  # Beside the label, clear of the map.
             side = min(size // 3, 48)
-            self.add(Photo(x, y + size - side // 2, side, side, cell.photo))
+            self.add(_thumbnail(x, y + size - side // 2, side, cell.photo))
         elif cell.photo is not None:  # In the corner, clear of the count below.
             side = 2 * size // 5
-            self.add(Photo(x - 2, y + size - side, side, side, cell.photo))
+            self.add(_thumbnail(x - 2, y + size - side, side, cell.photo))
 
 
 def put_on_one_scale(cells: Sequence[Sequence[Cell]]) -> float:
@@ -124,6 +124,13 @@ def put_on_one_scale(cells: Sequence[Sequence[Cell]]) -> float:
     for cell in drawn:
         cell.limit = limit
     return limit
+
+
+def _thumbnail(x: int, y: int, side: int, pixels: np.ndarray) -> Grid | Photo:
+    """A grey one fits the palette, and a picture in full colour takes four times as long to encode."""
+    if (pixels[..., :1] == pixels).all():
+        return Grid(x, y, side, side, pixels[..., 0] / 127.5 - 1, greys=True)
+    return Photo(x, y, side, side, pixels)
 
 
 def _shade(accuracy: float) -> float:
