@@ -1,4 +1,4 @@
-"""How many times as fast labelled maps become a PNG as with `griddata` and matplotlib, on a layout that is new."""
+"""How many times as fast labelled maps become a PNG as with `griddata` and matplotlib."""
 
 import io
 from collections.abc import Iterator
