@@ -39,11 +39,16 @@ class Clock:
         return share * self.capturing + self.recording
 
     def affords(self, share: float) -> bool:
-        return self.cost(share) <= self._left_of(SHARE) + _GRACE_SECONDS
+        return self.cost(share) <= self._allowance
 
     def for_pruning(self) -> float:
         """What is left of a smaller share; of the grace, which is meant for snapshots, only a little."""
-        return min(self._left_of(SHARE) + _GRACE_SECONDS, max(_LEAST_FOR_PRUNING, self._left_of(_SHARE_WITH_PRUNING)))
+        return min(self._allowance, max(_LEAST_FOR_PRUNING, self._left_of(_SHARE_WITH_PRUNING)))
+
+    @property
+    def _allowance(self) -> float:
+        """The seconds that are left of the budget."""
+        return self._left_of(SHARE) + _GRACE_SECONDS
 
     def _left_of(self, share: float) -> float:
         return share * (self.now() - self.started - self.spent) - self.spent + self._forgiven

@@ -60,7 +60,7 @@ class Session:
         self.recorder: Recorder | None = None
         self.state: dict[str, Any] | None = None
         self._warned: set[type] = set()
-        self._recorded: tuple[int, Effort] | None = None  # The last step that was, and how.
+        self._recorded: Effort | None = None  # That of the snapshot at `step`, if it was recorded.
         self._thread_pools = ThreadpoolController()
         with self.clock.running():
             self.profiler = self._make_profiler(saved)
@@ -79,6 +79,7 @@ class Session:
         if not self.is_behind:
             return
         self.step = step = self.trainer.global_step
+        self._recorded = None
         effort = WHOLE if lightning.is_ending(self.trainer, ends_epoch) else effort or self.profiler.efforts[0]
         with self.clock.running(), self._guarded(f"the snapshot at step {step}", before_training):
             profiles, captured = self._profiles(effort), self.clock.now()
@@ -89,7 +90,7 @@ class Session:
                 recorder.log_time(logged_step, self.clock.spent + self.clock.now() - self.clock.resumed)
 
             self._with_recorder(record)
-            self._recorded, self.clock.recording = (step, effort), self.clock.now() - captured
+            self._recorded, self.clock.recording = effort, self.clock.now() - captured
         if before_training:
             self.clock.forgive_the_start()
         self.schedule.taken(step, self.recorder.change if self.recorder else None)
@@ -106,12 +107,12 @@ class Session:
 
     def finish(self) -> None:
         with self.clock.running():
-            if self._recorded and self._recorded[0] == self.step and self._recorded[1] != WHOLE:
+            if self._recorded not in (None, WHOLE):
                 with self._guarded("the last feature maps"):  # Training stopped sooner than could be foreseen.
                     profiles = self._profiles(WHOLE)
                     self._with_recorder(lambda recorder: recorder.complete(profiles))
-                    self._recorded = self.step, WHOLE
-            is_whole = self._recorded == (self.step, WHOLE)
+                    self._recorded = WHOLE
+            is_whole = self._recorded == WHOLE
             with self._guarded("the final view"):
                 self._with_recorder(lambda recorder: recorder.close(is_whole, self._utterance() if is_whole else None))
         if is_whole and self.settings.views.pruning and self.trainer.state.fn == "fit":
