@@ -7,10 +7,10 @@ from torch import nn
 from torch.utils.data import Dataset
 
 from lightning_neurogram import LayerProfile, Profiles, compute_layout
-from lightning_neurogram.profiles.folder import Folder, Manifest
-from lightning_neurogram.profiles.groups import GroupTable
-from lightning_neurogram.profiles.snapshot import Snapshot
-from lightning_neurogram.profiles.store import Store
+from lightning_neurogram.results.groups import GroupTable
+from lightning_neurogram.results.snapshot import Snapshot
+from lightning_neurogram.storage.folder import Folder, Manifest
+from lightning_neurogram.storage.store import Store
 
 
 class Patterns(Dataset):

@@ -13,10 +13,10 @@ from benchmarks.inputs import Patterns
 from benchmarks.settings import Settings
 from benchmarks.timing import in_turns
 from lightning_neurogram import Classification
-from lightning_neurogram.capture.profiler import Profiler
+from lightning_neurogram.capture.model.runner import Runner
 from lightning_neurogram.capture.ranks import Ranks
 from lightning_neurogram.capture.request import Request
-from lightning_neurogram.capture.runner import Runner
+from lightning_neurogram.profiling.profiler import Profiler
 from recipes.vision.data import MNISTData
 from recipes.vision.models import Classifier
 

@@ -47,7 +47,7 @@ def _demo(arguments: argparse.Namespace) -> None:
 
 
 def _render(arguments: argparse.Namespace) -> None:
-    from lightning_neurogram.profiles.run import load_run
+    from lightning_neurogram.storage.run import load_run
     from lightning_neurogram.views.publish import render_events, render_figures
 
     run = load_run(arguments.run, arguments.name)
@@ -62,7 +62,7 @@ def _render(arguments: argparse.Namespace) -> None:
 
 def _report(arguments: argparse.Namespace) -> None:
     from lightning_neurogram.dashboard.report import report
-    from lightning_neurogram.profiles.run import load_run
+    from lightning_neurogram.storage.run import load_run
 
     arguments.out.write_text(report(load_run(arguments.run, arguments.name), arguments.megabytes), encoding="utf-8")
     print(f"Wrote {arguments.out}")

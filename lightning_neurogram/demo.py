@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.utils.data import DataLoader, TensorDataset, random_split
 
-from lightning_neurogram.callbacks.neurogram import Neurogram
+from lightning_neurogram.integrations.callback import Neurogram
 
 
 class DigitClassifier(LightningModule):

@@ -7,8 +7,8 @@ from scipy import sparse
 
 from lightning_neurogram.analysis.evidence import Evidence
 from lightning_neurogram.errors import shortlist
-from lightning_neurogram.profiles.finding import Finding
-from lightning_neurogram.profiles.results import INPUT
+from lightning_neurogram.results.finding import Finding
+from lightning_neurogram.results.profiles import INPUT
 
 LEVEL = 0.01  # The chance of any false report, over all layers and attributes of a snapshot.
 _DRAWS = 200

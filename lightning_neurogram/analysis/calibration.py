@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lightning_neurogram.profiles.groups import GroupTable
+from lightning_neurogram.results.groups import GroupTable
 
 _Z = 1.959964  # The 95% interval.
 

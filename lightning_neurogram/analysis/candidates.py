@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lightning_neurogram.profiles.results import Profiles
+from lightning_neurogram.results.profiles import Profiles
 
 CANDIDATE_SHARE = 0.1
 

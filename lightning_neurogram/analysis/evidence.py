@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from lightning_neurogram.profiles.results import INPUT
+from lightning_neurogram.results.profiles import INPUT
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,8 +9,8 @@ from lightning_neurogram.analysis.calibration import wilson_upper
 from lightning_neurogram.analysis.evidence import Evidence
 from lightning_neurogram.analysis.mistakes import findings_about_mistakes
 from lightning_neurogram.errors import shortlist
-from lightning_neurogram.profiles.finding import Finding
-from lightning_neurogram.profiles.results import INPUT, LayerProfile
+from lightning_neurogram.results.finding import Finding
+from lightning_neurogram.results.profiles import INPUT, LayerProfile
 
 _MOST_OF_A_KIND = 3
 _Z_99 = 2.576

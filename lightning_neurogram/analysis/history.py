@@ -7,9 +7,9 @@ import numpy as np
 
 from lightning_neurogram.analysis.change import relative_change, spread_by_change
 from lightning_neurogram.options import MEGABYTE
-from lightning_neurogram.profiles.results import LayerProfile
-from lightning_neurogram.profiles.run import Run
-from lightning_neurogram.profiles.snapshot import Snapshot
+from lightning_neurogram.results.profiles import LayerProfile
+from lightning_neurogram.results.snapshot import Snapshot
+from lightning_neurogram.storage.run import Run
 
 SETTLED = 0.9
 _KEPT_IN_MEMORY = 64 * MEGABYTE

@@ -8,7 +8,7 @@ import numpy as np
 
 from lightning_neurogram.analysis.evidence import Evidence, class_means
 from lightning_neurogram.errors import shortlist
-from lightning_neurogram.profiles.finding import Finding
+from lightning_neurogram.results.finding import Finding
 
 _FEWEST = 10
 _MOST_PAIRS = 50

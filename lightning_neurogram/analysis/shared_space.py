@@ -10,7 +10,8 @@ import numpy as np
 
 from lightning_neurogram.errors import NeurogramError
 from lightning_neurogram.layouts.methods import LayoutMethod, compute_layout
-from lightning_neurogram.profiles.results import INPUT, LayerProfile, Profiles, UtteranceActivity
+from lightning_neurogram.results import plotting
+from lightning_neurogram.results.profiles import INPUT, LayerProfile, Profiles, UtteranceActivity
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -38,15 +39,11 @@ class SharedSpace:
 
     def plot(self, kind: str = "regions") -> "Figure":
         """Its named "regions", its units shaded by "entropy", or each of its "layers" by itself."""
-        from lightning_neurogram.views.notebook import plot_space
-
-        return plot_space(self, kind)
+        return plotting.backend().plot_space(self, kind)
 
     def animate(self, activity: UtteranceActivity, path: str | PathLike[str]) -> None:
         """Write a GIF of one utterance, frame by frame, beside its spectrogram."""
-        from lightning_neurogram.views.notebook import animation_of
-
-        Path(path).write_bytes(animation_of(self, activity))
+        Path(path).write_bytes(plotting.backend().animation_of(self, activity))
 
     def __repr__(self) -> str:
         return f"SharedSpace of {len(self.points)} units in {len(self.layers)} layers, by {len(self.groups)} groups"

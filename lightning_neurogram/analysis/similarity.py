@@ -7,7 +7,7 @@ import numpy as np
 from scipy.cluster import hierarchy
 from scipy.spatial.distance import squareform
 
-from lightning_neurogram.profiles.results import LayerProfile
+from lightning_neurogram.results.profiles import LayerProfile
 
 PERCENTILES = (87, 90, 93, 96)
 _MOST_TO_ORDER_OPTIMALLY = 128

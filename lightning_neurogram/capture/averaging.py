@@ -11,8 +11,8 @@ from lightning_neurogram.capture.plan import GroupingPlan, LayerPlan
 from lightning_neurogram.capture.sums import MapSums, Sums
 from lightning_neurogram.errors import NeurogramError
 from lightning_neurogram.options import Options
-from lightning_neurogram.profiles.groups import GroupTable
-from lightning_neurogram.profiles.results import LayerProfile
+from lightning_neurogram.results.groups import GroupTable
+from lightning_neurogram.results.profiles import LayerProfile
 
 _CONSTANT = 1e-6  # A range this small, relative to the value, is rounding.
 _FLAT_SALIENCY = 1e-4

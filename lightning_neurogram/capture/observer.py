@@ -8,22 +8,22 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from lightning_neurogram.capture import probe
-from lightning_neurogram.capture.datasets import listed_class_names
-from lightning_neurogram.capture.discovery import Layer
-from lightning_neurogram.capture.effort import WHOLE, Effort
-from lightning_neurogram.capture.examples import Examples, SampleInfo
-from lightning_neurogram.capture.grouping_specs import BUILT_IN, chain
-from lightning_neurogram.capture.groupings import Grouping, Metadata
-from lightning_neurogram.capture.isolation import seed_host_generators
+from lightning_neurogram.capture.data.datasets import listed_class_names
+from lightning_neurogram.capture.data.sample import Design, Sample
+from lightning_neurogram.capture.data.sizes import WHOLE, Effort
+from lightning_neurogram.capture.data.source import Source
+from lightning_neurogram.capture.groups.examples import Examples, SampleInfo
+from lightning_neurogram.capture.groups.groupings import Grouping, Metadata
+from lightning_neurogram.capture.groups.specs import BUILT_IN, chain
+from lightning_neurogram.capture.model import probe
+from lightning_neurogram.capture.model.discovery import Layer
+from lightning_neurogram.capture.model.isolation import seed_host_generators
+from lightning_neurogram.capture.model.taps import Taps
 from lightning_neurogram.capture.plan import LayerPlan, affordable_groups
 from lightning_neurogram.capture.ranks import Ranks
-from lightning_neurogram.capture.reading import Source
 from lightning_neurogram.capture.request import Request
-from lightning_neurogram.capture.sample import Design, Sample
-from lightning_neurogram.capture.taps import Taps
-from lightning_neurogram.capture.tasks import optional
 from lightning_neurogram.errors import NeurogramError, unknown
+from lightning_neurogram.tasks.classification import optional
 
 
 @dataclass(frozen=True)

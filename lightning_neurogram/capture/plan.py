@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from lightning_neurogram.capture.alignment import Canvas
-from lightning_neurogram.capture.discovery import Layer
-from lightning_neurogram.capture.groupings import Grouping
+from lightning_neurogram.capture.groups.groupings import Grouping
+from lightning_neurogram.capture.model.discovery import Layer
 from lightning_neurogram.errors import NeurogramError
 from lightning_neurogram.options import MEGABYTE, Options
-from lightning_neurogram.profiles.results import INPUT, Spectrogram
+from lightning_neurogram.results.profiles import INPUT, Spectrogram
 
 _FLOAT_BYTES = 4
 

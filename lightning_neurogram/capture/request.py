@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from lightning_neurogram.capture.grouping_specs import GroupSpec, resolve
-from lightning_neurogram.capture.selection import LayerSpec
+from lightning_neurogram.capture.groups.specs import GroupSpec, resolve
+from lightning_neurogram.capture.model.selection import LayerSpec
 from lightning_neurogram.errors import NeurogramError, check_count, unknown
 from lightning_neurogram.options import Options
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from lightning_neurogram.analysis.evidence import Evidence
-from lightning_neurogram.capture.examples import Examples, SampleInfo
+from lightning_neurogram.capture.groups.examples import Examples, SampleInfo
 from lightning_neurogram.capture.plan import LayerPlan
 
 _MOST_EXAMPLES = 5000

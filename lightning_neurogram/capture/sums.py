@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from lightning_neurogram.capture.examples import Examples
-from lightning_neurogram.capture.membership import Membership
+from lightning_neurogram.capture.groups.examples import Examples
+from lightning_neurogram.capture.groups.membership import Membership
 from lightning_neurogram.capture.observer import Activity
 from lightning_neurogram.capture.plan import GroupingPlan, LayerPlan, Plan
 from lightning_neurogram.capture.ranks import Ranks

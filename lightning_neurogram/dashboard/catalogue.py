@@ -5,7 +5,7 @@ import re
 import time
 from collections.abc import Iterator
 
-from lightning_neurogram.profiles.folder import RUNS, Folder
+from lightning_neurogram.storage.folder import RUNS, Folder
 
 _DEEPEST = 8
 _FRESH_SECONDS = 2

@@ -12,10 +12,10 @@ from lightning_neurogram.analysis.similarity import Dendrogram
 from lightning_neurogram.drawing.limits import colour_limit
 from lightning_neurogram.layouts.interpolation import triangles
 from lightning_neurogram.layouts.matching import match_layout
-from lightning_neurogram.profiles.groups import CONFIDENCE, FEWEST_EXAMPLES
-from lightning_neurogram.profiles.results import LayerProfile
-from lightning_neurogram.profiles.run import Run
-from lightning_neurogram.profiles.snapshot import Snapshot
+from lightning_neurogram.results.groups import CONFIDENCE, FEWEST_EXAMPLES
+from lightning_neurogram.results.profiles import LayerProfile
+from lightning_neurogram.results.snapshot import Snapshot
+from lightning_neurogram.storage.run import Run
 
 Json = dict[str, Any]
 

@@ -12,7 +12,7 @@ from werkzeug import Request
 
 from lightning_neurogram.dashboard.catalogue import Catalogue
 from lightning_neurogram.errors import NeurogramError
-from lightning_neurogram.profiles.run import Run
+from lightning_neurogram.storage.run import Run
 
 STATIC = Path(__file__).with_name("static")
 _TYPES = {".js": "text/javascript", ".css": "text/css"}

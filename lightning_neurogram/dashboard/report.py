@@ -12,7 +12,7 @@ import numpy as np
 from lightning_neurogram.dashboard import payloads
 from lightning_neurogram.dashboard.plugin import STATIC
 from lightning_neurogram.options import MEGABYTE
-from lightning_neurogram.profiles.run import Run
+from lightning_neurogram.storage.run import Run
 
 _PAGE = """<!doctype html>
 <html lang="en">

@@ -8,8 +8,8 @@ import numpy as np
 from lightning_neurogram.drawing.limits import largest
 from lightning_neurogram.drawing.page import NOTE, PAD, SOFT, WIDTH, Page
 from lightning_neurogram.drawing.sheet import SERIES, Box, Grid, Line, Photo, Sheet
-from lightning_neurogram.profiles.explanation import Explanation
-from lightning_neurogram.profiles.results import Spectrogram
+from lightning_neurogram.results.explanation import Explanation
+from lightning_neurogram.results.profiles import Spectrogram
 
 _AXIS_ROOM = 64
 _PITCH = 150

@@ -35,16 +35,23 @@ def disc(vectors: np.ndarray, values: np.ndarray, seed: int, start: np.ndarray |
     visible = (np.r_[values, -values] > _VISIBLE * abs(values).max()).T.astype(np.float32)
     profiles = principal_components(vectors, _DIMENSIONS)
     regions = principal_components(visible * np.sqrt(visible.mean(0)), _DIMENSIONS)  # Large ones count for more.
-    features, shyness = np.c_[_normalised(profiles), _REGION_WEIGHT * _normalised(regions)], _shyness(visible.sum(1))
-    whole = Seating(sites, features, shyness, rng)
+    features, rim_penalty = (
+        np.c_[_normalised(profiles), _REGION_WEIGHT * _normalised(regions)],
+        _rim_penalty(visible.sum(1)),
+    )
+    whole = Seating(sites, features, rim_penalty, rng)
     seats = whole.annealed(features[:, :2], _WIDEST)
     if start is not None:
-        candidates = _ever_bolder(whole, Seating(sites, _normalised(profiles), 0 * shyness, rng), start, seats)
+        candidates = _candidate_layouts(
+            whole, Seating(sites, _normalised(profiles), 0 * rim_penalty, rng), start, seats
+        )
         seats = steadiest(candidates, seats, partial(_roughness, profiles, sites), _TOLERATED_ROUGHNESS)
     return sites.layout(seats)
 
 
-def _ever_bolder(whole: Seating, by_profile: Seating, start: np.ndarray, fresh: np.ndarray) -> Iterator[np.ndarray]:
+def _candidate_layouts(
+    whole: Seating, by_profile: Seating, start: np.ndarray, fresh: np.ndarray
+) -> Iterator[np.ndarray]:
     """Seats ever further from the layout `start`. A few moves mend regions; the rest serve smoothness alone."""
     sites = whole.sites
     seats = sites.seats_like(2 * start - 1)
@@ -58,7 +65,7 @@ def _ever_bolder(whole: Seating, by_profile: Seating, start: np.ndarray, fresh: 
     yield whole.annealed(turned_towards(sites.layout(fresh), start), sites.spacing)
 
 
-def _shyness(maps_shown_in: np.ndarray) -> np.ndarray:
+def _rim_penalty(maps_shown_in: np.ndarray) -> np.ndarray:
     """Silent units would fill the middle, being halfway between all others, and squeeze those onto the rim."""
     crowding = max(np.mean(maps_shown_in == 0) - _HARMLESS_SILENCE, 0) ** 2
     return np.c_[

@@ -11,15 +11,15 @@ from lightning_neurogram.layouts.sites import Patches, Sites
 _SHRINK, _NARROWEST = 0.75, 1.4  # The latter in spacings of the sites.
 _PROGRESS = np.linspace(0, 1, 38, dtype=np.float32)
 _NOISE = 0.05 * (1 - _PROGRESS / 0.8).clip(min=0)  # It shakes the seats out of the nearest minimum.
-_TOLLS = 0.015 * _PROGRESS**3  # All move at once, so without a toll neighbours would chase each other.
+_MOVE_COSTS = 0.015 * _PROGRESS**3  # All move at once, so without a cost neighbours would chase each other.
 
 
 class Seating:
-    """`features` is [units, n]. `shyness` is [units, 2]: what each pays for the rim, and for its squared radius."""
+    """`features` is [units, n]. `rim_penalty` is [units, 2]: what each pays for the rim, and for its squared radius."""
 
-    def __init__(self, sites: Sites, features: np.ndarray, shyness: np.ndarray, rng: np.random.Generator) -> None:
+    def __init__(self, sites: Sites, features: np.ndarray, rim_penalty: np.ndarray, rng: np.random.Generator) -> None:
         self.sites, self.features, self.rng = sites, features, rng
-        self._of_units = np.column_stack([-2 * features, shyness, (features**2).sum(1)]).astype(np.float32)
+        self._of_units = np.column_stack([-2 * features, rim_penalty, (features**2).sum(1)]).astype(np.float32)
         self._of_sites = np.column_stack([sites.on_rim, (sites.points**2).sum(1), sites.degrees]).astype(np.float32)
 
     def annealed(self, guide: np.ndarray, width: float) -> np.ndarray:
@@ -30,10 +30,10 @@ class Seating:
             _assign(seats, blocks, self._costs(seats, blocks, field, self._of_sites[:, :2]))
             width *= _SHRINK
         draws = self.rng.standard_exponential(count + self.sites.patches[0].entries, np.float32)
-        for patches, noise, toll in zip(self._patches(len(_NOISE)), _NOISE, _TOLLS, strict=True):
+        for patches, noise, move_cost in zip(self._patches(len(_NOISE)), _NOISE, _MOVE_COSTS, strict=True):
             costs = self._among_neighbours(seats, patches)
             costs -= noise * draws[self.rng.integers(count) :][: costs.size].reshape(costs.shape)
-            np.einsum("bii->bi", costs)[:] -= toll
+            np.einsum("bii->bi", costs)[:] -= move_cost
             _assign(seats, patches.blocks, costs)
         return seats
 

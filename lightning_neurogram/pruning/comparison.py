@@ -8,19 +8,19 @@ from typing import Any
 
 from torch import nn
 
-from lightning_neurogram.capture.isolation import isolated, seed_host_generators
+from lightning_neurogram.capture.data.sample import Sample
+from lightning_neurogram.capture.model.isolation import isolated, seed_host_generators
+from lightning_neurogram.capture.model.runner import Runner
 from lightning_neurogram.capture.ranks import Ranks
-from lightning_neurogram.capture.runner import Runner
-from lightning_neurogram.capture.sample import Sample
-from lightning_neurogram.capture.tasks import Classification, Task
 from lightning_neurogram.errors import NeurogramError, check_choice
 from lightning_neurogram.options import Options
-from lightning_neurogram.profiles.pruning_curves import Pruned, PruningCurves
 from lightning_neurogram.pruning.criteria import BEST, CRITERIA
 from lightning_neurogram.pruning.pruner import Pruner, sampled
 from lightning_neurogram.pruning.scoring import accuracy
 from lightning_neurogram.pruning.splitting import halves, weigh_like
 from lightning_neurogram.pruning.structure import copy_of
+from lightning_neurogram.results.pruning_curves import Pruned, PruningCurves
+from lightning_neurogram.tasks.classification import Classification, Task
 
 AMOUNTS = (0.5, 0.8, 0.2, 0.9, 0.7, 0.4, 0.1, 0.6, 0.3)  # Those that say most come first, in case time runs out.
 _PATIENCE_SECONDS = 2

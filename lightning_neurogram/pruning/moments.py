@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from lightning_neurogram.capture.runner import Runner
+from lightning_neurogram.capture.model.runner import Runner
 
 
 class Moments:

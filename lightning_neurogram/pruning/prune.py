@@ -9,15 +9,15 @@ import fsspec
 import torch
 from torch import Tensor, nn
 
-from lightning_neurogram.capture.runner import Runner
-from lightning_neurogram.capture.tasks import Classification, Task
-from lightning_neurogram.capture.tracing import plain_path
+from lightning_neurogram.capture.model.runner import Runner
+from lightning_neurogram.capture.model.tracing import plain_path
 from lightning_neurogram.errors import NeurogramError, log, shortlist
 from lightning_neurogram.options import Options
 from lightning_neurogram.pruning.comparison import Trials, check_request, on_a_copy
 from lightning_neurogram.pruning.criteria import BEST
 from lightning_neurogram.pruning.pruner import Pruner
 from lightning_neurogram.pruning.structure import RESIZABLE, copy_of, is_depthwise, resize
+from lightning_neurogram.tasks.classification import Classification, Task
 
 Model = TypeVar("Model", bound=nn.Module)
 

@@ -10,18 +10,18 @@ import numpy as np
 import torch
 from torch import nn
 
-from lightning_neurogram.capture.frames_task import Frames
+from lightning_neurogram.capture.model.runner import Runner
 from lightning_neurogram.capture.observer import Observer
-from lightning_neurogram.capture.profiler import Profiler
 from lightning_neurogram.capture.ranks import Ranks
 from lightning_neurogram.capture.request import Request
-from lightning_neurogram.capture.runner import Runner
 from lightning_neurogram.errors import NeurogramError, shortlist
 from lightning_neurogram.options import Options
-from lightning_neurogram.profiles.results import LayerProfile
+from lightning_neurogram.profiling.profiler import Profiler
 from lightning_neurogram.pruning import criteria, refitting
 from lightning_neurogram.pruning.moments import Moments, inputs_and_outputs, output_rows, patch_rows, unit_rows
 from lightning_neurogram.pruning.structure import Hidden, copy_of, find_hidden, shrink
+from lightning_neurogram.results.profiles import LayerProfile
+from lightning_neurogram.tasks.frames.task import Frames
 
 _MOST_FEATURES = 6000  # A reader with more keeps the first refit alone: the second needs their square in memory.
 _ROWS_PER_FEATURE = 40  # Beyond that, more rows cost time and change nothing.

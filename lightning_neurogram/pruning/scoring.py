@@ -5,12 +5,12 @@ from dataclasses import replace
 import torch
 from torch import nn
 
-from lightning_neurogram.capture.examples import Examples, Members
-from lightning_neurogram.capture.frame_labels import transcripts_of
-from lightning_neurogram.capture.frames import FrameObserver
+from lightning_neurogram.capture.groups.examples import Examples, Members
+from lightning_neurogram.capture.model.taps import Taps
 from lightning_neurogram.capture.observer import Observer
-from lightning_neurogram.capture.taps import Taps
 from lightning_neurogram.errors import NeurogramError, require
+from lightning_neurogram.tasks.frames.bound import FrameObserver
+from lightning_neurogram.tasks.frames.labels import transcripts_of
 
 
 def accuracy(model: nn.Module, observer: Observer) -> float:

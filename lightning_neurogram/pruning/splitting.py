@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 from torch.utils.data import DataLoader
 
-from lightning_neurogram.capture.reading import as_is
-from lightning_neurogram.capture.sample import Sample
+from lightning_neurogram.capture.data.sample import Sample
+from lightning_neurogram.capture.data.source import as_is
 from lightning_neurogram.errors import NeurogramError
 
 

@@ -11,7 +11,7 @@ import torch
 import torch_pruning
 from torch import Tensor, nn
 
-from lightning_neurogram.capture.runner import Runner
+from lightning_neurogram.capture.model.runner import Runner
 from lightning_neurogram.errors import NeurogramError
 
 Weighted = nn.Linear | nn.Conv1d | nn.Conv2d

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lightning_neurogram.analysis.similarity import Dendrogram
-from lightning_neurogram.profiles.results import LayerProfile
+from lightning_neurogram.results.profiles import LayerProfile
 
 PER_PAGE = 36
 MOST_PAGES = 3

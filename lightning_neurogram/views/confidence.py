@@ -8,8 +8,8 @@ from lightning_neurogram.analysis.calibration import Calibration
 from lightning_neurogram.drawing.map_page import Cell, put_on_one_scale
 from lightning_neurogram.drawing.sheet import Sheet
 from lightning_neurogram.options import Views
-from lightning_neurogram.profiles.groups import CONFIDENCE_BINS, FEWEST_EXAMPLES, OUTCOMES
-from lightning_neurogram.profiles.results import LayerProfile
+from lightning_neurogram.results.groups import CONFIDENCE_BINS, FEWEST_EXAMPLES, OUTCOMES
+from lightning_neurogram.results.profiles import LayerProfile
 from lightning_neurogram.views.maps import map_page, meaning, short
 
 _ROWS_PER_PAGE = 22

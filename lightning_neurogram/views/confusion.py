@@ -5,8 +5,8 @@ import numpy as np
 from lightning_neurogram.drawing.map_page import Cell, put_on_one_scale
 from lightning_neurogram.drawing.sheet import Sheet
 from lightning_neurogram.options import Views
-from lightning_neurogram.profiles.groups import FEWEST_EXAMPLES
-from lightning_neurogram.profiles.results import LayerProfile
+from lightning_neurogram.results.groups import FEWEST_EXAMPLES
+from lightning_neurogram.results.profiles import LayerProfile
 from lightning_neurogram.views.maps import map_page, meaning
 
 _MOST_CLASSES = 12

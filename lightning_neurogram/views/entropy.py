@@ -9,8 +9,8 @@ from lightning_neurogram.drawing.charts import line_chart
 from lightning_neurogram.drawing.map_page import MapPage
 from lightning_neurogram.drawing.sheet import Sheet
 from lightning_neurogram.errors import shortlist
-from lightning_neurogram.profiles.results import Profiles
-from lightning_neurogram.profiles.snapshot import Snapshot
+from lightning_neurogram.results.profiles import Profiles
+from lightning_neurogram.results.snapshot import Snapshot
 from lightning_neurogram.views.maps import at_step
 from lightning_neurogram.views.records import Histogram, Record, Table
 

@@ -11,8 +11,8 @@ from lightning_neurogram.analysis.calibration import Calibration
 from lightning_neurogram.analysis.history import History
 from lightning_neurogram.errors import NeurogramError, unknown
 from lightning_neurogram.options import Views
-from lightning_neurogram.profiles.groups import CONFIDENCE
-from lightning_neurogram.profiles.results import INPUT
+from lightning_neurogram.results.groups import CONFIDENCE
+from lightning_neurogram.results.profiles import INPUT
 from lightning_neurogram.views import confidence, maps
 from lightning_neurogram.views.arrangement import MOST_PAGES, Arrangement
 from lightning_neurogram.views.records import Animation, Record

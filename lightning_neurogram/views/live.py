@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from lightning_neurogram.drawing.limits import colour_limit
 from lightning_neurogram.options import Views
-from lightning_neurogram.profiles.groups import CONFIDENCE, CONFUSION, OUTCOMES, RANDOM
-from lightning_neurogram.profiles.results import INPUT, LayerProfile
-from lightning_neurogram.profiles.snapshot import Snapshot
+from lightning_neurogram.results.groups import CONFIDENCE, CONFUSION, OUTCOMES, RANDOM
+from lightning_neurogram.results.profiles import INPUT, LayerProfile
+from lightning_neurogram.results.snapshot import Snapshot
 from lightning_neurogram.views import maps
 from lightning_neurogram.views.arrangement import MOST_PAGES, Arrangement
 from lightning_neurogram.views.confidence import confidence_maps

@@ -11,7 +11,7 @@ from lightning_neurogram.drawing.limits import colour_limit, largest
 from lightning_neurogram.drawing.map_page import Cell, MapPage
 from lightning_neurogram.drawing.sheet import Sheet
 from lightning_neurogram.options import Views
-from lightning_neurogram.profiles.results import INPUT, LayerProfile
+from lightning_neurogram.results.profiles import INPUT, LayerProfile
 from lightning_neurogram.views.arrangement import Slot
 
 _HEADROOM = 1.25

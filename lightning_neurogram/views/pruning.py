@@ -8,7 +8,7 @@ from lightning_neurogram.drawing.charts import line_chart
 from lightning_neurogram.drawing.scan import remains
 from lightning_neurogram.drawing.sheet import Sheet
 from lightning_neurogram.errors import shortlist
-from lightning_neurogram.profiles.pruning_curves import PruningCurves
+from lightning_neurogram.results.pruning_curves import PruningCurves
 from lightning_neurogram.views.records import Record, Table
 
 FULL_COMPARISON = "For the full comparison, call compare_pruning(model, data)."

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from lightning_neurogram.analysis.history import History
 from lightning_neurogram.options import Views
-from lightning_neurogram.profiles.folder import Folder, Manifest
-from lightning_neurogram.profiles.results import UtteranceActivity
-from lightning_neurogram.profiles.run import DEFAULT_NAME, Run
+from lightning_neurogram.results.profiles import UtteranceActivity
+from lightning_neurogram.storage.folder import Folder, Manifest
+from lightning_neurogram.storage.run import DEFAULT_NAME, Run
 from lightning_neurogram.views.arrangement import MOST_PAGES
 from lightning_neurogram.views.final import confidence_over_training, final_view
 from lightning_neurogram.views.live import LiveView

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import asdict
 
 from lightning_neurogram.analysis.history import SETTLED, History
-from lightning_neurogram.profiles.snapshot import Snapshot
+from lightning_neurogram.results.snapshot import Snapshot
 from lightning_neurogram.views.records import Record, Table
 
 _MOST_ROWS = 100

@@ -10,7 +10,7 @@ from lightning_neurogram.drawing.charts import bars, line_chart
 from lightning_neurogram.drawing.map_page import MapPage
 from lightning_neurogram.drawing.sheet import Sheet
 from lightning_neurogram.errors import NeurogramError
-from lightning_neurogram.profiles.results import Profiles, UtteranceActivity
+from lightning_neurogram.results.profiles import Profiles, UtteranceActivity
 from lightning_neurogram.views.maps import at_step
 from lightning_neurogram.views.records import Animation, Record
 

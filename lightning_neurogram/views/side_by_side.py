@@ -10,9 +10,9 @@ from lightning_neurogram.drawing.sheet import Sheet
 from lightning_neurogram.errors import NeurogramError
 from lightning_neurogram.layouts.matching import match_layout
 from lightning_neurogram.options import Views
-from lightning_neurogram.profiles.results import LayerProfile
-from lightning_neurogram.profiles.run import load_run
-from lightning_neurogram.profiles.snapshot import Snapshot
+from lightning_neurogram.results.profiles import LayerProfile
+from lightning_neurogram.results.snapshot import Snapshot
+from lightning_neurogram.storage.run import load_run
 from lightning_neurogram.views.arrangement import Arrangement
 from lightning_neurogram.views.maps import Frame, at_step
 from lightning_neurogram.views.records import Record

@@ -9,8 +9,8 @@ from lightning_neurogram.drawing.charts import line_chart
 from lightning_neurogram.drawing.heat_maps import cluster_map, sorted_heat_map
 from lightning_neurogram.drawing.sheet import Sheet
 from lightning_neurogram.errors import NeurogramError
-from lightning_neurogram.profiles.results import LayerProfile, Profiles
-from lightning_neurogram.profiles.snapshot import Snapshot
+from lightning_neurogram.results.profiles import LayerProfile, Profiles
+from lightning_neurogram.results.snapshot import Snapshot
 from lightning_neurogram.views.arrangement import branch
 from lightning_neurogram.views.maps import at_step
 from lightning_neurogram.views.records import Record

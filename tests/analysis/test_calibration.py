@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest
 
 from lightning_neurogram.analysis.calibration import Calibration, wilson_upper
-from lightning_neurogram.profiles.groups import GroupTable
+from lightning_neurogram.results.groups import GroupTable
 
 
 @given(trials=st.integers(1, 500), share=st.floats(0, 1))

@@ -6,12 +6,13 @@ from pytorch_lightning.callbacks import EarlyStopping
 from torch.utils.data import DataLoader, Subset
 
 from lightning_neurogram import Classification, Neurogram, Options, Views, compute_profiles
-from lightning_neurogram.callbacks import clock as clocks
-from lightning_neurogram.callbacks import schedule, session
-from lightning_neurogram.capture.profiler import Profiler
+from lightning_neurogram.capture.model.runner import Runner
 from lightning_neurogram.capture.ranks import Ranks
 from lightning_neurogram.capture.request import Request
-from lightning_neurogram.capture.runner import Runner
+from lightning_neurogram.integrations import session
+from lightning_neurogram.monitor import budget as clocks
+from lightning_neurogram.monitor import schedule
+from lightning_neurogram.profiling.profiler import Profiler
 from tests.support import Lit, assert_same_profiles, cnn, fit, images
 
 

@@ -13,10 +13,10 @@ from pytorch_lightning.tuner import Tuner
 from torch.utils.data import DataLoader, IterableDataset
 
 from lightning_neurogram import Classification, Neurogram, NeurogramError, Views, compute_profiles, load_run
-from lightning_neurogram.capture.profiler import Profiler
+from lightning_neurogram.capture.model.runner import Runner
 from lightning_neurogram.capture.ranks import Ranks
 from lightning_neurogram.capture.request import Request
-from lightning_neurogram.capture.runner import Runner
+from lightning_neurogram.profiling.profiler import Profiler
 from tests.support import QUIET, Lit, assert_same_profiles, cnn, events, fit, images, loaders, make_trainer, mlp
 
 

@@ -15,10 +15,10 @@ from torch.utils.data import (
 from torchvision.models import mobilenet_v3_large
 
 from lightning_neurogram import Classification, NeurogramError, Options, compute_profiles
-from lightning_neurogram.capture.choice import choose
-from lightning_neurogram.capture.probe import try_out
-from lightning_neurogram.capture.reading import Source
-from lightning_neurogram.capture.runner import Runner
+from lightning_neurogram.capture.data.choice import choose
+from lightning_neurogram.capture.data.source import Source
+from lightning_neurogram.capture.model.probe import try_out
+from lightning_neurogram.capture.model.runner import Runner
 from tests.support import assert_same_profiles, cnn, images, mlp
 
 

@@ -7,13 +7,13 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 from lightning_neurogram import Neurogram, Views
-from lightning_neurogram.callbacks import clock
-from lightning_neurogram.capture.runner import Runner
-from lightning_neurogram.capture.tasks import Classification
+from lightning_neurogram.capture.model.runner import Runner
 from lightning_neurogram.cli import main
+from lightning_neurogram.monitor import budget as clock
 from lightning_neurogram.options import Options
 from lightning_neurogram.pruning.comparison import quick_curves
 from lightning_neurogram.pruning.pruner import sampled
+from lightning_neurogram.tasks.classification import Classification
 from tests.support import Lit, events, fit, images, mlp
 
 

@@ -1,1 +1,0 @@
-"""When things happen in a Trainer, and on which rank."""

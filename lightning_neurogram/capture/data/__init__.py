@@ -1,0 +1,1 @@
+"""Reading and sampling held-out data, and what its labels mean."""

@@ -1,0 +1,44 @@
+"""Adds the examples of a batch to the sums of the groups that they belong to."""
+
+import torch
+from torch import Tensor
+
+from lightning_neurogram.capture.groups.examples import Examples, Members
+from lightning_neurogram.capture.plan import GroupingPlan
+from lightning_neurogram.errors import NeurogramError
+
+_MOST_FOR_A_PRODUCT = 24  # Up to this many groups, one matrix product is quicker than adding row by row.
+
+
+class Membership:
+    def __init__(self, grouping: GroupingPlan, examples: Examples) -> None:
+        assignment, count = grouping.grouping.assign(examples), len(examples.places)
+        if not isinstance(assignment, Members):
+            assignment = torch.as_tensor(assignment, device=examples.places.device)
+            _check(assignment, grouping, count)
+        self.members = members = Members.of(assignment)
+        self.weights = members.weights * examples.weights[members.rows]
+        self._matrix = None
+        if grouping.size <= _MOST_FOR_A_PRODUCT or not members.one_each:
+            self._matrix = self.weights.new_zeros(grouping.size, count)
+            self._matrix[members.groups, members.rows] = self.weights
+
+    def add(self, sums: Tensor, features: Tensor) -> None:
+        """[examples, ...] into [groups, ...]."""
+        sums, features = sums.flatten(1), features.flatten(1)
+        if self._matrix is None:
+            sums.index_add_(0, self.members.groups, features * self.weights[:, None])
+        else:
+            sums.addmm_(self._matrix, features)
+
+
+def _check(assignment: Tensor, grouping: GroupingPlan, examples: int) -> None:
+    if assignment.shape not in [(examples,), (examples, grouping.size)]:
+        problem = f"the shape {list(assignment.shape)} for {examples} examples"
+    elif assignment.ndim == 1 and assignment.max() >= grouping.size:
+        problem = f"the group number {assignment.max()}"
+    elif assignment.ndim == 2 and not (assignment >= 0).all():
+        problem = "a weight that is negative or NaN"
+    else:
+        return
+    raise NeurogramError(f"The grouping {grouping.name!r} has {grouping.size} groups, and gave {problem}.")

@@ -1,0 +1,111 @@
+"""From what a user writes in `groups` to groupings, and the choice of a few groups."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lightning_neurogram.capture.groups.examples import Examples, Members, SampleInfo
+from lightning_neurogram.capture.groups.groupings import (
+    Confidence,
+    Confusion,
+    Grouping,
+    Label,
+    Metadata,
+    Outcome,
+    Predicted,
+    Random,
+    SoftLabel,
+    as_axes,
+)
+from lightning_neurogram.capture.groups.subgroups import Subgroups
+from lightning_neurogram.errors import NeurogramError, unknown
+from lightning_neurogram.results.groups import CONFIDENCE, CONFUSION, RANDOM, product_names
+
+
+@dataclass
+class Only:
+    """A chosen few groups of another grouping, normalised among themselves, which sharpens their contrast.
+
+    Args:
+        chosen: Names or numbers of groups. Or new groups by name, each a union of old ones; they may overlap.
+        of: The grouping to choose from.
+        name: What `Profiles.by` and the tags call this one.
+    """
+
+    chosen: list[str | int] | dict[str, list[str | int]]
+    of: str | Grouping = "label"
+    name: str = "chosen"
+
+    def __post_init__(self) -> None:
+        self.inner = resolve(self.of)[0]
+        parts = self.chosen.values() if isinstance(self.chosen, Mapping) else [self.chosen]
+        if not self.chosen or not all(part and isinstance(part, list | tuple) for part in parts):
+            raise NeurogramError(f"Only takes a list of groups, or a dict of such lists, not {self.chosen!r}.")
+
+    def groups(self, sample: SampleInfo) -> list[str]:
+        names = product_names(as_axes(self.inner.groups(sample)))
+        if isinstance(self.chosen, Mapping):
+            unions = [(str(name), [_number(part, names) for part in parts]) for name, parts in self.chosen.items()]
+        else:
+            unions = [(names[number], [number]) for number in dict.fromkeys(_number(g, names) for g in self.chosen)]
+        self._belongs = torch.zeros(len(names), len(unions), dtype=torch.float32)
+        for column, (_, numbers) in enumerate(unions):
+            self._belongs[numbers, column] = 1
+        return [name for name, _ in unions]
+
+    def assign(self, examples: Examples) -> Tensor:
+        members = Members.of(self.inner.assign(examples))
+        self._belongs = self._belongs.to(members.groups.device)
+        weights = self._belongs.new_zeros(len(examples.places), self._belongs.shape[1])
+        return weights.index_add_(0, members.rows, self._belongs[members.groups] * members.weights[:, None]).clamp(
+            max=1
+        )
+
+
+BUILT_IN: dict[str, Callable[[], Grouping]] = {
+    "label": Label,
+    "soft_label": SoftLabel,
+    "predicted": Predicted,
+    "label_outcome": Outcome,
+    "predicted_outcome": lambda: Outcome("predicted_outcome", by_prediction=True),
+    CONFIDENCE: Confidence,
+    CONFUSION: Confusion,
+    RANDOM: Random,
+    "subgroups": Subgroups,
+}
+
+GroupSpec = str | Grouping | Callable[[Any], Any] | Sequence[str | Grouping | Callable[[Any], Any]]
+
+
+def resolve(spec: GroupSpec) -> list[Grouping]:
+    """Groupings from names, objects and functions. A name that is not built in is a metadata field."""
+    groupings: list[Grouping] = []
+    for item in spec if isinstance(spec, list | tuple) else [spec]:
+        if isinstance(item, str):
+            groupings.append(BUILT_IN[item]() if item in BUILT_IN else Metadata(item))
+        elif isinstance(item, Grouping) and not isinstance(item, type):
+            groupings.append(item)
+        elif callable(item) and not isinstance(item, type):
+            groupings.append(Metadata(getattr(item, "__name__", "function").strip("<>"), item))
+        else:
+            raise NeurogramError(f"A grouping is a name, a function of the batch or a Grouping, not {item!r}.")
+    names = [grouping.name for grouping in groupings]
+    if not names or len(set(names)) < len(names):
+        raise NeurogramError(f"groups needs at least one grouping, each with a name of its own, not {names}.")
+    return groupings
+
+
+def chain(grouping: Grouping) -> list[Grouping]:
+    """A grouping, the one that it is made from, and so on."""
+    return [grouping, *chain(grouping.inner)] if isinstance(grouping, Only | Subgroups) else [grouping]
+
+
+def _number(group: str | int, names: list[str]) -> int:
+    if str(group) in names:
+        return names.index(str(group))
+    if group in range(len(names)):
+        return int(group)
+    raise unknown("group", group, names)

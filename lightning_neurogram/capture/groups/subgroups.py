@@ -1,0 +1,62 @@
+"""Subgroups that the model itself suggests."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lightning_neurogram.analysis.evidence import Evidence, class_means
+from lightning_neurogram.capture.groups.examples import Examples, SampleInfo
+from lightning_neurogram.capture.groups.groupings import Label
+from lightning_neurogram.errors import NeurogramError, check_choice, check_count
+
+
+@dataclass
+class Subgroups:
+    """Each label's examples, split by k-means on a deep layer. This costs one more forward pass.
+
+    Args:
+        count: Subgroups for each label.
+        layer: One of the profiled layers; by default the last.
+        name: What `Profiles.by` and the tags call this grouping.
+    """
+
+    count: int = 2
+    layer: str | None = None
+    name: str = "subgroups"
+
+    def __post_init__(self) -> None:
+        check_count("count", self.count, least=2)
+        self.inner = Label(self.name)
+
+    def groups(self, sample: SampleInfo) -> tuple[list[str], ...]:
+        if self.layer is not None:
+            check_choice("layer to cluster", self.layer, sample.layers)
+        if sample.multilabel or not sample.independent:
+            raise NeurogramError(
+                "Subgroups need whole examples with one label each: neither frames nor multi-label targets."
+            )
+        self._assigned, self._seed = torch.full((sample.size,), -1), sample.seed
+        return self.inner.groups(sample), [str(number + 1) for number in range(self.count)]
+
+    def learn(self, evidence: Evidence) -> None:
+        """Each clustering starts from the one before, so that a subgroup keeps its number over training."""
+        from sklearn.cluster import KMeans
+
+        sketch = evidence.sketches[self.layer or evidence.deepest]
+        if not np.isfinite(sketch).all():  # The snapshot itself will say so.
+            return
+        assigned = self._assigned.cpu().numpy()
+        for label in set(evidence.labels.tolist()) - {-1}:
+            vectors, places = sketch[evidence.labels == label], evidence.places[evidence.labels == label]
+            before, clusters = assigned[places] % self.count, 0
+            if len(np.unique(vectors, axis=0)) >= self.count:
+                start = class_means(vectors, before) if len(set(before)) == self.count else "k-means++"
+                clusters = KMeans(self.count, init=start, n_init=1, random_state=self._seed).fit_predict(vectors)
+            assigned[places] = label * self.count + clusters
+        self._assigned = torch.from_numpy(assigned)
+
+    def assign(self, examples: Examples) -> Tensor:
+        self._assigned = self._assigned.to(examples.places.device)
+        return self._assigned[examples.places]

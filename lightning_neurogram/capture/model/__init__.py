@@ -1,0 +1,1 @@
+"""Tracing a model, finding its layers, and running it on private copies."""

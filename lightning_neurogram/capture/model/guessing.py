@@ -1,0 +1,126 @@
+"""Works out which parts of a batch are the model's inputs, the labels and the lengths."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+from torch import Tensor
+
+from lightning_neurogram.capture.data.batches import Key, fields_of, first_of
+from lightning_neurogram.errors import NeurogramError
+
+Parameters = Mapping[str, inspect.Parameter]
+Inputs = list[Key] | dict[str, Key]
+
+ADAPTER_HELP = """Tell Neurogram how to run your model with a task:
+
+    class MyTask:
+        def forward(self, model, batch):  # returns logits, [examples, classes]
+            return model(batch["image"], batch["text"])
+
+        def targets(self, batch):
+            return batch["label"]
+
+and pass task=MyTask()."""
+
+
+_TARGET_NAMES = ("labels", "label", "targets", "target", "y", "class", "cls")
+_INPUT_NAMES = (
+    "x", "image", "images", "img", "input", "inputs", "pixel_values", "input_ids", "features", "data", "input_values",
+)  # fmt: skip
+_LENGTH_NAMES = ("attention_mask", "lengths", "length", "lens", "input_lengths", "seq_len", "seq_lens")
+
+
+def guess_keys(
+    batch: Any, parameters: Parameters, inputs: Inputs | None, target: Key | None, length: Key | None
+) -> tuple[Inputs, Key | None, Key | None]:
+    """The last three arguments, with those that are None filled in as far as `forward`'s parameters tell."""
+    fields = fields_of(batch)
+    if length is None:
+        length = first_of(_LENGTH_NAMES, fields)
+    padding = _position_of_padding(fields, parameters, target) if length is None else length
+    if length is None and padding is not None and _tells_what_is_not_padding(fields[padding], parameters):
+        length = padding
+    if target is None:
+        target = first_of(_TARGET_NAMES, fields)
+    if target is None:
+        target = _position_of_target(fields, parameters, padding)
+    if inputs is None:
+        inputs = _inputs(batch, {key: value for key, value in fields.items() if key != target}, parameters, padding)
+    return inputs, target, length
+
+
+def _required(parameters: Parameters) -> list[str]:
+    starred = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+    return [name for name, p in parameters.items() if p.default is p.empty and p.kind not in starred]
+
+
+def _is_about_padding(parameter: str) -> bool:
+    return "len" in parameter or "mask" in parameter
+
+
+def _position_of_padding(fields: Mapping[Key, Any], parameters: Parameters, target: Key | None) -> Key | None:
+    """In a tuple of inputs, labels and lengths or a mask, in either order: where the last of those is."""
+    if not isinstance(fields.get(0), Tensor) or 2 not in fields or not any(map(_is_about_padding, parameters)):
+        return None
+    others = {key: value for key, value in fields.items() if key not in (0, target) and isinstance(value, Tensor)}
+    for key, value in others.items():
+        if value.ndim == 2 and value.shape == fields[0].shape[:2] and ((value == 0) | (value == 1)).all():
+            return key
+    if not any("len" in name for name in parameters):
+        return None
+    fitting = [
+        key
+        for key, value in others.items()
+        if value.ndim == 1
+        and not value.is_floating_point()
+        and value.min() > 0
+        and int(value.max()) in fields[0].shape[1:]
+    ]
+    if len(fitting) != 1:
+        raise NeurogramError(
+            "Cannot tell the lengths from the labels in this batch. Name their positions, as in "
+            "task=Classification(inputs=[0, 1], length=1, target=2)."
+        )
+    return fitting[0]
+
+
+def _tells_what_is_not_padding(values: Tensor, parameters: Parameters) -> bool:
+    """Torch's padding masks are the other way round; those are seen where attention uses them."""
+    return values.ndim == 1 or "attention_mask" in parameters or bool(values[:, 0].all())
+
+
+def _position_of_target(fields: Mapping[Key, Any], parameters: Parameters, length: Key | None) -> Key | None:
+    """The first position that the model's arguments leave over."""
+    positions = [key for key in fields if isinstance(key, int) and key != length]
+    arguments = [name for name in _required(parameters) if length is None or not _is_about_padding(name)]
+    taken = 1 if isinstance(fields.get(0), Mapping | tuple | list) else max(len(arguments), 1)
+    return next((key for key in positions[taken:] if not isinstance(fields[key], Mapping)), None)
+
+
+def _inputs(batch: Any, fields: Mapping[Key, Any], parameters: Parameters, padding: Key | None) -> Inputs:
+    required = _required(parameters)
+    named: dict[str, Key] = {key: key for key in fields if isinstance(key, str) and key in parameters}
+    if named and set(required) <= set(named):
+        return named
+    takes_any_name = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+    tensors = [key for key, value in fields.items() if isinstance(key, str) and isinstance(value, Tensor)]
+    if takes_any_name and not required and tensors and not isinstance(fields.get(0), Tensor):
+        return {key: key for key in tensors}
+    if required == ["batch"] and not isinstance(batch, Tensor) and 0 not in fields:
+        return []
+    positions: list[Key] = [key for key in fields if isinstance(key, int)]
+    if positions:
+        wanted = max(len(required), 1) + (
+            padding in positions
+            and not any(map(_is_about_padding, required))
+            and any(map(_is_about_padding, parameters))
+        )
+        if len(positions) >= len(required):
+            return positions[:wanted]
+    elif len(required) <= 1 and (key := first_of(_INPUT_NAMES, fields) or (len(tensors) == 1 and tensors[0])):
+        return [key]
+    raise NeurogramError(
+        f"Cannot tell how to call forward({', '.join(parameters)}) with a batch that holds "
+        f"{list(fields_of(batch))}. {ADAPTER_HELP}"
+    )

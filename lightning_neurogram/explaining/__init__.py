@@ -1,0 +1,1 @@
+"""What single units, frames and utterances respond to."""

@@ -1,0 +1,1 @@
+"""Lightning's hooks, and all use of other libraries' private names."""

@@ -1,0 +1,1 @@
+"""One run: its schedule, time budget and recorder. Knows no Trainer."""

@@ -1,0 +1,116 @@
+"""Rank 0's part of a snapshot: lay it out, store it, show it."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from lightning_neurogram.analysis.change import relative_change
+from lightning_neurogram.analysis.history import History
+from lightning_neurogram.errors import log
+from lightning_neurogram.layouts.methods import LayoutMethod, compute_layout
+from lightning_neurogram.options import MEGABYTE
+from lightning_neurogram.results.profiles import Profiles, UtteranceActivity
+from lightning_neurogram.results.pruning_curves import PruningCurves
+from lightning_neurogram.results.snapshot import Snapshot
+from lightning_neurogram.storage.run import Run
+from lightning_neurogram.storage.store import Store
+from lightning_neurogram.views.entropy import entropy_scalars
+from lightning_neurogram.views.live import LiveView
+from lightning_neurogram.views.outputs import csv_bytes
+from lightning_neurogram.views.pruning import candidates, pruning_views
+from lightning_neurogram.views.publish import claim_final_prefix, closing_records, live_prefix, publish
+from lightning_neurogram.views.records import Output, Record
+
+# TensorBoard keeps ten pictures of a tag, so drawing each of thousands of snapshots would only fill the disk.
+_FIRST_SNAPSHOTS_DRAWN, _FIRST_EPOCHS_DRAWN = 10, 50
+_STEP_GROWTH, _LEAST_SECONDS, _TIME_GROWTH = 1.5, 60, 0.02
+
+
+class Recorder:
+    def __init__(
+        self, store: Store, outputs: Sequence[Output], layout: LayoutMethod, seed: int, asked: list[str]
+    ) -> None:
+        self.store, self.outputs, self.layout, self.seed, self.asked = store, outputs, layout, seed, asked
+        self.view, self.prefix = LiveView(store.manifest.views), live_prefix(store.folder, store.manifest)
+        self.last = Run(store.folder).snapshot() if store.sizes else None
+        self._final_prefix: list[str] = []
+        self.change: float | None = None
+        self._drawn = self.last.step if self.last else -1
+        self._started = self._drawn_at = time.monotonic()
+
+    def record(self, profiles: Profiles, step: int, logged_step: int, epoch: int, ends_epoch: bool) -> None:
+        before, was_thinned = self.last, self.store.thinned
+        snapshot = Snapshot(step, logged_step, epoch, profiles, self._layouts(profiles))
+        self.change = None if before is None else _change(before.profiles, profiles)
+        draws = self._is_time_to_draw(snapshot, ends_epoch)
+        # Confidence groups and findings outweigh the rest, so a schedule of many steps keeps them only now and then.
+        self.store.add(snapshot, None if draws or ends_epoch else self.asked)
+        self.last = snapshot
+        if self.store.thinned and not was_thinned:
+            size = self.store.budget / MEGABYTE
+            log.info(
+                f"Neurogram: the run has reached Options(storage_mb={size:g}); its history is thinned from here on."
+            )
+        publish(entropy_scalars(snapshot), self.outputs, self.prefix)
+        if draws:
+            self._draw(snapshot)
+
+    def log_time(self, logged_step: int, spent: float) -> None:
+        publish([Record(("time", "seconds_spent"), logged_step, spent)], self.outputs, self.prefix)
+
+    def complete(self, profiles: Profiles | None) -> None:
+        """The last snapshot again, from the whole sample."""
+        assert self.last is not None
+        assert profiles is not None
+        self.last = replace(self.last, profiles=profiles, layouts=self._layouts(profiles))
+
+    def close(self, is_whole: bool, utterance: UtteranceActivity | None) -> None:
+        """Keep the last feature maps, and draw the final view. `is_whole`: they are of the model as it ends."""
+        if self.last is None:
+            return
+        if is_whole:
+            self.store.add(self.last)
+            self.store.add_maps(self.last)
+        if self._drawn != self.last.step:
+            self._draw(self.last)
+        if self.outputs:
+            run = Run(self.store.folder)
+            self._final_prefix = claim_final_prefix(run.folder)
+            records = closing_records(History(run, self.last), run.manifest.views, utterance=utterance)
+            publish(records, self.outputs, self._final_prefix)
+
+    def record_pruning(self, measured: PruningCurves | str) -> None:
+        """After `close`. `measured` is the curves, or why there are none."""
+        assert self.last is not None
+        if isinstance(measured, PruningCurves):
+            self.store.add_pruning(self.last.step, measured, csv_bytes(candidates(measured)))
+        publish(pruning_views(measured, self.last.logged_step), self.outputs, self._final_prefix)
+
+    def _layouts(self, profiles: Profiles) -> dict[str, np.ndarray]:
+        earlier = self.last.layouts if self.last else {}
+        layouts = {}
+        for name, layer in profiles.by(self.store.manifest.views.layout_from or profiles.grouping).items():
+            start = earlier.get(name) if len(earlier.get(name, ())) == layer.units else None
+            layouts[name] = compute_layout(layer.nap, self.layout, self.seed, start, layer.values)
+        return layouts
+
+    def _is_time_to_draw(self, snapshot: Snapshot, ends_epoch: bool) -> bool:
+        now = time.monotonic()
+        return (
+            len(self.store.sizes) < _FIRST_SNAPSHOTS_DRAWN
+            or (ends_epoch and snapshot.epoch < _FIRST_EPOCHS_DRAWN)
+            or snapshot.step >= _STEP_GROWTH * self._drawn
+            or now - self._drawn_at > max(_LEAST_SECONDS, _TIME_GROWTH * (now - self._started))
+        )
+
+    def _draw(self, snapshot: Snapshot) -> None:
+        self._drawn, self._drawn_at = snapshot.step, time.monotonic()
+        publish(self.view.pictures(snapshot), self.outputs, self.prefix)
+
+
+def _change(before: Profiles, after: Profiles) -> float:
+    """That of the layer that changed most."""
+    pairs = [(before[name].values, layer.values) for name, layer in after.items() if name in before]
+    return max((relative_change(old, new) for old, new in pairs if old.shape == new.shape), default=1.0)

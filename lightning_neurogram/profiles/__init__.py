@@ -1,1 +1,0 @@
-"""The result types, and a run on disk."""

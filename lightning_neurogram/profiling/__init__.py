@@ -1,0 +1,1 @@
+"""Sets a model up for snapshots, and takes them."""

@@ -1,0 +1,209 @@
+"""What a snapshot gives: a profile for each layer."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from lightning_neurogram.errors import shortlist, unknown
+from lightning_neurogram.options import Views
+from lightning_neurogram.results import plotting
+from lightning_neurogram.results.finding import Finding
+from lightning_neurogram.results.groups import GroupTable
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+INPUT = "input"  # The name under which the model's input can be asked for as a layer.
+
+
+class UnknownName(KeyError):
+    """A KeyError, as mappings need, that prints its message as it is."""
+
+    def __init__(self, what: str, name: object, known: Any) -> None:
+        super().__init__(str(unknown(what, name, map(str, known))))
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+@dataclass(frozen=True)
+class Spectrogram:
+    """What the axes of a frame model's input profile mean, as far as that is known."""
+
+    step_ms: float | None
+    band_hz: list[float] | None
+
+
+@dataclass(frozen=True, eq=False)
+class UtteranceActivity:
+    """`spectrogram` is [bands, frames], each of `layers` [frames, units], and `predicted` a symbol for each frame."""
+
+    spectrogram: np.ndarray
+    layers: dict[str, np.ndarray]
+    predicted: list[str]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LayerProfile:
+    """One layer under one grouping. An empty group's rows are NaN, and its sensitivity is 0.
+
+    Attributes:
+        values: [groups, units]: what a map colours.
+        activity: [groups, units]: the mean positive part of the activations, as they are.
+        baseline: [units]: what normalising took from the mean activations.
+        dead: [units]: the unit never varies.
+        rare: [units]: the unit hardly ever fires, so its entropy is low by accident.
+        error: [groups]: how far a group's values are from their limit, relative to their size, by split halves.
+        maps: [groups, units, *positions]; None for a dense layer, and where the feature maps were not kept.
+        summed: Sensitivity counts a group by its size, as Sim does.
+    """
+
+    name: str
+    table: GroupTable
+    values: np.ndarray
+    activity: np.ndarray
+    baseline: np.ndarray
+    dead: np.ndarray
+    rare: np.ndarray
+    error: np.ndarray
+    maps: np.ndarray | None = None
+    summed: bool = False
+    spectrogram: Spectrogram | None = None
+
+    @property
+    def nap(self) -> np.ndarray:
+        """[groups, units, *positions]: the normalised neuron activation profile."""
+        return self.values if self.maps is None else self.maps
+
+    @property
+    def units(self) -> int:
+        return int(self.values.shape[1])
+
+    @cached_property
+    def sensitivity(self) -> np.ndarray:
+        """[groups, units]: each group's share of a unit's activity."""
+        filled = self.table.filled[:, None]
+        activity = np.where(filled, self.activity * (self.table.weights[:, None] if self.summed else 1), 0)
+        activity = np.where(activity.sum(0) > 0, activity, filled)
+        return (activity / activity.sum(0).clip(min=np.finfo(np.float32).tiny)).astype(np.float32)
+
+    @cached_property
+    def entropy(self) -> np.ndarray:
+        """[units]: from 0, for a unit that answers to one group, to 1. NaN with fewer than two groups."""
+        groups = int(self.table.filled.sum())
+        if groups < 2:
+            return np.full(self.units, np.nan, np.float32)
+        shares = self.sensitivity
+        entropy = -(shares * np.log(np.where(shares > 0, shares, 1))).sum(0) / np.log(groups)
+        return np.where(self.dead, 1, entropy.clip(0, 1)).astype(np.float32)
+
+    def plot(self, kind: str = "maps", layout: str | np.ndarray = "disc", views: Views | None = None) -> "Figure":
+        """As `Profiles.plot`, for this layer."""
+        return plotting.backend().plot_layer(self, kind, layout, views or Views())
+
+    def __repr__(self) -> str:
+        return f"LayerProfile({self.name!r}, {len(self.values)} groups, {self.summary()})"
+
+    def summary(self) -> str:
+        positions = f" of {' x '.join(map(str, self.nap.shape[2:]))}" if self.nap.ndim > 2 else ""
+        return f"{self.units} units{positions}, {self.dead.sum()} dead, mean entropy {self.entropy.mean():.2f}"
+
+
+class Profiles(Mapping[str, LayerProfile]):
+    """Each layer's profile under one grouping, by layer name, in the order in which the layers run."""
+
+    def __init__(
+        self,
+        by_grouping: list[dict[str, LayerProfile]],
+        findings: Callable[[], list[Finding]] | list[Finding] | None = None,
+        chosen: int = 0,
+    ) -> None:
+        self._by_grouping, self._findings = by_grouping, findings
+        self.layers = by_grouping[chosen]
+        self.table = _table_of(self.layers)
+
+    @property
+    def grouping(self) -> str:
+        return self.table.grouping
+
+    @property
+    def groupings(self) -> list[str]:
+        return [_table_of(layers).grouping for layers in self._by_grouping]
+
+    @property
+    def groups(self) -> list[str]:
+        return self.table.names
+
+    @property
+    def counts(self) -> np.ndarray:
+        return self.table.counts
+
+    @property
+    def hidden(self) -> dict[str, LayerProfile]:
+        """The layers without the model's input."""
+        return {name: layer for name, layer in self.items() if name != INPUT}
+
+    @property
+    def layer_sensitivity(self) -> np.ndarray:
+        """[hidden layers, groups]: the mean of their units' sensitivities."""
+        return np.array([layer.sensitivity.mean(1) for layer in (self.hidden or self).values()])
+
+    @property
+    def network_sensitivity(self) -> np.ndarray:
+        """[groups]: the mean over the layers."""
+        return self.layer_sensitivity.mean(0)
+
+    @property
+    def findings(self) -> list[Finding] | None:
+        """What the maps suggest, gravest first. None for a stored snapshot that was not examined."""
+        if callable(self._findings):
+            self._findings = self._findings()
+        return self._findings
+
+    def by(self, grouping: str) -> "Profiles":
+        """The same layers under another grouping that was asked for."""
+        if grouping not in self.groupings:
+            raise UnknownName("grouping", grouping, self.groupings)
+        return Profiles(self._by_grouping, self._findings, self.groupings.index(grouping))
+
+    def plot(
+        self,
+        layer: str | None = None,
+        kind: str = "maps",
+        layout: str | np.ndarray = "disc",
+        views: Views | None = None,
+    ) -> "Figure":
+        """A figure of one layer, by default the last, or of all layers.
+
+        Args:
+            layer: For the kinds that show one.
+            kind: "maps", "clusters" or "heat_map"; of all layers, "layers", "entropy", "silhouette",
+                "sensitivity", "depth" or "distribution".
+            layout: A method's name, or [units, 2] coordinates.
+            views: How maps are drawn.
+        """
+        return plotting.backend().plot_profiles(self, layer, kind, layout, views or Views())
+
+    def __getitem__(self, layer: str) -> LayerProfile:
+        if layer not in self.layers:
+            raise UnknownName("layer", layer, self.layers)
+        return self.layers[layer]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.layers)
+
+    def __len__(self) -> int:
+        return len(self.layers)
+
+    def __repr__(self) -> str:
+        rest = [name for name in self.groupings if name != self.grouping]
+        others = f"; also by {', '.join(rest)}" if rest else ""
+        title = f"Profiles by {self.grouping} ({shortlist(self.groups)}) of {self.counts.sum()} examples{others}"
+        return "\n".join([title, *(f"  {name}: {layer.summary()}" for name, layer in self.items())])
+
+
+def _table_of(layers: dict[str, LayerProfile]) -> GroupTable:
+    return next(iter(layers.values())).table

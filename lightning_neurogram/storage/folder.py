@@ -1,0 +1,125 @@
+"""The files of one run, on any file system that fsspec reaches."""
+
+import copy
+import json
+import re
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from os import PathLike
+from typing import IO, Any, Self, TypeVar
+
+import fsspec
+
+from lightning_neurogram.errors import NeurogramError
+from lightning_neurogram.options import Views
+from lightning_neurogram.storage.snapshot import FORMAT, check_format
+
+T = TypeVar("T")
+
+RUNS = "neurogram"
+MANIFEST = "run.json"
+PRUNING, CANDIDATES = "pruning.json", "pruning-candidates.csv"
+SNAPSHOT, MAPS = "step", "maps"
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """`id` follows a run through resuming. The counts give a view that is drawn again a tag of its own."""
+
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)
+    views: Views = field(default_factory=Views)
+    rewinds: int = 0
+    final_views: int = 0
+    format: int = FORMAT
+
+
+class Folder:
+    def __init__(self, url: str | PathLike[str]) -> None:
+        self.fs, path = fsspec.url_to_fs(str(url))
+        self.path = path.rstrip("/")
+
+    @property
+    def url(self) -> str:
+        return str(self.path if "file" in self.fs.protocol else self.fs.unstrip_protocol(self.path))
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    @property
+    def parent(self) -> Self:
+        return self._at(self.path.rpartition("/")[0])
+
+    def __truediv__(self, name: str) -> Self:
+        return self._at(f"{self.path}/{name}")
+
+    def _at(self, path: str) -> Self:
+        folder = copy.copy(self)
+        folder.path = path
+        return folder
+
+    def is_run(self) -> bool:
+        return bool(self.fs.exists(f"{self.path}/{MANIFEST}"))
+
+    def sizes(self) -> dict[str, int]:
+        """The bytes of each entry, by name."""
+        return {name: entry["size"] for name, entry in self._entries().items()}
+
+    def folders(self) -> list[Self]:
+        return [self / name for name, entry in sorted(self._entries().items()) if entry["type"] == "directory"]
+
+    def _entries(self) -> dict[str, Any]:
+        """Nothing, if the folder is not there."""
+        self.fs.invalidate_cache(self.path)
+        entries = self.fs.ls(self.path, detail=True) if self.fs.isdir(self.path) else []
+        return {entry["name"].rstrip("/").rpartition("/")[2]: entry for entry in entries}
+
+    def steps(self, kind: str = SNAPSHOT) -> dict[int, int]:
+        """The bytes of each snapshot (or file of feature maps), by rising step."""
+        matches = ((re.fullmatch(rf"{kind}-(\d{{9,}})\.npz", name), size) for name, size in self.sizes().items())
+        return dict(sorted((int(match[1]), size) for match, size in matches if match))
+
+    def runs(self) -> dict[str, Self]:
+        """In a log folder, the newest run of each name. A name's later runs are `name.2`, `name.3`, ..."""
+        matches = filter(None, (re.fullmatch(r"([^.]+)(?:\.(\d+))?", name) for name in (self / RUNS).sizes()))
+        numbered = sorted((int(match[2] or 1), match[1], match[0]) for match in matches)
+        return {name: self / RUNS / entry for _, name, entry in numbered if (self / RUNS / entry).is_run()}
+
+    def manifest(self) -> Manifest:
+        def parse(file: IO[bytes]) -> Manifest:
+            stored = json.load(file)
+            check_format(stored)
+            return Manifest(**(stored | {"views": Views(**stored["views"])}))
+
+        return self.read(MANIFEST, parse)
+
+    def write_manifest(self, manifest: Manifest) -> None:
+        self.write(MANIFEST, json.dumps(asdict(manifest), indent=2).encode())
+
+    def read(self, name: str, parse: Callable[[IO[bytes]], T]) -> T:
+        try:
+            with self.fs.open(f"{self.path}/{name}", "rb") as file:
+                return parse(file)
+        except Exception as error:
+            cause = str(error) if isinstance(error, NeurogramError) else f"it is missing or damaged ({error!r})"
+            raise NeurogramError(f"Cannot read {self.url}/{name}: {cause}.") from error
+
+    def write(self, name: str, content: bytes) -> None:
+        """The file appears whole or not at all."""
+        partial = f"{self.path}/.partial"
+        try:
+            self.fs.pipe_file(partial, content)
+            self.fs.mv(partial, f"{self.path}/{name}")
+        except OSError:
+            with suppress(OSError):  # On a full disk, leave the room to the user's checkpoints.
+                self.fs.rm_file(partial)
+            raise
+
+    def remove(self, name: str) -> None:
+        self.fs.rm_file(f"{self.path}/{name}")
+
+
+def file_name(step: int, kind: str = SNAPSHOT) -> str:
+    return f"{kind}-{step:09d}.npz"

@@ -1,0 +1,128 @@
+"""Reads a stored run."""
+
+import json
+from collections.abc import Iterator
+from os import PathLike
+from typing import IO, TYPE_CHECKING
+
+import numpy as np
+
+from lightning_neurogram.errors import NeurogramError, shortlist, unknown
+from lightning_neurogram.results import plotting
+from lightning_neurogram.results.finding import Finding
+from lightning_neurogram.results.profiles import Profiles, UnknownName
+from lightning_neurogram.results.pruning_curves import Pruned, PruningCurves
+from lightning_neurogram.results.snapshot import Snapshot
+from lightning_neurogram.storage.folder import MANIFEST, MAPS, PRUNING, RUNS, Folder, file_name
+from lightning_neurogram.storage.snapshot import decode, open_arrays
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+DEFAULT_NAME = "fit"
+
+
+class Run:
+    """The snapshots that a run had when it was opened. Each is read when it is asked for."""
+
+    def __init__(self, folder: Folder) -> None:
+        self.folder = folder
+        self.manifest = folder.manifest()
+        self.steps: list[int] = list(folder.steps())
+        self._steps_with_maps = set(folder.steps(MAPS))
+
+    def __getitem__(self, step: int) -> Profiles:
+        return self.snapshot(step).profiles
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self.steps)
+
+    def __len__(self) -> int:
+        return len(self.steps)
+
+    def snapshot(self, step: int | None = None, maps: bool = True, only: str | None = None) -> Snapshot:
+        """By default the last. Only that one has whole feature maps, and only if the run came to its end.
+
+        `only` names the one layer to read.
+        """
+        if not self.steps:
+            raise NeurogramError(f"The run in {self.folder.url} has no snapshot yet.")
+        step = self.steps[-1] if step is None else step
+        if step not in self.steps:
+            raise UnknownName("step", step, self.steps)
+        whole: dict[str, np.ndarray] = {}
+        if maps and step == self.steps[-1] and step in self._steps_with_maps:
+            whole = self.folder.read(file_name(step, MAPS), lambda file: dict(open_arrays(file)))
+        return self.folder.read(file_name(step), lambda file: decode(open_arrays(file), whole, only))
+
+    @property
+    def findings(self) -> list[Finding]:
+        """What the maps suggest, at the last snapshot that was examined."""
+        examined = (self.snapshot(step, maps=False).profiles.findings for step in reversed(self.steps))
+        return next((findings for findings in examined if findings is not None), [])
+
+    @property
+    def pruning(self) -> PruningCurves | None:
+        """What pruning was measured to cost at the last step, if it was."""
+        if PRUNING not in self.folder.sizes():
+            return None
+
+        def parse(file: IO[bytes]) -> PruningCurves | None:
+            stored = json.load(file)
+            curves = stored["curves"] | {"points": [Pruned(**point) for point in stored["curves"]["points"]]}
+            return PruningCurves(**curves) if [stored["step"]] == self.steps[-1:] else None
+
+        return self.folder.read(PRUNING, parse)
+
+    def layout(self, layer: str) -> np.ndarray:
+        """[units, 2]: the last snapshot's layout."""
+        snapshot = self.snapshot(maps=False)
+        return snapshot.layouts[snapshot.profiles[layer].name]
+
+    def plot(self, layer: str | None = None) -> "Figure":
+        """One layer's filmstrip; by default the last layer's."""
+        return plotting.backend().plot_run(self, layer)
+
+    def _repr_html_(self) -> str | None:
+        return plotting.backend().html_of(self) if self.steps else None
+
+    def __repr__(self) -> str:
+        if not self.steps:
+            return f"Run({self.folder.url!r}, no snapshots)"
+        span = f"{len(self)} snapshots from step {self.steps[0]} to {self.steps[-1]}"
+        return f"Run({self.folder.url!r}, {span})\n{self.snapshot(maps=False).profiles!r}"
+
+
+def load_run(path: str | PathLike[str], name: str | None = None) -> Run:
+    """Open the run in a logger's `log_dir`.
+
+    Args:
+        path: A log folder, a run's own folder, or a folder with exactly one log folder below it. May be an fsspec URL.
+        name: Which of a log folder's runs, such as "test". By default "fit", or else the only one.
+    """
+    folder = Folder(path)
+    if folder.is_run():
+        return Run(folder)
+    runs = folder.runs() or _only_log_folder_below(folder).runs()
+    if name is None:
+        name = next(iter(runs)) if len(runs) == 1 else DEFAULT_NAME
+    if name not in runs:
+        raise unknown("run name", name, runs)
+    return Run(runs[name])
+
+
+def _only_log_folder_below(folder: Folder) -> Folder:
+    if not folder.fs.isdir(folder.path):
+        raise NeurogramError(f"There is no folder {folder.url}.")
+    if folder.steps() or any((folder / RUNS / entry).steps() for entry in (folder / RUNS).sizes()):
+        raise NeurogramError(f"The snapshots under {folder.url} have lost their {MANIFEST}.")
+    level = [folder.parent] if folder.name == RUNS else [folder]
+    for _ in range(3):
+        if found := [candidate for candidate in level if candidate.runs()]:
+            if len(found) > 1:
+                raise NeurogramError(f"Several log folders hold runs; name one: {shortlist(f.url for f in found)}.")
+            return found[0]
+        level = [child for parent in level for child in parent.folders()]
+    raise NeurogramError(
+        f"Found no Neurogram run in {folder.url}. Pass the log_dir of the TensorBoard logger, or else the first."
+    )

@@ -1,0 +1,89 @@
+"""Writes a run: starts or resumes it, adds snapshots, and keeps it within its storage bound."""
+
+import itertools
+import json
+from collections.abc import Iterable
+from dataclasses import asdict, replace
+
+import numpy as np
+
+from lightning_neurogram.options import Views
+from lightning_neurogram.results.pruning_curves import PruningCurves
+from lightning_neurogram.results.snapshot import Snapshot
+from lightning_neurogram.storage.folder import CANDIDATES, MAPS, PRUNING, RUNS, SNAPSHOT, Folder, Manifest, file_name
+from lightning_neurogram.storage.snapshot import encode, encode_maps
+
+
+class Store:
+    def __init__(self, folder: Folder, manifest: Manifest, budget: float) -> None:
+        self.folder, self.manifest, self.budget = folder, manifest, budget
+        self.sizes = folder.steps()
+        self.thinned = False
+        folder.write_manifest(manifest)
+
+    @classmethod
+    def start(cls, log_folder: Folder, name: str, manifest: Manifest, budget: float) -> "Store":
+        """A new run, beside any earlier one of that name."""
+        taken = (log_folder / RUNS).sizes()
+        numbers = (int(entry.partition(".")[2] or 1) for entry in taken if _is_run_of(name, entry))
+        for number in itertools.count(max(numbers, default=0) + 1):
+            folder = log_folder / RUNS / (name if number == 1 else f"{name}.{number}")
+            try:
+                folder.fs.makedirs(folder.path, exist_ok=False)
+            except FileExistsError:  # Another job got there first.
+                continue
+            return cls(folder, manifest, budget)
+        raise AssertionError
+
+    @classmethod
+    def resume(cls, earlier: Folder, step: int, log_folder: Folder, name: str, views: Views, budget: float) -> "Store":
+        """Go on from `step`: in place if the run is in this log folder, or else on a copy of its history."""
+        manifest = earlier.manifest()
+        if earlier.parent.parent.url != log_folder.url:
+            store = cls.start(log_folder, name, Manifest(manifest.id, views), budget)
+            for kept in (kept for kept in earlier.steps() if kept <= step):
+                store._write(kept, earlier.read(file_name(kept), lambda file: file.read()))
+            return store
+        stale = [(later, kind) for kind in (MAPS, SNAPSHOT) for later in reversed(earlier.steps(kind)) if later > step]
+        store = cls(earlier, replace(manifest, views=views, rewinds=manifest.rewinds + bool(stale)), budget)
+        for outdated in {PRUNING, CANDIDATES} & earlier.sizes().keys():  # They are of weights that now train on.
+            earlier.remove(outdated)
+        for later, kind in stale:
+            earlier.remove(file_name(later, kind))
+            store.sizes.pop(later, None)
+        return store
+
+    def add(self, snapshot: Snapshot, only: list[str] | None = None) -> None:
+        self._write(snapshot.step, encode(snapshot, only))
+        while sum(self.sizes.values()) > self.budget and len(self.sizes) > 2:
+            step = _least_missed(self.sizes)
+            self.folder.remove(file_name(step))
+            del self.sizes[step]
+            self.thinned = True
+
+    def add_maps(self, snapshot: Snapshot) -> None:
+        """Whole feature maps, kept for one step only."""
+        outdated = self.folder.steps(MAPS).keys() - {snapshot.step}
+        if content := encode_maps(snapshot.profiles):
+            self.folder.write(file_name(snapshot.step, MAPS), content)
+        for step in outdated:
+            self.folder.remove(file_name(step, MAPS))
+
+    def add_pruning(self, step: int, curves: PruningCurves, candidates: bytes) -> None:
+        self.folder.write(CANDIDATES, candidates)
+        self.folder.write(PRUNING, json.dumps({"step": step, "curves": asdict(curves)}).encode())
+
+    def _write(self, step: int, content: bytes) -> None:
+        self.folder.write(file_name(step), content)
+        self.sizes[step] = len(content)
+
+
+def _is_run_of(name: str, entry: str) -> bool:
+    stem, dot, number = entry.partition(".")
+    return stem == name and (not dot or number.isdecimal())
+
+
+def _least_missed(steps: Iterable[int]) -> int:
+    """The inner step that leaves the smallest gap. On a root scale, since maps change most at the start."""
+    rising = np.array(sorted(steps))
+    return int(rising[1:-1][(np.sqrt(rising[2:]) - np.sqrt(rising[:-2])).argmin()])

@@ -1,0 +1,92 @@
+"""The task: the one adapter between a user's model and batches and everything that runs them."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol, Self, runtime_checkable
+
+from torch import Tensor, nn
+
+from lightning_neurogram.capture.data.batches import Key, check_keys, fields_of
+from lightning_neurogram.capture.model.guessing import ADAPTER_HELP, guess_keys
+from lightning_neurogram.errors import NeurogramError
+
+
+@runtime_checkable
+class Task(Protocol):
+    """Optionally also `lengths(batch)` (steps per example, or a mask) and `metadata(batch)` (a dict of columns)."""
+
+    def forward(self, model: nn.Module, batch: Any) -> Any:
+        """The logits, [examples, classes]."""
+
+    def targets(self, batch: Any) -> Any:
+        """Class numbers, [examples]; rows of 0 and 1 or of probabilities, [examples, classes]; or None."""
+
+
+@dataclass(frozen=True)
+class Classification:
+    """One prediction per example. What is left out is worked out from the model and a batch.
+
+    A key is a position in a tuple batch, or a name in a dict or dataclass batch.
+
+    Args:
+        inputs: The keys to call the model with, in order or by argument name. Empty: the whole batch.
+        target: The key of the labels.
+        length: The key of each example's unpadded length, or of a mask that is true where it is not padding.
+        multilabel: Whether each class has a sigmoid of its own. By default, whether any example has several labels.
+    """
+
+    inputs: list[Key] | dict[str, Key] | None = None
+    target: Key | None = None
+    length: Key | None = None
+    multilabel: bool | None = None
+
+    def fitted_to(self, model: nn.Module, batch: Any) -> Self:
+        """A copy with the keys filled in."""
+        check_keys(batch, self.target, self.length)
+        parameters = inspect.signature(entry_point(model).forward).parameters
+        inputs, target, length = guess_keys(batch, parameters, self.inputs, self.target, self.length)
+        return dataclasses.replace(self, inputs=inputs, target=target, length=length)
+
+    def forward(self, model: nn.Module, batch: Any) -> Any:
+        call, fields = entry_point(model), fields_of(batch)
+        if isinstance(self.inputs, dict):
+            return call(**{name: fields[key] for name, key in self.inputs.items()})
+        return call(*[fields[key] for key in self.inputs]) if self.inputs else call(batch)
+
+    def targets(self, batch: Any) -> Any:
+        return None if self.target is None else fields_of(batch)[self.target]
+
+    def lengths(self, batch: Any) -> Any:
+        return None if self.length is None else fields_of(batch)[self.length]
+
+    def metadata(self, batch: Any) -> dict[str, Any]:
+        return {key: value for key, value in fields_of(batch).items() if isinstance(key, str)}
+
+
+def entry_point(model: nn.Module) -> nn.Module:
+    """The model, or its one network if it has no `forward` of its own."""
+    model = getattr(model, "_orig_mod", model)  # torch.compile's wrapper hides the signature.
+    forward = getattr(inspect.unwrap(model.forward), "__qualname__", "")
+    if forward not in ("LightningModule.forward", "_forward_unimplemented"):
+        return model
+    networks = [child for child in model.children() if next(child.parameters(), None) is not None]
+    if len(networks) != 1:
+        raise NeurogramError(f"{type(model).__name__} has no forward method. {ADAPTER_HELP}")
+    return entry_point(networks[0])
+
+
+def logits_of(output: Any, position: int = 0) -> Tensor:
+    """The logits among whatever a model returns."""
+    if isinstance(output, Tensor):
+        return output
+    fields = fields_of(output)
+    logits = getattr(output, "logits", fields.get("logits", fields.get(position)))
+    if not isinstance(logits, Tensor):
+        raise NeurogramError(f"Found no logits in the model's output, a {type(output).__name__}. {ADAPTER_HELP}")
+    return logits
+
+
+def optional(task: Task, method: str) -> Callable[[Any], Any]:
+    return getattr(task, method, lambda batch: None)

@@ -1,0 +1,102 @@
+"""One batch of utterances after its forward pass: its frames as examples, and their windows in each layer."""
+
+from collections.abc import Iterator, Mapping
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lightning_neurogram.capture.geometry import Track
+from lightning_neurogram.capture.model.runner import Runner
+from lightning_neurogram.capture.model.taps import Taps
+from lightning_neurogram.capture.observer import Activity
+from lightning_neurogram.capture.padding import valid_positions
+from lightning_neurogram.results.profiles import INPUT
+from lightning_neurogram.tasks.frames import labels as frame_labels
+from lightning_neurogram.tasks.frames.task import Frames
+
+
+class FramePass:
+    """`logits` is [utterances, frames, symbols]. Frames are picked by two tensors, `rows` and `frames`."""
+
+    def __init__(
+        self, runner: Runner, taps: Taps, batch: Any, axes: tuple[int, ...], tracks: Mapping[str, Track]
+    ) -> None:
+        assert isinstance(runner.task, Frames)
+        self.task, self.taps, self.batch, self.tracks = runner.task, taps, batch, tracks
+        output = taps.run(partial(runner.logits, batch))
+        with torch.enable_grad():
+            self._attached = output.permute(axes).transpose(1, 2).float()
+        self.logits, self.activations = self._attached.detach(), taps.activations()
+        valid = valid_positions(self.task.lengths(batch), self.logits.mT, taps.input, tracks.get(INPUT))
+        self.valid = torch.ones_like(self.logits[..., 0], dtype=torch.bool) if valid is None else valid
+
+    @cached_property
+    def labels(self) -> Tensor:
+        """[utterances, frames]; -1 for none."""
+        targets, blank = self.task.targets(self.batch), self.task.blank
+        if targets is None:
+            return torch.full_like(self.valid, -1, dtype=torch.long)
+        if blank is None:
+            labels = frame_labels.hard(targets, self.steps_in(targets)[0])
+            frame_labels.check_symbols(labels, self.logits.shape[2])
+            return labels
+        transcripts = frame_labels.transcripts_of(targets, self.task.target_lengths(self.batch), blank)
+        return frame_labels.forced_alignment(self.logits, self.valid.sum(1), transcripts, blank)
+
+    def steps_in(self, annotation: Tensor) -> tuple[Tensor, float]:
+        """Each frame's centre in an annotation over time, whatever its rate, and that rate."""
+        steps, frames, track = annotation.shape[1], self.logits.shape[1], self.tracks.get(INPUT)
+        if track is None or steps == frames or self.taps.input is None or steps not in self.taps.input.shape[1:]:
+            track = Track.from_sizes((steps,), frames)
+        return track.centres(torch.arange(frames, device=self.logits.device)), track.rate
+
+    def at_frames(self, rows: Tensor, frames: Tensor) -> dict[str, Activity]:
+        return {name: Activity(self._at_centres(name, rows, frames)) for name in self.activations}
+
+    def windows(self, rows: Tensor, frames: Tensor) -> dict[str, Activity]:
+        """With saliency from one backward pass, so the frames' windows must not overlap: see `in_rounds`."""
+        saliency, activity = self.saliency(rows, frames), {}
+        last_frames = self.valid.sum(1)[rows] - 1
+        for name, values in self.activations.items():
+            track = self.tracks[name]
+            steps, length = track.steps(frames), values.shape[2 + track.axis]
+            ends = length - (self.valid.shape[1] - 1 - last_frames) * track.rate
+            cut = partial(_cut, axis=track.axis, rows=rows, steps=steps.clamp(0, length - 1))
+            window = cut(values)
+            inside = ((steps >= 0) & (steps < ends[:, None])).view(len(rows), *[1] * (window.ndim - 3), -1)
+            own_saliency = cut(saliency[name]) if name in saliency else None
+            activity[name] = Activity(
+                window, own_saliency, inside.expand_as(window[:, 0]), self._at_centres(name, rows, frames)
+            )
+        return activity
+
+    def saliency(self, rows: Tensor, frames: Tensor) -> dict[str, Tensor]:
+        """Of the sum of these frames' highest logits, over whole layers."""
+        with torch.enable_grad():
+            score = self._attached[rows, frames, self.logits[rows, frames].argmax(1)].sum()
+        return self.taps.saliency(score, keep_graph=True)
+
+    def in_rounds(self, rows: Tensor, frames: Tensor) -> Iterator[Tensor]:
+        """Sorts frames, given in order, into as few sets as can each share a backward pass."""
+        tracks = [self.tracks[name] for name in self.taps.salient]
+        gap = max((track.width / track.rate if track.bounded else np.inf for track in tracks), default=0)
+        rounds = []
+        latest: dict[int, list[int]] = {}
+        for row, frame in zip(rows.tolist(), frames.tolist(), strict=True):
+            taken = latest.setdefault(row, [])
+            rounds.append(next((number for number, last in enumerate(taken) if frame - last >= gap), len(taken)))
+            taken[rounds[-1] : rounds[-1] + 1] = [frame]
+        for number in sorted(set(rounds)):
+            yield torch.as_tensor(np.flatnonzero(np.equal(rounds, number)), device=rows.device)
+
+    def _at_centres(self, name: str, rows: Tensor, frames: Tensor) -> Tensor:
+        values, track = self.activations[name], self.tracks[name]
+        return values.movedim(2 + track.axis, 1)[rows, track.centres(frames).clamp(0, values.shape[2 + track.axis] - 1)]
+
+
+def _cut(tensor: Tensor, axis: int, rows: Tensor, steps: Tensor) -> Tensor:
+    """[frames, units, *other positions, window]."""
+    return tensor.movedim(2 + axis, 1)[rows[:, None], steps].movedim(1, -1)
