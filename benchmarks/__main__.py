@@ -8,6 +8,7 @@ from recipes.command import print_table, run
 
 Section = Literal[
     "start_up",
+    "watching",
     "snapshot",
     "layouts",
     "layout_quality",

@@ -13,13 +13,22 @@ from benchmarks.figure import Figure
 from benchmarks.settings import Settings
 from benchmarks.timing import seconds
 
+TARGETS = {"mnist_cnn": 1.015}
+
 
 def figures(settings: Settings) -> Iterator[Figure]:
-    roots = {"mnist": settings.mnist, "fashion": settings.fashion, "w2p": settings.arctic, "w2l": settings.arctic}
+    roots = {"mnist": settings.mnist, "fashion": settings.fashion}
     for name in settings.recipes:
         corpus = name.partition("_")[0]
-        recipe = "recipes.w2l" if corpus.startswith("w2") else "recipes.mnist"
-        command = [sys.executable, "-m", recipe, "fit", f"--config=configs/{name}.yaml", f"--data.root={roots[corpus]}"]
+        recipe = "recipes.w2l" if corpus not in roots else "recipes.mnist"
+        command = [
+            sys.executable,
+            "-m",
+            recipe,
+            "fit",
+            f"--config=configs/{name}.yaml",
+            f"--data.root={roots.get(corpus, settings.arctic)}",
+        ]
         command += [f"--trainer.max_epochs={settings.epochs}"] if settings.epochs else []
         with tempfile.TemporaryDirectory() as folder:
             (bare, _), (watched, output) = in_slices(
@@ -28,7 +37,13 @@ def figures(settings: Settings) -> Iterator[Figure]:
             )
         snapshots = " + ".join(re.findall(r"stored (\d+) snapshot", output))
         saving = ", some skipped or smaller" * ("skipping snapshots" in output)
-        yield Figure(f"`{name}`: {snapshots} snapshots{saving}", watched, "no callback", watched / bare, most=1.05)
+        yield Figure(
+            f"`{name}`: {snapshots} snapshots{saving}",
+            watched,
+            "no callback",
+            watched / bare,
+            most=TARGETS.get(name, 1.04),
+        )
 
 
 def in_slices(*commands: list[str]) -> list[tuple[float, str]]:

@@ -13,10 +13,9 @@ from benchmarks.inputs import Patterns
 from benchmarks.settings import Settings
 from benchmarks.timing import in_turns
 from lightning_neurogram import Classification
-from lightning_neurogram.capture.model.runner import Runner
-from lightning_neurogram.capture.ranks import Ranks
 from lightning_neurogram.capture.request import Request
-from lightning_neurogram.profiling.profiler import Profiler
+from lightning_neurogram.profiling.compute import set_up_alone
+from lightning_neurogram.profiling.replay import replay
 from recipes.vision.data import MNISTData
 from recipes.vision.models import Classifier
 
@@ -25,12 +24,12 @@ def figures(settings: Settings) -> Iterator[Figure]:
     """On a CPU a snapshot chooses smaller batches than the loader's, for speed; so there are two baselines."""
     for name, model, loader, per_group in _cases(settings):
         request = Request(examples_per_group=per_group, add_confidence=True)
-        profiler = Profiler(Runner(model.to(settings.device).eval(), Classification()), loader, request, Ranks())
-        batches = [batch[0] for _, batch in profiler.sample.batches()]
-        bare = partial(bare_passes, model, profiler.plan.layers[0].layer.module, device=settings.device)
+        with set_up_alone(model.to(settings.device).eval(), loader, Classification(inputs=[0]), request) as ready:
+            batches = ready.sample.map(lambda batch: batch.content[0])
+        bare = partial(bare_passes, model, model.get_submodule(ready.layers[0].name), device=settings.device)
         as_loaded = torch.cat(batches).split(loader.batch_size)
-        loaders, own, ours = in_turns(partial(bare, as_loaded), partial(bare, batches), profiler.snapshot)
-        what = f"{name}, {len(profiler.sample):,} examples"
+        loaders, own, ours = in_turns(partial(bare, as_loaded), partial(bare, batches), partial(replay, ready))
+        what = f"{name}, {len(ready.sample):,} examples"
         yield Figure(what, ours, f"passes in the loader's batches of {loader.batch_size}", ours / loaders, most=1.25)
         yield Figure(what, ours, f"passes in its own, of {max(map(len, batches))}", ours / own, most=1.25)
 

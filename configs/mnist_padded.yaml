@@ -11,4 +11,3 @@ trainer:
     - class_path: lightning_neurogram.Neurogram
       init_args:
         layers: [input, auto]
-        examples_per_group: 110  # Enough for input profiles, by the thesis; each needs a backward pass.

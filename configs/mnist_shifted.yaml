@@ -11,6 +11,5 @@ trainer:
     - class_path: lightning_neurogram.Neurogram
       init_args:
         layers: [input, auto]
-        examples_per_group: 110  # Enough for input profiles, by the thesis; each needs a backward pass.
         options:
           smoothing: 21  # About a digit's size, so that the peak is the digit's middle and not one of its strokes.

@@ -19,7 +19,3 @@ trainer:
         groups: predicted
         options:
           example_inputs: true
-        task:
-          class_path: lightning_neurogram.Frames
-          init_args:
-            utterances: 48

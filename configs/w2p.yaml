@@ -17,10 +17,6 @@ trainer:
         groups: [phone, predicted]
         options:
           example_inputs: true
-        task:
-          class_path: lightning_neurogram.Frames
-          init_args:
-            utterances: 48
     # Aligned, masked windows cost several backward passes, so they are taken at the start and at the end only.
     - class_path: lightning_neurogram.Neurogram
       init_args:

@@ -1,9 +1,13 @@
 from .analysis.history import settled_steps as settled_steps
 from .analysis.regions import largest_region as largest_region
+from .analysis.shared_space import SharedSpace as SharedSpace
 from .analysis.shared_space import shared_space as shared_space
 from .analysis.similarity import group_clusters as group_clusters
 from .analysis.similarity import group_distances as group_distances
 from .analysis.similarity import silhouettes as silhouettes
+from .capture.groups.examples import Examples as Examples
+from .capture.groups.examples import SampleInfo as SampleInfo
+from .capture.groups.groupings import Grouping as Grouping
 from .capture.groups.groupings import Metadata as Metadata
 from .capture.groups.groupings import Random as Random
 from .capture.groups.groupings import Weighted as Weighted
@@ -21,14 +25,24 @@ from .layouts.quality import map_quality as map_quality
 from .notebook import plot_side_by_side as plot_side_by_side
 from .options import Options as Options
 from .options import Views as Views
-from .profiling.profiler import compute_profiles as compute_profiles
+from .profiling.compute import compute_profiles as compute_profiles
 from .pruning.comparison import compare_pruning as compare_pruning
 from .pruning.prune import load_pruned as load_pruned
 from .pruning.prune import prune as prune
+from .results.alignment_report import AlignmentReport as AlignmentReport
+from .results.explanation import Explanation as Explanation
 from .results.finding import Finding as Finding
+from .results.groups import GroupTable as GroupTable
 from .results.profiles import LayerProfile as LayerProfile
 from .results.profiles import Profiles as Profiles
+from .results.profiles import UtteranceActivity as UtteranceActivity
+from .results.pruning_curves import Pruned as Pruned
+from .results.pruning_curves import PruningCurves as PruningCurves
+from .results.snapshot import Snapshot as Snapshot
 from .storage.run import Run as Run
 from .storage.run import load_run as load_run
-from .tasks.classification import Classification as Classification
+from .tasks.classification.task import Classification as Classification
+from .tasks.classification.task import Task as Task
 from .tasks.frames.task import Frames as Frames
+
+__version__: str

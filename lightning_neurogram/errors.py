@@ -3,13 +3,24 @@
 import difflib
 import importlib
 import logging
+import sys
 import warnings
 from collections.abc import Iterable
 from numbers import Integral
 from types import ModuleType
 
-# A child of Lightning's logger, so that our lines appear, and are silenced, with the Trainer's own.
-log = logging.getLogger("pytorch_lightning.neurogram")
+
+class _UnlessConfigured(logging.Handler):
+    """Writes to the standard error, for as long as the program has set up no logging of its own."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if not logging.root.handlers:
+            print(self.format(record), file=sys.stderr)
+
+
+log = logging.getLogger("lightning_neurogram")
+log.addHandler(_UnlessConfigured())
+log.setLevel(log.level or logging.INFO)
 
 
 class NeurogramError(ValueError):
@@ -18,6 +29,18 @@ class NeurogramError(ValueError):
 
 class NeurogramWarning(UserWarning):
     """Trouble that does not stop the work."""
+
+
+ADAPTER_HELP = """Tell Neurogram how to run your model with a task:
+
+    class MyTask:
+        def forward(self, model, batch):  # returns logits, [examples, classes]
+            return model(batch["image"], batch["text"])
+
+        def targets(self, batch):
+            return batch["label"]
+
+and pass task=MyTask()."""
 
 
 def warn(message: str) -> None:

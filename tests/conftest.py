@@ -33,7 +33,7 @@ def said():
     lines = []
     handler = logging.Handler()
     handler.emit = lambda record: lines.append(record.getMessage())
-    logger = logging.getLogger("pytorch_lightning.neurogram")
+    logger = logging.getLogger("lightning_neurogram")
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     yield lines

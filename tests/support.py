@@ -1,5 +1,6 @@
 """Small real models, data and Trainers."""
 
+import array
 import os
 import re
 import subprocess
@@ -20,6 +21,22 @@ from lightning_neurogram import Neurogram, load_run
 
 REPOSITORY = Path(__file__).parents[1]
 QUIET = {"enable_progress_bar": False, "enable_model_summary": False, "enable_checkpointing": False}
+
+
+class Tally:
+    """Numbers that copies of a model or a dataset add to as well, where a list would be copied or put back."""
+
+    def __init__(self):
+        self._numbers = array.array("d")
+
+    def append(self, number):
+        self._numbers.append(number)
+
+    def __iter__(self):
+        return iter(self._numbers)
+
+    def __len__(self):
+        return len(self._numbers)
 
 
 def images(count=60, classes=3, seed=0, side=8):

@@ -14,21 +14,25 @@ class Evidence:
     """One row per example.
 
     Attributes:
-        places: Identify the examples.
+        indices: Identify the examples.
         labels: Negative where an example has none or several, and for frames, which the tests do not suit.
-        top_classes: The likeliest few classes, likeliest first.
+        top_classes: The likeliest few classes, likeliest first; none if the model makes no predictions.
         sketches: By layer, the units' means over positions, projected to at most 64 dimensions.
         attributes: By metadata field, each example's group.
     """
 
     class_names: list[str]
-    places: np.ndarray
+    indices: np.ndarray
     weights: np.ndarray
     labels: np.ndarray
     top_classes: np.ndarray
     top_probabilities: np.ndarray
     sketches: dict[str, np.ndarray]
     attributes: dict[str, np.ndarray]
+
+    @property
+    def has_predictions(self) -> bool:
+        return bool(self.top_classes.shape[1])
 
     @property
     def predicted(self) -> np.ndarray:

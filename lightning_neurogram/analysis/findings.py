@@ -22,7 +22,7 @@ _NOISY, _WANTED_ERROR = 0.5, 0.25
 def find(layers: dict[str, LayerProfile], evidence: Evidence, seed: int, is_whole_sample: bool) -> list[Finding]:
     """The gravest first."""
     hidden = [layer for name, layer in layers.items() if name != INPUT]
-    mistakes = list(findings_about_mistakes(evidence))
+    mistakes = list(findings_about_mistakes(evidence)) if evidence.has_predictions else []
     kinds = [finding.kind for finding in mistakes]
     return [
         *(finding for n, finding in enumerate(mistakes) if kinds[:n].count(finding.kind) < _MOST_OF_A_KIND),
@@ -36,7 +36,7 @@ def find(layers: dict[str, LayerProfile], evidence: Evidence, seed: int, is_whol
 
 def _overconfidence(evidence: Evidence) -> Iterator[Finding]:
     weights = evidence.weights * (evidence.labels >= 0)
-    if not weights.any():
+    if not weights.any() or not evidence.has_predictions:
         return
     accuracy, confidence = (np.average(column, weights=weights) for column in (evidence.right, evidence.confidence))
     bound = wilson_upper(np.minimum(accuracy, 1), weights.sum() ** 2 / (weights**2).sum(), _Z_99)

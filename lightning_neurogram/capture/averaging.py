@@ -1,14 +1,15 @@
 """From a snapshot's sums to its profiles: average, normalise, mask, and reduce to one value per unit."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from lightning_neurogram.capture.map_sums import LayerMaps, MapSums
 from lightning_neurogram.capture.plan import GroupingPlan, LayerPlan
-from lightning_neurogram.capture.sums import MapSums, Sums
+from lightning_neurogram.capture.sums import UnitSums
 from lightning_neurogram.errors import NeurogramError
 from lightning_neurogram.options import Options
 from lightning_neurogram.results.groups import GroupTable
@@ -23,34 +24,47 @@ class NotFinite(NeurogramError):
     """The model gave NaN or infinite values."""
 
 
-def averages(sums: Sums, thumbnails: Mapping[int, np.ndarray]) -> list[dict[str, LayerProfile]]:
-    """For each grouping, each layer's profile."""
+def averages(
+    sums: UnitSums, map_sums: MapSums | None, left_out: Collection[str], pictures: Mapping[tuple[str, str], np.ndarray]
+) -> list[dict[str, LayerProfile]]:
+    """For each grouping, each layer's profile. `pictures` are of inputs, by grouping and group."""
+    plan = sums.plan
     groupings: list[dict[str, LayerProfile]] = []
-    ranges = {name: _host(ranges).max(0) for name, ranges in sums.ranges.items()}
-    for name, extremes in ranges.items():
-        if not np.isfinite(extremes).all():
-            raise NotFinite(f"The layer {name!r} has NaN or infinite activations")
-    for number, grouping in enumerate(sums.plan.groupings):
+    layers = [(layer, sums.columns[layer.name]) for layer in plan.layers if layer.name not in left_out]
+    ranges = _host(sums.ranges)
+    for layer, columns in layers:
+        if not np.isfinite(ranges[..., columns]).all():
+            raise NotFinite(f"The layer {layer.name!r} has NaN or infinite activations")
+    for number, grouping in enumerate(plan.groupings):
         table, signed_weights = _table(grouping, _host(sums.groups[number]))
-        if thumbnails:
-            places = _host(sums.exemplars[number]).max(0).astype(int)[table.filled] - 1
-            table = replace(table, examples=np.array([thumbnails[place] for place in places], np.uint8))
-        layers = {}
-        for layer in sums.plan.layers:
-            first, maps = groupings[0][layer.name] if groupings else None, sums.maps[number].get(layer.name)
-            statistics = _host(sums.units[number][layer.name]) / _or_nan(table.weights)[:, None, None]
-            layers[layer.name] = _layer_profile(
-                layer, table, statistics, signed_weights, maps, ranges[layer.name], first, sums.plan.options
+        if pictures:
+            shown = [pictures[grouping.name, name] for name in np.array(table.names)[table.filled]]
+            table = replace(table, examples=np.array(shown, np.uint8))
+        maps = {} if map_sums is None else map_sums.layers[number]
+        if maps and map_sums and (counts := _host(map_sums.counts[number]).astype(int)).sum() < table.counts.sum():
+            table = replace(table, map_counts=counts)
+        statistics = _host(sums.units[number]) / _or_nan(table.weights)[:, None, None]
+        profiles: dict[str, LayerProfile] = {}
+        for layer, columns in layers:
+            profiles[layer.name] = _layer_profile(
+                layer,
+                table,
+                statistics[..., columns].copy(),
+                signed_weights,
+                maps.get(layer.name),
+                ranges[..., columns],
+                groupings[0][layer.name] if groupings else None,
+                plan.options,
             )
-        groupings.append(layers)
+        groupings.append(profiles)
     return groupings
 
 
 def _table(grouping: GroupingPlan, totals: np.ndarray) -> tuple[GroupTable, np.ndarray]:
     if not np.isfinite(totals).all():
         raise NotFinite("The model's output has NaN or infinite values")
-    counts, weights, squared, signed, confidence, right, labelled = totals.T
-    accuracy, confidence = right / _or_nan(labelled), confidence / _or_nan(weights)
+    counts, weights, squared, signed, predicted, confidence, right, labelled = totals.T
+    accuracy, confidence = right / _or_nan(labelled), confidence / _or_nan(predicted)
     table = GroupTable(grouping.name, grouping.axes, counts.round().astype(int), weights, squared, accuracy, confidence)
     return table, signed
 
@@ -60,7 +74,7 @@ def _layer_profile(
     table: GroupTable,
     statistics: np.ndarray,
     signed_weights: np.ndarray,
-    map_sums: MapSums | None,
+    map_sums: LayerMaps | None,
     extremes: np.ndarray,
     first: LayerProfile | None,
     options: Options,
@@ -106,7 +120,7 @@ def _split_half_error(mean: np.ndarray, signed: np.ndarray, imbalance: np.ndarra
     return spread / _or_nan(np.linalg.norm(mean - baseline, axis=1))
 
 
-def _feature_maps(layer: LayerPlan, table: GroupTable, sums: MapSums, normalise: str) -> np.ndarray:
+def _feature_maps(layer: LayerPlan, table: GroupTable, sums: LayerMaps, normalise: str) -> np.ndarray:
     """In the memory of the sums, on their device: they may be hundreds of megabytes."""
     groups, canvas = len(table.counts), layer.canvas
     maps = sums.values[..., :-1]

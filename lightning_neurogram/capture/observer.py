@@ -1,129 +1,279 @@
-"""What turns a sample's batches into examples and their activity. Each kind of task has its own."""
+"""The one observer: around any code that runs the model on a batch, it takes the layers, predictions and labels."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-from torch import Tensor
+import torch
+from torch import Tensor, nn
+from torch.autograd.graph import GradientEdge, get_gradient_edge
+from torch.nn.utils.rnn import pad_packed_sequence
 
-from lightning_neurogram.capture.data.datasets import listed_class_names
-from lightning_neurogram.capture.data.sample import Design, Sample
-from lightning_neurogram.capture.data.sizes import WHOLE, Effort
-from lightning_neurogram.capture.data.source import Source
-from lightning_neurogram.capture.groups.examples import Examples, SampleInfo
-from lightning_neurogram.capture.groups.groupings import Grouping, Metadata
-from lightning_neurogram.capture.groups.specs import BUILT_IN, chain
-from lightning_neurogram.capture.model import probe
-from lightning_neurogram.capture.model.discovery import Layer
-from lightning_neurogram.capture.model.isolation import seed_host_generators
-from lightning_neurogram.capture.model.taps import Taps
-from lightning_neurogram.capture.plan import LayerPlan, affordable_groups
-from lightning_neurogram.capture.ranks import Ranks
-from lightning_neurogram.capture.request import Request
-from lightning_neurogram.errors import NeurogramError, unknown
-from lightning_neurogram.tasks.classification import optional
+from lightning_neurogram.capture.activity import Activity
+from lightning_neurogram.capture.data.batches import Batch, map_tensors
+from lightning_neurogram.capture.model.copying import copied
+from lightning_neurogram.capture.model.layers import Layer, Owners
+from lightning_neurogram.capture.model.row_order import RowOrder, in_batch_order
+from lightning_neurogram.capture.model.runner import PrivateModel, Runner
+from lightning_neurogram.capture.model.scoring_calls import RETURNED, Location, ScoringCall, ScoringCalls
+from lightning_neurogram.capture.model.tracing import ModuleTree, Site, StepFinished, Tracer
+from lightning_neurogram.capture.padding import padding_in_call, valid_positions
+from lightning_neurogram.capture.readout import Readout, logits_in
 
 
 @dataclass(frozen=True)
-class Activity:
-    """One layer's part in one batch: [examples, units, *positions], and [examples, *positions] for `valid`.
+class Focus:
+    """What an observer takes.
 
-    For a window around a frame, `at_frame` is the frame itself, from which sensitivity is taken.
+    Attributes:
+        salient: The layers that are joined to the graph, frozen or not.
+        pools: Reduce each layer to its means over positions at once, so that no activation is held on to.
+        attached: The logits are joined to the graph even if no layer is.
     """
 
-    values: Tensor
-    saliency: Tensor | None = None
-    valid: Tensor | None = None
-    at_frame: Tensor | None = None
-    adds_to_maps: bool = True
+    readout: Readout
+    layers: Sequence[Layer] = ()
+    salient: Collection[str] = ()
+    pools: bool = False
+    attached: bool = False
 
 
-Observation = tuple[Examples, dict[str, Activity]]
+@dataclass(frozen=True)
+class _Call:
+    """One call of a layer, on all of the examples or on a chunk of them."""
+
+    site: Site
+    examples: int
+    order: Tensor | None
+    values: Tensor | None
+    edge: GradientEdge | None
 
 
-class Observer(ABC):
-    """Every rank makes one, and calls `draw_sample` and then `settle`, together."""
+class Observer(Tracer):
+    """For one batch. It reads the batch first, since a step may take its own apart. Rows are in the batch's order.
 
-    sample: Sample
-    classes: int
-    labelled = False
-    multilabel = False
+    Args:
+        ends_early: End the step as soon as everything has been seen. Only for a private copy.
 
-    def __init__(self, trial: probe.Trial, request: Request, groupings: Sequence[Grouping], ranks: Ranks) -> None:
-        self.trial, self.runner, self.request = trial, trial.runner, request
-        self.groupings, self.ranks = groupings, ranks
+    Attributes:
+        activity: By layer, without saliency.
+        left_out: Why a layer has none.
+        logits: Joined to the graph, if any layer is salient. None if the step did not get to them.
+        runs: How often the step had run a model by then.
+        loss: The call that gave the targets, if one did.
+        decisions: The step's own predictions, if the readout asks for them.
+        kept: The examples that the step ran the model on, if it sorted them or left some out.
+        failure: What went wrong in observing a real step, which must not notice.
+    """
 
-    @abstractmethod
-    def design(self) -> Design:
-        """What to sample, from the trial batch alone."""
+    def __init__(self, tree: ModuleTree, focus: Focus, batch: Any, ends_early: bool = False) -> None:
+        super().__init__(tree, needs_gradients=focus.attached or bool(focus.salient))
+        readout = focus.readout
+        self.focus, self.examples, self._ends_early = focus, readout.count(batch), ends_early
+        self.batch = map_tensors(batch, lambda tensor: tensor)
+        self.targets = copied(readout.labels(batch)) if readout.labels and not readout.targets else None
+        self.lengths = readout.lengths(batch) if readout.lengths else None
+        self.activity: dict[str, Activity] = {}
+        self.left_out = {layer.name: "it does not run for every batch" for layer in focus.layers}
+        self.logits: Tensor | None = None
+        self.runs = self._outputs = 0
+        self.loss: ScoringCall | None = None
+        self.decisions: Tensor | None = None
+        self.kept: Tensor | None = None
+        self.failure: Exception | None = None
+        self._layers = {layer.name: layer for layer in focus.layers}
+        self._owners = {fold: fold.field(batch) for layer in focus.layers if isinstance(fold := layer.fold, Owners)}
+        self._awaited = {readout.logits, readout.targets, *(Location("site", name) for name in self._layers)} - {None}
+        self._scoring = ScoringCalls()
+        self._rows = RowOrder(batch, self.examples) if readout.reorders else None
+        self._layer_calls: dict[str, list[_Call]] = defaultdict(list)
+        self._padding_is_given = self.lengths is not None
 
-    @abstractmethod
-    def settle(self, choose_layers: Callable[[list[Layer]], list[Layer]]) -> list[Layer]:
-        """Read the sample's annotations, and return the layers chosen from those that can be profiled."""
+    def observe(self, call: Callable[[], Any]) -> Any:
+        """Returns what `call` does."""
+        output = self.trace(call)
+        if self.focus.readout.logits == RETURNED:
+            self._take_logits(logits_in(output, self.focus.readout.position))
+        self._scoring, self._rows = ScoringCalls(), None
+        return output
 
-    @abstractmethod
-    def observe(self, taps: Taps, check: Callable[[], None], effort: Effort = WHOLE) -> Iterator[Observation]:
-        """This rank's share of the sample. `check` is called before each batch, and may raise."""
+    def saliency(self, score: Tensor, keep_graph: bool = False) -> dict[str, Tensor]:
+        """The absolute gradient of `score`, for those layers that it reaches."""
+        calls = [(name, call) for name in self.activity for call in self._layer_calls[name] if call.edge is not None]
+        if not calls or not score.requires_grad:
+            return {}
+        edges: Any = [call.edge for _, call in calls]
+        gradients = torch.autograd.grad(score, edges, allow_unused=True, retain_graph=keep_graph)
+        parts: dict[str, list[Any]] = defaultdict(list)
+        for (name, call), gradient in zip(calls, gradients, strict=True):
+            dense = None if gradient is None else call.site.dense(_absolute(gradient))
+            parts[name].append(None if dense is None else self._layers[name].arrange(dense, call.examples))
+        whole = {name: _joined(own) for name, own in parts.items() if all(part is not None for part in own)}
+        orders = {name: call.order for name, call in calls}
+        return {name: in_batch_order(one, orders[name], self.examples).float() for name, one in whole.items()}
 
-    @abstractmethod
-    def layers_with_saliency(self, taps: Taps) -> set[str]:
-        """Found out on the trial batch."""
+    def visit(self, site: Site, tensor: Tensor) -> Tensor:
+        if tensor is self.input:
+            self.kept = self._order_at(site, tensor)
+        name = site.name if site.name in self._layers else site.name.partition("#")[0]
+        is_layer = name in self._layers and Location("site", name) in self._awaited
+        is_layer = is_layer and (name == site.name or bool(self._layer_calls[name]))
+        is_logits = Location("site", site.name) == self.focus.readout.logits and bool(self._awaited)
+        arrived = [site.name] if is_logits else []
+        try:
+            if is_layer:
+                tensor, is_complete = self._take_layer(self._layers[name], site, tensor)
+                arrived += [name] * is_complete
+            if is_logits:
+                self._take_logits(tensor)
+        except Exception as error:
+            self._fail(error)
+        for one in arrived:
+            self._arrived(Location("site", one))
+        return tensor
 
-    def draw_sample(self, source: Source, saved: dict | None) -> None:
-        design = self.ranks.together(self.design)
-        self.sample = Sample(source, self.runner, design, self.request.options, self.ranks, saved)
+    def saw_module(self, module: nn.Module, kwargs: dict[str, Any]) -> None:
+        mask = kwargs.get("attention_mask")
+        if not self._padding_is_given and isinstance(mask, Tensor) and mask.ndim == 2:
+            self.lengths, self._padding_is_given = self._in_order(mask), True
 
-    def prepare(self, check: Callable[[], None]) -> None:  # noqa: B027
-        """Called on all ranks together before each snapshot."""
+    def saw_output(self, output: Any) -> None:
+        self._outputs += 1
+        if (location := Location("output", self._outputs - 1)) in self._awaited:
+            self._take_logits(logits_in(output, self.focus.readout.position))
+            self._arrived(location)
 
-    def remarks(self) -> list[str]:
-        return []
+    def saw_call(self, function: str, args: Sequence[Any], kwargs: dict[str, Any], result: Any) -> None:
+        if not self._awaited and self.focus.readout.logits != RETURNED:
+            return
+        try:
+            if self._rows is not None:
+                self._rows.note(function, args, kwargs, result)
+            if self.lengths is None and (padding := padding_in_call(function, args, kwargs)) is not None:
+                self.lengths = self._in_order(padding, like=result[0] if isinstance(result, tuple) else result)
+            if not self._scoring.may_concern(function):
+                return
+            call = self._scoring.recognise(function, args, kwargs, result, not self.is_inside_model)
+            if call is None or call.location not in self._awaited:
+                return
+            self._take_call(call, args)
+        except Exception as error:
+            self._fail(error)
+        else:
+            self._arrived(call.location)
 
-    def plan(self, layer: Layer, align: bool | str, mask: bool) -> LayerPlan:
-        return LayerPlan.of(layer, align, mask)
+    def _take_call(self, call: ScoringCall, args: Sequence[Any]) -> None:
+        readout = self.focus.readout
+        if call.location == readout.logits:
+            self._take_logits(call.predictions, like=args[0])
+        if call.location == readout.targets and call.targets is not None:
+            sides = [call.predictions, call.targets]
+            likes = sides if call.function == "gather" else args  # A loss's sides may be remade from these.
 
-    def info(self, layers: Sequence[Layer]) -> SampleInfo:
-        return SampleInfo(
-            size=len(self.sample),
-            class_names=self._class_names(),
-            labelled=self.labelled,
-            multilabel=self.multilabel,
-            metadata={name: values for name, (values, _) in self.sample.metadata.items()},
-            layers=[layer.name for layer in layers],
-            affordable_groups=affordable_groups(layers, self.request.options),
-            seed=self.request.options.seed,
+            def taken(side: int) -> Tensor:
+                return self._in_order(sides[side].detach(), likes[side], missing=-1).clone()
+
+            self.loss, self.targets = call, taken(readout.target_side)
+            self.targets = self.targets + readout.target_offset if readout.target_offset else self.targets
+            self.decisions = taken(1 - readout.target_side) if readout.has_decisions else None
+
+    def _take_logits(self, tensor: Tensor | None, like: Tensor | None = None) -> None:
+        if tensor is not None:  # A copy, since the step may go on to change its own.
+            with torch.set_grad_enabled(self.needs_gradients):
+                logits = self._scoring.logits_behind(tensor).to(torch.float32, copy=True)
+                self.logits, self.runs = self._in_order(logits, tensor if like is None else like), self._outputs
+
+    def _take_layer(self, layer: Layer, site: Site, tensor: Tensor) -> tuple[Tensor, bool]:
+        """What the model goes on with; and false if more chunks of the batch may follow."""
+        dense, order, calls = site.dense(tensor.detach()), self._order_at(site, tensor), self._layer_calls[layer.name]
+        wanted = self.examples if self.kept is None else len(self.kept)
+        is_chunk = layer.fold is None and order is None and dense.ndim == len(layer.axes)
+        count = min(dense.shape[layer.axes[0]], wanted) if is_chunk else wanted
+        values, owners = layer.arrange(dense, count), self._owners_of(layer)
+        self.left_out[layer.name] = "not every example reaches it, or its shape changed"
+        if values is None or (owners is not None and len(owners) != len(values)):
+            return tensor, True
+        if owners is not None:
+            self.activity[layer.name] = Activity(values).by_owner(owners, self.examples)
+            del self.left_out[layer.name]
+            return tensor, True
+        edge = None
+        if layer.name in self.focus.salient and torch.is_grad_enabled():
+            # A fresh node, since a view that is overwritten later drops out of the graph.
+            if not tensor.requires_grad or (layer.overwritten and not site.in_place):
+                zero = tensor.new_zeros((), requires_grad=True)
+                tensor = tensor.add_(zero) if site.in_place else tensor + zero
+            edge = get_gradient_edge(tensor)
+        is_held = count < wanted or not self.focus.pools
+        values = values.to(torch.float32, copy=layer.overwritten) if is_held else values
+        order = order if order is not None and len(order) == count else None
+        calls.append(_Call(site, count, order, values if count < wanted else None, edge))
+        if (seen := sum(call.examples for call in calls)) == wanted:
+            values = _joined([values if call.values is None else call.values for call in calls])
+            values = in_batch_order(values, order, self.examples)
+            activity = Activity(values, valid=self._valid(layer, site, values, order))
+            self.activity[layer.name] = activity.pooled(layer.never_negative) if self.focus.pools else activity
+            del self.left_out[layer.name]
+        return tensor, seen >= wanted
+
+    def _order_at(self, site: Site, tensor: Tensor) -> Tensor | None:
+        return None if self._rows is None else site.order(self._rows.of(tensor))
+
+    def _in_order(self, rows: Tensor, like: Any = None, missing: float = 0) -> Tensor:
+        """Rows that are in the order of `like`, or in their own."""
+        order = None if self._rows is None else self._rows.of(rows if like is None else like)
+        return (
+            rows
+            if order is None or rows.shape[:1] != order.shape
+            else in_batch_order(rows, order, self.examples, missing)
         )
 
-    def _prepared_batches(self, check: Callable[[], None], turns: float = np.inf) -> Iterator[tuple[np.ndarray, Any]]:
-        for places, batch in self.sample.batches(turns):
-            check()
-            seed_host_generators(self.request.options.seed + int(places.max()))
-            yield places, self.runner.prepare(batch)
+    def _valid(self, layer: Layer, site: Site, values: Tensor, order: Tensor | None) -> Tensor | None:
+        if site.packed is not None:
+            steps = site.packed.data.new_ones(len(site.packed.data), dtype=torch.bool)
+            valid = pad_packed_sequence(site.packed._replace(data=steps), batch_first=True)[0]
+            self.lengths = in_batch_order(valid, order, self.examples)
+            return self.lengths
+        axis = self.focus.readout.padded_axis
+        if layer.fold is not None:  # Rows that are the padded steps lie last; views of the batch come after those.
+            are_steps = self.input is not None and values.shape[-1] in self.input.shape[:3] and axis < -1
+            axis = -1 if are_steps or values.ndim == 3 else axis - 1
+        return valid_positions(self.lengths, values, self.input, axis=axis)
 
-    def _metadata_design(self, classes: int | None, per_group: int | None, own_fields: Collection[str] = ()) -> Design:
-        sources = [chain(grouping)[-1] for grouping in self.groupings]
-        columns = {
-            source.name: self._reader(source)
-            for source in sources
-            if isinstance(source, Metadata) and source.name not in own_fields
-        }
-        by_column = sources[0].name if sources[0].name in columns else None
-        return Design(columns, by_column, classes, per_group, self.request.options.max_examples, self.trial.batch_size)
+    def _owners_of(self, layer: Layer) -> Tensor | None:
+        if not isinstance(layer.fold, Owners):
+            return None
+        values = self._owners[layer.fold].long()
+        return torch.repeat_interleave(values) if layer.fold.counts else values
 
-    def _reader(self, grouping: Metadata) -> Callable[[Any], Any]:
-        if grouping.function is not None:
-            return grouping.function
-        metadata = optional(self.runner.task, "metadata")
-        if grouping.name not in (fields := metadata(self.trial.batch()) or {}):
-            raise unknown("grouping", grouping.name, [*BUILT_IN, *fields])
-        return lambda batch: metadata(batch)[grouping.name]
+    def _arrived(self, location: Location) -> None:
+        self._awaited.discard(location)
+        if self._ends_early and not self._awaited:
+            raise StepFinished
 
-    def _class_names(self) -> list[str]:
-        given = self.request.class_names
-        if given is not None and len(given) != self.classes:
-            raise NeurogramError(f"class_names has {len(given)} names, but the model has {self.classes} classes.")
-        dataset = self.sample.source.dataset if self.sample.trusts_dataset else None
-        names = listed_class_names(dataset, self.runner.model, self.classes) if given is None else given
-        return [str(name) for name in (range(self.classes) if names is None else names)]
+    def _fail(self, error: Exception) -> None:
+        if self._ends_early:
+            raise error
+        self.failure, self._awaited = error, set()
+
+
+def replayed(runner: Runner, focus: Focus, batch: Batch) -> Observer:
+    """The batch, run on a private copy for as long as there is anything to see."""
+    return runner.privately(lambda private: observed(private, focus, batch))
+
+
+def observed(private: PrivateModel, focus: Focus, batch: Batch) -> Observer:
+    content = private.prepare(batch)
+    observer = Observer(ModuleTree(private.model), focus, content, ends_early=True)
+    observer.observe(lambda: private.call(content))
+    return observer
+
+
+def _joined(chunks: list[Tensor]) -> Tensor:
+    return chunks[0] if len(chunks) == 1 else torch.cat(chunks)
+
+
+def _absolute(gradient: Tensor) -> Tensor:
+    """In place, unless it is an expanded view, as the gradient of a sum is."""
+    return gradient.abs_() if gradient.is_contiguous() else gradient.abs()

@@ -1,26 +1,87 @@
 """Which positions of a layer belong to an example, and which to the padding of its batch."""
 
+import re
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from lightning_neurogram.capture.data.batches import Field
 from lightning_neurogram.capture.geometry import Track
+
+_ABOUT_LENGTHS = re.compile(r"(^|_)(len|lens|length|lengths|seqlen|seqlens)($|_)", re.I)
+
+
+def names_lengths(name: str) -> bool:
+    return bool(_ABOUT_LENGTHS.search(name))
+
+
+def find_padding(
+    fields: Mapping[Field, Any], model_input: Tensor | None, examples: int, was_used: Callable[[Tensor], bool]
+) -> tuple[Field, int] | None:
+    """The field that tells the padding, and the padded axis from the end. A name alone is no evidence: the input
+    must be as long as the longest example, or constant beyond each one's end."""
+    tensors = {field: values for field, values in fields.items() if isinstance(values, Tensor)}
+    if mask := next((field for field in tensors if field.name == "attention_mask"), None):
+        return mask, -1
+    if model_input is None or examples not in model_input.shape[:2]:
+        return None
+    inputs = model_input if len(model_input) == examples else model_input.transpose(0, 1)
+    for field, values in tensors.items():
+        if values is model_input or values.shape[:1] != (examples,):
+            continue
+        if values.ndim == 2 and ("mask" in field.name or was_used(values)) and _marks_real_steps(values):
+            lengths, sizes = None, [values.shape[1]]
+        elif values.ndim == 1 and not values.is_floating_point() and (names_lengths(field.name) or was_used(values)):
+            lengths, sizes = values.tolist(), [int(values.max())] * (int(values.min()) > 0)
+        else:
+            continue
+        axes = [axis for axis in range(inputs.ndim - 1, 0, -1) if sizes and inputs.shape[axis] >= sizes[0] > 1]
+        padded = [axis for axis in axes if lengths and _is_constant_beyond(inputs, axis, lengths)]
+        if fitting := padded or [axis for axis in axes if inputs.shape[axis] == sizes[0]]:
+            return field, fitting[0] - inputs.ndim if inputs.ndim > 3 else -1
+    return None
+
+
+def padding_in_call(function: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """The lengths or the mask that an operation is given."""
+    if function == "embedding" and kwargs.get("padding_idx") is not None:
+        return args[0] != kwargs["padding_idx"]
+    if function == "multi_head_attention_forward" and kwargs.get("key_padding_mask") is not None:
+        return kwargs["key_padding_mask"] == 0
+    return None
+
+
+def _marks_real_steps(mask: Tensor) -> bool:
+    """Torch's padding masks are the other way round; those are seen where attention uses them."""
+    is_binary = bool(((mask == 0) | (mask == 1)).all())
+    changes = mask.long().diff(dim=1)
+    return is_binary and bool(mask[:, 0].all() & (changes <= 0).all() | mask.all(1).any() & (changes >= 0).all())
+
+
+def _is_constant_beyond(inputs: Tensor, axis: int, lengths: list[int]) -> bool:
+    tails = [example.movedim(axis - 1, 0)[length:] for example, length in zip(inputs, lengths, strict=True)]
+    return any(len(tail) > 1 for tail in tails) and all(bool((tail == tail[:1]).all()) for tail in tails)
 
 
 def valid_positions(
-    lengths: Any, activations: Tensor, model_input: Tensor | None, track: Track | None = None
+    lengths: Any, activations: Tensor, model_input: Tensor | None, track: Track | None = None, axis: int = -1
 ) -> Tensor | None:
-    """[examples, *positions], false on padding, which lies along the last axis.
+    """[examples, *positions], false on padding.
 
     Args:
         lengths: Input steps per example, or a mask of the input, [examples, steps]; or None.
         activations: [examples, units, *positions].
         model_input: Tells how far the batch was padded.
         track: Where these positions lie in the input, if that was measured.
+        axis: The one that is padded, from the end, if the layer has so many positions; or else the last.
     """
     if lengths is None or activations.ndim == 2:
         return None
+    if -1 > axis >= 2 - activations.ndim:
+        valid = valid_positions(lengths, activations.movedim(axis, -1), model_input, track)
+        return None if valid is None else valid.movedim(-1, axis)
     lengths = torch.as_tensor(lengths, device=activations.device)
     examples, steps = len(activations), activations.shape[-1]
     if lengths.ndim == 2 and len(lengths) != examples:

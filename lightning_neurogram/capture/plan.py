@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 
 from lightning_neurogram.capture.alignment import Canvas
 from lightning_neurogram.capture.groups.groupings import Grouping
-from lightning_neurogram.capture.model.discovery import Layer
+from lightning_neurogram.capture.model.layers import Layer, Owners
 from lightning_neurogram.errors import NeurogramError
 from lightning_neurogram.options import MEGABYTE, Options
+from lightning_neurogram.results.groups import product_names
 from lightning_neurogram.results.profiles import INPUT, Spectrogram
 
 _FLOAT_BYTES = 4
@@ -29,9 +30,18 @@ class LayerPlan:
     @classmethod
     def of(cls, layer: Layer, align: bool | str, mask: bool) -> "LayerPlan":
         moves = bool(align) and (not layer.tokens or align == "tokens")
+        mask = mask and not isinstance(layer.fold, Owners)
         time = 0 if layer.axes[1] == 2 else len(layer.size) - 1
         moving = tuple(moves and size > 1 and (align != "time" or axis == time) for axis, size in enumerate(layer.size))
         return cls(layer, Canvas(layer.size, moving, layer.size), mask)
+
+    def without_maps(self) -> "LayerPlan":
+        return replace(self, canvas=Canvas((), (), ()), masked=False)
+
+    def with_room_for(self, sizes: Sequence[tuple[int, ...]]) -> "LayerPlan":
+        """With a canvas as large as the largest of these, along each axis."""
+        size = tuple(map(max, zip(*sizes, strict=True))) if sizes else self.canvas.size
+        return replace(self, canvas=Canvas(size, self.canvas.moving, size))
 
     @property
     def name(self) -> str:
@@ -59,6 +69,10 @@ class GroupingPlan:
     @property
     def size(self) -> int:
         return math.prod(map(len, self.axes))
+
+    @property
+    def names(self) -> list[str]:
+        return product_names(self.axes)
 
     @property
     def statistics(self) -> int:
@@ -90,10 +104,14 @@ class Plan:
     def maps_only_place_units(self) -> bool:
         """Whether no colour and no picture depends on the feature maps, which then need no great precision."""
         shown = any(layer.masked or layer.name == INPUT for layer in self.layers) or self.options.aggregate != "mean"
-        return not shown and any(layer.canvas.size for layer in self.layers)
+        return not shown and self.has_maps
+
+    @property
+    def has_maps(self) -> bool:
+        return any(layer.canvas.size or layer.masked for layer in self.layers)
 
     def without_maps(self) -> "Plan":
-        return replace(self, layers=[LayerPlan(layer.layer, Canvas((), (), ()), False) for layer in self.layers])
+        return replace(self, layers=[layer.without_maps() for layer in self.layers])
 
     def within_budget(self) -> "Plan":
         """This plan, with its largest feature maps pooled until the sums fit."""

@@ -1,4 +1,4 @@
-"""The processes that share a snapshot."""
+"""The processes that share a snapshot, and whether they were told to stop."""
 
 from collections.abc import Callable
 from typing import TypeVar
@@ -28,18 +28,27 @@ class Ranks:
         """The sum over all ranks; may work in place."""
         return tensor
 
+    def is_interrupted(self) -> bool:
+        return False
+
     def gather(self, value: T) -> list[T]:
         return [self.broadcast(value, source) for source in range(self.size)]
 
     def together(self, work: Callable[[], T]) -> T:
-        """Run `work`, which must not communicate, on every rank. If one fails, all do, so none is left waiting."""
-        if self.size == 1:
-            return work()
+        """Run `work` on every rank. If one fails or was told to stop, all raise, so none is left waiting."""
         failure: Exception | None = None
         try:
+            if self.size == 1 and self.is_interrupted():
+                raise Interrupted
             result = work()
+            if self.size > 1 and self.is_interrupted():  # Only now: the others' work may have waited for this rank's.
+                raise Interrupted
         except Exception as error:
+            if self.size == 1:
+                raise
             failure = error
+        if self.size == 1:
+            return result
         failed = torch.zeros(self.size)
         failed[self.rank] = failure is not None
         culprits = self.sum(failed).nonzero().flatten().tolist()

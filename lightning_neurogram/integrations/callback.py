@@ -2,29 +2,35 @@
 
 import re
 from collections.abc import Callable
-from typing import Any
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+from typing import Any, Literal
 
 from pytorch_lightning import LightningModule, Trainer
 from torch import nn
 from torch.nn.parameter import is_lazy
 from torch.utils.data import DataLoader, Dataset
 
-from lightning_neurogram.capture.data.sizes import WHOLE
 from lightning_neurogram.capture.groups.groupings import Grouping
+from lightning_neurogram.capture.model.copying import NeverCopied
 from lightning_neurogram.capture.request import Request
 from lightning_neurogram.errors import NeurogramError, check_count, log, warn
 from lightning_neurogram.integrations import trainer as lightning
-from lightning_neurogram.integrations.session import Session, Settings
+from lightning_neurogram.integrations.host import TrainerHost
 from lightning_neurogram.layouts.methods import check_layout
+from lightning_neurogram.monitor.host import Moment, Settings
+from lightning_neurogram.monitor.run import RunMonitor
 from lightning_neurogram.monitor.schedule import ADAPTIVE
 from lightning_neurogram.options import Options, Views
-from lightning_neurogram.tasks.classification import Classification, Task
+from lightning_neurogram.tasks.binding import check_task
+from lightning_neurogram.tasks.classification.task import Classification, Task
 from lightning_neurogram.tasks.frames.task import Frames
 
 _CHECKPOINT_KEY = "neurogram"
 
 
-class Neurogram(lightning.EitherCallback):
+class Neurogram(lightning.EitherCallback, NeverCopied):
     """Logs topographic maps of a network's layers while it trains, and stores the numbers behind them.
 
     Args:
@@ -32,9 +38,10 @@ class Neurogram(lightning.EitherCallback):
         layers: Names, globs or module types. "input" is the model's input; "auto" the layers picked by default.
         groups: One or more of "label", "predicted" and the other built-in groupings, fields of the batch,
             functions of the batch, and grouping objects.
-        examples_per_group: The most examples sampled for each label, or for each group of a leading metadata field.
+        examples_per_group: Replay so many examples of each label, or of each group of a leading metadata field. By
+            default all examples of a validation are watched, and 200 a group replayed at other steps.
         layout: How units are placed: "disc", one of the thesis's methods such as "umap_pso", or a function.
-        task: How to run the model on a batch. By default it is worked out; `Frames()` for one prediction per frame.
+        task: By default it is worked out from the validation step; or `Classification`, `Frames` or your own.
         class_names: In label order. By default the dataset's, if it has any.
         align: Move each feature map until its saliency peak is at the centre. "time" moves the time axis only;
             "tokens" moves token sequences too.
@@ -52,7 +59,7 @@ class Neurogram(lightning.EitherCallback):
         data: int | Dataset | DataLoader | None = None,
         layers: str | list[str] | type[nn.Module] | list[str | type[nn.Module]] | None = None,
         groups: str | list[str | Grouping | Callable] | Grouping | Callable = "label",
-        examples_per_group: int | None = 200,
+        examples_per_group: int | Literal["auto"] | None = "auto",
         layout: str | Callable = "disc",
         task: Classification | Frames | Task | None = None,
         class_names: list[str] | None = None,
@@ -67,6 +74,7 @@ class Neurogram(lightning.EitherCallback):
         strict: bool = False,
     ) -> None:
         check_layout(layout)
+        check_task(task)
         if every_n_epochs is not None:
             check_count("every_n_epochs", every_n_epochs)
         if every_n_steps not in (None, ADAPTIVE):
@@ -76,11 +84,11 @@ class Neurogram(lightning.EitherCallback):
         if not isinstance(views, Views | None):
             raise NeurogramError(f"views must be a Views(...), not {views!r}.")
         request = Request(layers, groups, examples_per_group, align, mask, class_names, options or Options(), True)
-        self.settings = Settings(
-            request, data, task or Classification(), layout, views or Views(), every_n_epochs, every_n_steps, strict
-        )
+        self.settings = Settings(request, data, task, layout, views or Views(), every_n_epochs, every_n_steps, strict)
         self.name = name
-        self._session: Session | None = None
+        self._monitor: RunMonitor | None = None
+        self._moment: Moment | None = None
+        self._wrapping: ExitStack | None = None
         self._saved: dict[str, Any] | None = None
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
@@ -90,49 +98,92 @@ class Neurogram(lightning.EitherCallback):
         if len(set(names)) < len(names):
             raise NeurogramError(f"Each Neurogram needs a name of its own, and theirs are {names}.")
 
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._monitor = None
+
+    def on_sanity_check_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._monitor = self._new_monitor(trainer, pl_module, "fit")
+
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._session = None
+        self._monitor = self._monitor or self._new_monitor(trainer, pl_module, "fit")
+        self._moment = None
         if _has_lazy_weights(pl_module):
             log.info("Neurogram: the model has lazy modules, so the first snapshot waits for the first batch.")
         else:
-            self._begin(trainer, pl_module, lightning.logged_step(trainer))
+            self._start(self._monitor, lightning.moment_of(trainer, ends_epoch=True))
+
+    def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, *args: Any, **kwargs: Any) -> None:
+        if monitor := self._started:
+            monitor.catch_up()
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *args: Any, **kwargs: Any) -> None:
-        step = lightning.logged_step(trainer) + 1  # Lightning counts this batch only after its hooks.
-        if self._session is None:
-            self._begin(trainer, pl_module, step if trainer.global_step else 0)
-        elif (session := self._active) and session.schedule.due_after_step(trainer.global_step, trainer.current_epoch):
-            session.snapshot(step, ends_epoch=trainer.is_last_batch)
+        self._moment = moment = lightning.moment_of(trainer, trainer.is_last_batch, in_a_batch=True)
+        if monitor := self._started:
+            monitor.after_step(moment)
+        elif self._monitor is not None:
+            self._start(self._monitor, moment if moment.step else replace(moment, logged_step=0))
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if session := self._active:
-            session.snapshot_after_epoch(lightning.logged_step(trainer))
+        if monitor := self._started:
+            monitor.after_epoch(lightning.moment_of(trainer, ends_epoch=True))
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if lightning.is_batch_norm_epoch(trainer):
-            self._end(trainer)
+            self.on_train_end(trainer, pl_module)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._end(trainer)
-        self._session = None
+        monitor, self._monitor = self._started, None
+        if monitor is not None:
+            monitor.finish(lightning.moment_of(trainer, ends_epoch=True))
 
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.state.fn == "validate":
             self._evaluate(trainer, pl_module, "validate")
+        elif self._monitor is not None:
+            self._monitor.before_validation(None if trainer.sanity_checking else self._moment)
 
     def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         try:
             self._evaluate(trainer, pl_module, "test")
         except NeurogramError as error:  # A test set may well lack the labels that validation had.
+            self._monitor = None
             if self.settings.strict:
                 raise
             if trainer.is_global_zero:
                 warn(f"Neurogram takes no snapshot of this test: {error}")
 
+    def on_validation_batch_start(
+        self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int, dataloader_idx: int = 0
+    ) -> None:
+        host: Any = self._monitor and self._monitor.host
+        if self._monitor is not None and dataloader_idx == host.number:
+            self._monitor.before_batch(batch)
+            if self._monitor.snapshots.is_watching:
+                around = partial(self._monitor.snapshots.observe, batch)
+                self._wrapping = ExitStack()
+                self._wrapping.enter_context(lightning.step_wrapped(pl_module, host.step_name, around))
+
+    def on_validation_batch_end(self, trainer: Trainer, pl_module: LightningModule, *args: Any, **kwargs: Any) -> None:
+        if self._monitor is not None and self._wrapping is not None:
+            self._unwrap()
+            self._monitor.after_batch()
+
+    def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if (monitor := self._monitor) is None:
+            return
+        monitor.after_validation(None if trainer.sanity_checking else self._moment)
+        if not monitor.host.trains and self._moment is not None:
+            self._monitor = None
+            monitor.finish(self._moment)
+
+    on_test_batch_start, on_test_batch_end = on_validation_batch_start, on_validation_batch_end
+    on_test_epoch_end = on_validation_epoch_end
+
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
-        if self._session is not None and self._session.recorder is not None:
-            log.info(f"Neurogram: the snapshots so far are stored. {self._session.how_to_see(drawn=False)}")
-        self._session = None
+        monitor, self._monitor = self._monitor, None
+        self._unwrap()
+        if monitor is not None and monitor.recorder is not None:
+            log.info(f"Neurogram: the snapshots so far are stored. {monitor.how_to_see(drawn=False)}")
 
     # Not `state_dict`: its key is fixed before a callback can know whether it has a twin with the same arguments.
     def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
@@ -143,31 +194,35 @@ class Neurogram(lightning.EitherCallback):
         if trainer.state.fn == "fit":
             self._saved = checkpoint.get(_CHECKPOINT_KEY, {}).get(self._run_name(trainer, "fit"))
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A run in progress stays behind."""
+        return vars(self) | {"_monitor": None, "_wrapping": None}
+
     @property
-    def _active(self) -> Session | None:
-        """The session, unless it was only checked, as under `fast_dev_run`, or has ended."""
-        return self._session if self._session is not None and self._session.state is not None else None
+    def _started(self) -> RunMonitor | None:
+        return self._monitor if self._monitor is not None and self._monitor.has_started else None
 
-    def _begin(self, trainer: Trainer, module: LightningModule, logged_step: int) -> None:
-        saved = self._saved if trainer.global_step else None
-        self._session = Session(trainer, module, self.settings, self._run_name(trainer, "fit"), saved)
-        self._saved = self._session.state
-        if (session := self._active) and session.step < 0:
-            session.snapshot(logged_step, before_training=True)
+    def _new_monitor(self, trainer: Trainer, module: LightningModule, stage: str) -> RunMonitor:
+        host = TrainerHost(trainer, module, self.settings.data, stage, self._run_name(trainer, stage))
+        is_resumed = stage == "fit" and lightning.moment_of(trainer, ends_epoch=True).step > 0
+        return RunMonitor(host, self.settings, self._saved if is_resumed else None)
 
-    def _end(self, trainer: Trainer) -> None:
-        if session := self._active:
-            session.snapshot(lightning.logged_step(trainer), effort=WHOLE)
-            session.finish()
-            session.state = None
+    def _start(self, monitor: RunMonitor, moment: Moment) -> None:
+        monitor.start(replace(moment, is_last=False))
+        self._saved = monitor.state
 
     def _evaluate(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
         if _has_lazy_weights(module):
             raise NeurogramError("The model has lazy modules without weights. Fit it, or load a checkpoint, first.")
-        session = Session(trainer, module, self.settings, self._run_name(trainer, stage), None)
-        if session.state is not None:
-            session.snapshot(lightning.logged_step(trainer), effort=WHOLE)
-            session.finish()
+        self._moment = replace(lightning.moment_of(trainer, ends_epoch=True), is_last=True)
+        self._monitor = self._new_monitor(trainer, module, stage)
+        self._monitor.start(self._moment)
+        self._monitor.before_validation(self._moment)
+
+    def _unwrap(self) -> None:
+        wrapping, self._wrapping = self._wrapping, None
+        if wrapping is not None:
+            wrapping.close()
 
     def _run_name(self, trainer: Trainer, stage: str) -> str:
         place = [callback for callback in _neurograms(trainer) if callback.name is None or callback is self].index(self)

@@ -10,7 +10,7 @@ from pytorch_lightning import Trainer
 
 from lightning_neurogram.drawing.raster import paint
 from lightning_neurogram.drawing.sheet import Sheet
-from lightning_neurogram.integrations.trainer import is_a
+from lightning_neurogram.integrations.lightning_module import is_a
 from lightning_neurogram.storage.folder import Folder
 from lightning_neurogram.views.outputs import EventOutput
 from lightning_neurogram.views.records import Output, Record, safe_name

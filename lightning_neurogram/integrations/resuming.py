@@ -9,13 +9,13 @@ from lightning_neurogram.storage.folder import RUNS, Folder, Manifest
 from lightning_neurogram.storage.store import Store
 
 
-def open_store(trainer: Trainer, name: str, views: Views, budget: float, saved: dict | None) -> Store:
+def open_store(trainer: Trainer, name: str, views: Views, budget: float, saved: dict | None, step: int) -> Store:
     """`saved` is what the checkpoint holds of the run."""
     folder = log_folder(trainer)
     earlier = saved and _earlier_run(trainer, saved, folder)
     try:
         if earlier:
-            return Store.resume(earlier, trainer.global_step, folder, name, views, budget)
+            return Store.resume(earlier, step, folder, name, views, budget)
         return Store.start(folder, name, Manifest(views=views), budget)
     except OSError as error:
         raise NeurogramError(f"Cannot store the run in {folder.url}: {error}. Log to another folder.") from error

@@ -1,20 +1,20 @@
 """What the callback needs of Lightning, under either of its two package names. All use of its internals is here."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import wraps
 from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from pytorch_lightning import Callback, LightningModule, Trainer
-from pytorch_lightning.utilities import CombinedLoader
 from torch import Tensor
 
-from lightning_neurogram.capture.model.isolation import isolated
-from lightning_neurogram.capture.model.runner import Runner
+from lightning_neurogram.capture.data.datasets import is_indexed
 from lightning_neurogram.capture.ranks import Ranks
 from lightning_neurogram.errors import NeurogramError
-from lightning_neurogram.tasks.classification import Task
+from lightning_neurogram.integrations.lightning_module import is_a
+from lightning_neurogram.monitor.host import Moment
 
 T = TypeVar("T")
 
@@ -31,13 +31,13 @@ _SHARDING_STRATEGIES = ("FSDPStrategy", "DeepSpeedStrategy", "ModelParallelStrat
 _WEIGHT_AVERAGERS = ("WeightAveraging", "StochasticWeightAveraging")
 
 
-def is_a(instance: object, *class_names: str) -> bool:
-    return any(cls.__name__ in class_names for cls in type(instance).__mro__)
-
-
 class TrainerRanks(Ranks):
     def __init__(self, trainer: Trainer) -> None:
         self.strategy, self.rank, self.size = trainer.strategy, trainer.global_rank, trainer.world_size
+        self._trainer = trainer
+
+    def is_interrupted(self) -> bool:
+        return self._trainer.received_sigterm
 
     def broadcast(self, value: T, source: int = 0) -> T:
         return self.strategy.broadcast(value, source)
@@ -81,52 +81,56 @@ def logged_step(trainer: Trainer) -> int:
     return trainer.fit_loop.epoch_loop._batches_that_stepped
 
 
-def is_ending(trainer: Trainer, ends_epoch: bool) -> bool:
-    """Whether this is the last step, as far as the limits tell; every rank gets the same answer."""
-    last_epoch = ends_epoch and trainer.current_epoch + 1 == trainer.max_epochs
-    return trainer.global_step > 0 and (last_epoch or trainer.global_step == trainer.max_steps)
+def moment_of(trainer: Trainer, ends_epoch: bool, in_a_batch: bool = False) -> Moment:
+    """`in_a_batch`: Lightning counts a batch only after its hooks and its validation."""
+    logged = logged_step(trainer) + in_a_batch
+    is_past_an_epoch = trainer.current_epoch > 0 or (ends_epoch and logged > 0)
+    # `global_step` stands still for a module that steps a raw optimizer.
+    step = trainer.global_step or logged * is_past_an_epoch
+    is_last = (ends_epoch and trainer.current_epoch + 1 == trainer.max_epochs) or step == trainer.max_steps
+    return Moment(step, logged, trainer.current_epoch, ends_epoch, is_last=step > 0 and is_last)
 
 
-def held_out_loader(trainer: Trainer, module: LightningModule, number: int) -> Any:
-    loaders = trainer.test_dataloaders if trainer.testing else trainer.val_dataloaders
+def owner_of_validation_loaders(trainer: Trainer) -> Any:
+    """The module or DataModule that has `val_dataloader`, or the loaders that were passed, or None."""
     source = trainer.fit_loop.epoch_loop.val_loop._data_source
-    if loaders is None and source.is_defined():  # The Trainer asks for them only when it first validates.
-        with isolated(module, None, Ranks()):
-            loaders = source.dataloader()
-    flat = [] if loaders is None else getattr(loaders, "flattened", None) or CombinedLoader(loaders).flattened
-    flat = [loader for loader in flat if loader is not None and not (isinstance(loader, list) and not loader)]
-    if not flat:
-        raise NeurogramError(
-            "Neurogram needs held-out data, and there is no validation loader. Give the Trainer one, or pass "
-            "Neurogram(data=a_loader_or_dataset)."
-        )
-    if not 0 <= number < len(flat):
-        raise NeurogramError(f"data={number} names a loader, and they are numbered 0 to {len(flat) - 1}.")
-    return flat[number]
+    return source.instance if source.is_defined() else None
 
 
-def validation_runner(trainer: Trainer, module: LightningModule, task: Task, loader_number: int) -> Runner:
-    """Prepares batches, and runs the model, as Lightning's evaluation loop does."""
+def length_of(loader: Any) -> int | None:
+    """None for a stream, whose `len` may be a guess, and sets off warnings once it has been asked for."""
+    return len(loader) if is_indexed(loader) and hasattr(loader.batch_sampler, "__len__") else None
 
-    def transfer(batch: Any) -> Any:
-        batch = trainer.precision_plugin.convert_input(batch)
-        batch = module._on_before_batch_transfer(batch, dataloader_idx=loader_number)
-        return trainer.strategy.batch_to_device(batch, dataloader_idx=loader_number)
 
-    return Runner(module, task, transfer, trainer.precision_plugin.forward_context)
+def most_batches(limit: int | float, loader: Any) -> int | None:
+    """From the Trainer's `limit_val_batches`."""
+    if isinstance(limit, int):
+        return limit
+    return None if limit == 1 or (length := length_of(loader)) is None else max(int(length * limit), 1)
+
+
+def batches_in_a_dev_run(trainer: Trainer) -> int | None:
+    return int(getattr(trainer, "fast_dev_run", 0)) or None
 
 
 @contextmanager
-def as_in_validation(trainer: Trainer, module: LightningModule) -> Iterator[None]:
-    """Hooks that augment only `if self.trainer.training` see a validation, and `self.log` records nothing."""
-    stage, own_log = trainer.state.stage, vars(module).get("log")
-    if trainer.training:
-        trainer.validating = True
-    vars(module)["log"] = lambda *args, **kwargs: None
+def step_wrapped(module: LightningModule, name: str, around: Callable[[Callable[[], Any]], Any]) -> Iterator[None]:
+    """Calls of the step go through `around`. The wrapper is gone again before the step itself runs."""
+    own = vars(module)
+    before, step = own.get(name), getattr(module, name)
+
+    def restore() -> None:
+        if own.get(name) is wrapper:
+            own.pop(name)
+            own.update({name: before} if before else {})
+
+    @wraps(step)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        restore()
+        return around(lambda: step(*args, **kwargs))
+
+    own[name] = wrapper
     try:
         yield
     finally:
-        trainer.state.stage = stage
-        del vars(module)["log"]
-        if own_log is not None:
-            vars(module)["log"] = own_log
+        restore()

@@ -1,54 +1,64 @@
-"""The callback's time: what it has spent, what a snapshot costs, and what the budget leaves."""
+"""A run's time: what has been spent, what a snapshot costs, and what the budget leaves."""
 
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 
-SHARE, _GRACE_SECONDS = 0.05, 10
-_SHARE_WITH_PRUNING, _LEAST_FOR_PRUNING = 0.03, 2
+
+@dataclass(frozen=True)
+class Allowance:
+    """A share of the training time, plus some seconds that let a short run have its snapshots too."""
+
+    share: float
+    seconds: float
+
+
+FOR_EPOCHS = Allowance(0.03, 8)
+FOR_EXTRAS = Allowance(0.0025, 2)  # Snapshots inside the first epoch, and feature maps before the last snapshot.
+FOR_DRAWING = Allowance(0.0015, 2)  # Of all snapshots but the last, with their layouts.
+FOR_FIRST_SNAPSHOT = Allowance(0, 1)
+FOR_LAST_MAPS = Allowance(0.005, 1)
+FOR_PRUNING = Allowance(0.001, 1)
 
 
 class Clock:
     """Splits the time since it was made into ours and training's.
 
     Attributes:
-        capturing: What running the model takes in a snapshot of the usual effort.
-        recording: What the rest of a snapshot takes, whatever its effort.
+        per_pass: What replaying takes for one example, forwards.
+        recording: What storing a snapshot takes, whatever its size.
+        drawing: What laying out and drawing snapshots has taken so far.
     """
 
     def __init__(self, now: Callable[[], float] = time.perf_counter) -> None:
         self.now = now
-        self.started = self.resumed = self.last_used = now()
-        self.spent = self.capturing = self.recording = self._forgiven = 0.0
+        self.started = self.last_snapshot = now()
+        self.per_pass = self.recording = self.drawing = self._spent = self._excluded = 0.0
+        self._running_since: float | None = None
+
+    @property
+    def spent(self) -> float:
+        return self._spent + (0 if self._running_since is None else self.now() - self._running_since)
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        self.resumed = self.now()
+        is_outermost = self._running_since is None
+        if is_outermost:
+            self._running_since = self.now()
         try:
             yield
         finally:
-            self.last_used = self.now()
-            self.spent += self.last_used - self.resumed
+            if is_outermost:
+                self._spent, self._running_since = self.spent, None
 
-    def forgive_the_start(self) -> None:
-        """The first snapshot is taken whatever it costs, so it uses up the grace at most."""
-        self._forgiven = max(self.spent - _GRACE_SECONDS, 0)
+    def exclude_setup_time(self) -> None:
+        """The set-up and the first snapshot happen whatever they cost, and pay for imports that no later one does."""
+        self._excluded, self.recording = self.spent, 0
 
-    def cost(self, share: float) -> float:
-        """The seconds of a snapshot with that share of the usual work."""
-        return share * self.capturing + self.recording
+    def granted(self, allowance: Allowance) -> float:
+        """In seconds, whatever has been spent."""
+        return allowance.share * (self.now() - self.started - self.spent) + allowance.seconds
 
-    def affords(self, share: float) -> bool:
-        return self.cost(share) <= self._allowance
-
-    def for_pruning(self) -> float:
-        """What is left of a smaller share; of the grace, which is meant for snapshots, only a little."""
-        return min(self._allowance, max(_LEAST_FOR_PRUNING, self._left_of(_SHARE_WITH_PRUNING)))
-
-    @property
-    def _allowance(self) -> float:
-        """The seconds that are left of the budget."""
-        return self._left_of(SHARE) + _GRACE_SECONDS
-
-    def _left_of(self, share: float) -> float:
-        return share * (self.now() - self.started - self.spent) - self.spent + self._forgiven
+    def left_of(self, allowance: Allowance) -> float:
+        return self.granted(allowance) - (self.spent - self._excluded)

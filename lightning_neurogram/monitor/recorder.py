@@ -10,6 +10,7 @@ from lightning_neurogram.analysis.change import relative_change
 from lightning_neurogram.analysis.history import History
 from lightning_neurogram.errors import log
 from lightning_neurogram.layouts.methods import LayoutMethod, compute_layout
+from lightning_neurogram.monitor.host import Moment
 from lightning_neurogram.options import MEGABYTE
 from lightning_neurogram.results.profiles import Profiles, UtteranceActivity
 from lightning_neurogram.results.pruning_curves import PruningCurves
@@ -40,11 +41,17 @@ class Recorder:
         self._drawn = self.last.step if self.last else -1
         self._started = self._drawn_at = time.monotonic()
 
-    def record(self, profiles: Profiles, step: int, logged_step: int, epoch: int, ends_epoch: bool) -> None:
-        before, was_thinned = self.last, self.store.thinned
-        snapshot = Snapshot(step, logged_step, epoch, profiles, self._layouts(profiles))
+    def record(self, profiles: Profiles, moment: Moment, has_time: bool) -> float:
+        """Without time, the layouts stay and nothing is drawn. Returns the seconds that those two took."""
+        before, was_thinned, start = self.last, self.store.thinned, time.perf_counter()
+        layouts = self._layouts(profiles, renews=has_time)
+        seconds = time.perf_counter() - start
+        snapshot, ends_epoch = (
+            Snapshot(moment.step, moment.logged_step, moment.epoch, profiles, layouts),
+            moment.ends_epoch,
+        )
         self.change = None if before is None else _change(before.profiles, profiles)
-        draws = self._is_time_to_draw(snapshot, ends_epoch)
+        draws = has_time and self._is_time_to_draw(snapshot, ends_epoch)
         # Confidence groups and findings outweigh the rest, so a schedule of many steps keeps them only now and then.
         self.store.add(snapshot, None if draws or ends_epoch else self.asked)
         self.last = snapshot
@@ -54,8 +61,10 @@ class Recorder:
                 f"Neurogram: the run has reached Options(storage_mb={size:g}); its history is thinned from here on."
             )
         publish(entropy_scalars(snapshot), self.outputs, self.prefix)
+        start = time.perf_counter()
         if draws:
             self._draw(snapshot)
+        return seconds + time.perf_counter() - start
 
     def log_time(self, logged_step: int, spent: float) -> None:
         publish([Record(("time", "seconds_spent"), logged_step, spent)], self.outputs, self.prefix)
@@ -66,7 +75,7 @@ class Recorder:
         assert profiles is not None
         self.last = replace(self.last, profiles=profiles, layouts=self._layouts(profiles))
 
-    def close(self, is_whole: bool, utterance: UtteranceActivity | None) -> None:
+    def close(self, is_whole: bool, utterance: UtteranceActivity | None, is_brief: bool) -> None:
         """Keep the last feature maps, and draw the final view. `is_whole`: they are of the model as it ends."""
         if self.last is None:
             return
@@ -78,7 +87,9 @@ class Recorder:
         if self.outputs:
             run = Run(self.store.folder)
             self._final_prefix = claim_final_prefix(run.folder)
-            records = closing_records(History(run, self.last), run.manifest.views, utterance=utterance)
+            records = closing_records(
+                History(run, self.last), run.manifest.views, utterance=utterance, is_brief=is_brief
+            )
             publish(records, self.outputs, self._final_prefix)
 
     def record_pruning(self, measured: PruningCurves | str) -> None:
@@ -88,11 +99,14 @@ class Recorder:
             self.store.add_pruning(self.last.step, measured, csv_bytes(candidates(measured)))
         publish(pruning_views(measured, self.last.logged_step), self.outputs, self._final_prefix)
 
-    def _layouts(self, profiles: Profiles) -> dict[str, np.ndarray]:
+    def _layouts(self, profiles: Profiles, renews: bool = True) -> dict[str, np.ndarray]:
         earlier = self.last.layouts if self.last else {}
         layouts = {}
         for name, layer in profiles.by(self.store.manifest.views.layout_from or profiles.grouping).items():
             start = earlier.get(name) if len(earlier.get(name, ())) == layer.units else None
+            if start is not None and not renews:
+                layouts[name] = start
+                continue
             layouts[name] = compute_layout(layer.nap, self.layout, self.seed, start, layer.values)
         return layouts
 

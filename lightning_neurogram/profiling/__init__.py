@@ -1,1 +1,1 @@
-"""Sets a model up for snapshots, and takes them."""
+"""From a model and held-out data to profiles: by watching a validation, or by replaying a sample."""

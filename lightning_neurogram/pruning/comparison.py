@@ -8,19 +8,21 @@ from typing import Any
 
 from torch import nn
 
-from lightning_neurogram.capture.data.sample import Sample
+from lightning_neurogram.capture.groups.groupings import Random
 from lightning_neurogram.capture.model.isolation import isolated, seed_host_generators
-from lightning_neurogram.capture.model.runner import Runner
+from lightning_neurogram.capture.model.runner import tensors_of
 from lightning_neurogram.capture.ranks import Ranks
+from lightning_neurogram.capture.request import Request
 from lightning_neurogram.errors import NeurogramError, check_choice
 from lightning_neurogram.options import Options
+from lightning_neurogram.profiling.compute import set_up_alone
+from lightning_neurogram.profiling.set_up import SetUp
 from lightning_neurogram.pruning.criteria import BEST, CRITERIA
-from lightning_neurogram.pruning.pruner import Pruner, sampled
+from lightning_neurogram.pruning.pruner import Pruner
 from lightning_neurogram.pruning.scoring import accuracy
-from lightning_neurogram.pruning.splitting import halves, weigh_like
 from lightning_neurogram.pruning.structure import copy_of
 from lightning_neurogram.results.pruning_curves import Pruned, PruningCurves
-from lightning_neurogram.tasks.classification import Classification, Task
+from lightning_neurogram.tasks.classification.task import Task
 
 AMOUNTS = (0.5, 0.8, 0.2, 0.9, 0.7, 0.4, 0.1, 0.6, 0.3)  # Those that say most come first, in case time runs out.
 _PATIENCE_SECONDS = 2
@@ -52,34 +54,38 @@ def compare_pruning(
     """
     methods = [(criterion, way) for criterion in criteria for way in ((True, False) if refit is None else (refit,))]
     check_request(criteria, amounts)
-    with on_a_copy(Runner(model, task or Classification()), data, options := options or Options()) as runner:
-        trials = (
-            Trials.on_halves(runner, data, options) if test_data is None else Trials(runner, data, test_data, options)
-        )
-        return trials.curves(methods, amounts)
+    options = options or Options()
+    with for_pruning(model, data, task, options, halved=test_data is None) as ready:
+        if test_data is None:
+            return Trials.on_halves(ready).curves(methods, amounts)
+        with for_pruning(model, test_data, task, options) as scoring:
+            return Trials(ready, scoring).curves(methods, amounts)
 
 
-def quick_curves(sample: Sample, seconds: float, check: Callable[[], None]) -> PruningCurves:
-    """The paper's criterion, chance, and our best with its first refit only, at as many amounts as time allows."""
-    deadline = time.perf_counter() + seconds
+def quick_curves(ready: SetUp, seconds: float) -> PruningCurves:
+    """The paper's criterion, chance, and our best with its first refit only, at as many amounts as time allows.
+
+    Every rank does all of it, step by step with the others, since a model may gather over the ranks.
+    """
+    deadline, ranks = time.perf_counter() + seconds, ready.sample.ranks
+
+    def is_past(moment: float) -> bool:
+        return ranks.broadcast(ranks.together(lambda: time.perf_counter() > moment))
 
     def while_finding_layers() -> None:
-        check()
-        if time.perf_counter() > deadline + _PATIENCE_SECONDS:
+        if is_past(deadline + _PATIENCE_SECONDS):
             raise NeurogramError("the callback's time budget ran out while it looked for layers that can shrink.")
 
-    with on_a_copy(sample.runner, sample.source.loader, sample.options) as runner:
-        trials = Trials.on_halves(runner, sample, sample.options, while_finding_layers)
-        trials.thorough = False
+    def while_there_is_time() -> Iterator[float]:
+        for amount in AMOUNTS:
+            start = time.perf_counter()
+            yield amount
+            if is_past(deadline - (time.perf_counter() - start)):
+                return
 
-        def while_there_is_time() -> Iterator[float]:
-            for amount in AMOUNTS:
-                check()
-                start = time.perf_counter()
-                yield amount
-                if 2 * time.perf_counter() - start > deadline:
-                    return
-
+    with isolated(ready.runner.model):
+        seed_host_generators(ready.request.options.seed)
+        trials = Trials.on_halves(_on_a_copy(ready), while_finding_layers, thorough=False)
         return trials.curves([(BEST, True), ("entropy", False), ("random", False)], while_there_is_time())
 
 
@@ -92,42 +98,45 @@ def check_request(criteria: Sequence[str], amounts: Sequence[float]) -> None:
 
 
 @contextmanager
-def on_a_copy(runner: Runner, data: Any, options: Options) -> Iterator[Runner]:
-    with isolated(runner.model, data, Ranks()):
+def for_pruning(model: nn.Module, data: Any, task: Any, options: Options, halved: bool = False) -> Iterator[SetUp]:
+    """As many examples as the options allow, even over the labels if there are any; twice as many if `halved`."""
+    options = replace(options, max_examples=options.max_examples * (1 + halved))
+    request = Request(None, Random(1), None, align=False, options=options, trusts_output=True)
+    with set_up_alone(model, data, task, request) as ready:
         seed_host_generators(options.seed)
-        yield replace(runner, model=copy_of(runner.model))
+        yield _on_a_copy(ready)
+
+
+def _on_a_copy(ready: SetUp) -> SetUp:
+    runner = ready.runner.with_first_ranks_buffers(ready.sample.ranks)
+    model = ready.sample.ranks.together(lambda: copy_of(runner.model))
+    for (name, _), tensor in zip(tensors_of(runner.model).items(), tensors_of(model).values(), strict=True):
+        if name in runner.tensors:
+            tensor.data = runner.tensors[name].to(tensor.device)
+    return replace(ready, task=ready.task.with_runner(runner.on(model)).plain())
 
 
 class Trials:
+    """Units are chosen on one set-up's sample, and scored on the other's."""
+
     def __init__(
-        self,
-        runner: Runner,
-        choosing: Any,
-        scoring: Any,
-        options: Options,
-        whole: Sample | None = None,
-        check: Callable[[], None] = lambda: None,
+        self, choosing: SetUp, scoring: SetUp, check: Callable[[], None] = lambda: None, thorough: bool = True
     ) -> None:
-        self._scoring, self.thorough = sampled(runner, scoring, options), True
-        if whole is not None:
-            weigh_like(self._scoring.sample, whole)
-        self.accuracy = accuracy(runner.model, self._scoring)
-        self.pruner = Pruner(runner, choosing, options, check)
+        self._scoring, self._thorough = scoring, thorough
+        self.accuracy = accuracy(choosing.runner.model, scoring.task, scoring.sample)
+        self.pruner = Pruner(choosing, check)
 
     @classmethod
-    def on_halves(
-        cls, runner: Runner, data: Any, options: Options, check: Callable[[], None] = lambda: None
-    ) -> "Trials":
-        """`data` may be a sample that is already drawn."""
-        doubled = replace(options, max_examples=2 * options.max_examples)
-        whole = data if isinstance(data, Sample) else sampled(runner, data, doubled).sample
-        return cls(runner, *halves(whole), options, whole, check)
+    def on_halves(cls, ready: SetUp, check: Callable[[], None] = lambda: None, thorough: bool = True) -> "Trials":
+        choosing, scoring = (replace(ready, sample=half) for half in ready.sample.halves(Ranks()))
+        return cls(choosing, scoring, check, thorough)
 
     def measured(self, criterion: str, refit: bool, amount: float) -> tuple[nn.Module, Pruned]:
         kept = self.pruner.kept(criterion, amount)
-        model = self.pruner.smaller(kept, refit, self.thorough)
+        model = self.pruner.smaller(kept, refit, self._thorough)
+        score = accuracy(model, self._scoring.task, self._scoring.sample)
         lists = {name: units.tolist() for name, units in kept.items()}
-        return model, Pruned(criterion, refit, amount, accuracy(model, self._scoring), _parameters(model), lists)
+        return model, Pruned(criterion, refit, amount, score, _parameters(model), lists)
 
     def curves(self, methods: Sequence[Method], amounts: Iterator[float] | Sequence[float]) -> PruningCurves:
         points = [self.measured(*method, amount)[1] for amount in amounts for method in methods]

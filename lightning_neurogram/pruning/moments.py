@@ -1,14 +1,16 @@
 """Means and covariances of what layers read, gathered in passing."""
 
-from collections.abc import Iterable
-from contextlib import ExitStack
-from typing import Any
+from collections.abc import Collection
+from contextlib import suppress
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from lightning_neurogram.capture.model.runner import Runner
+from lightning_neurogram.capture.data.batches import Batch
+from lightning_neurogram.capture.model.runner import PrivateModel, Runner
+from lightning_neurogram.capture.model.tracing import StepFinished
 
 
 class Moments:
@@ -37,25 +39,24 @@ class Moments:
         return self._products.cpu().double() / self.count - torch.outer(offset, offset)
 
 
-class _AllSeen(Exception):
-    """Ends a forward pass whose remainder is of no interest."""
+def inputs_and_outputs(runner: Runner, batch: Batch, paths: Collection[str]) -> dict[str, tuple[Tensor, Tensor]]:
+    """Of each module's first call."""
 
+    def run(private: PrivateModel) -> dict[str, tuple[Tensor, Tensor]]:
+        seen: dict[str, tuple[Tensor, Tensor]] = {}
 
-def inputs_and_outputs(runner: Runner, batch: Any, paths: Iterable[str]) -> dict[str, tuple[Tensor, Tensor]]:
-    seen: dict[str, tuple[Tensor, Tensor]] = {}
-    modules = {runner.model.get_submodule(path): path for path in paths}
+        def note(path: str, module: nn.Module, args: tuple, output: Tensor) -> None:
+            seen.setdefault(path, (args[0], output.clone()))  # The next activation may work in place.
+            if len(seen) == len(paths):
+                raise StepFinished
 
-    def note(module: nn.Module, args: tuple, output: Tensor) -> None:
-        seen[modules[module]] = args[0], output.clone()  # The next activation may work in place.
-        if len(seen) == len(modules):
-            raise _AllSeen
+        for path in paths:
+            private.model.get_submodule(path).register_forward_hook(partial(note, path))
+        with suppress(StepFinished), torch.no_grad():
+            private.call(private.prepare(batch))
+        return seen
 
-    with ExitStack() as stack, torch.no_grad():
-        stack.push(lambda kind, *_: kind is _AllSeen)
-        for module in modules:
-            stack.enter_context(module.register_forward_hook(note))
-        runner.logits(runner.prepare(batch))
-    return seen
+    return runner.privately(run)
 
 
 def unit_rows(reader: nn.Module, inputs: Tensor, units: int) -> Tensor:

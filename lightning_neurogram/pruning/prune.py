@@ -3,21 +3,20 @@
 import pickle
 from collections.abc import Mapping
 from os import PathLike
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import fsspec
 import torch
 from torch import Tensor, nn
 
-from lightning_neurogram.capture.model.runner import Runner
-from lightning_neurogram.capture.model.tracing import plain_path
 from lightning_neurogram.errors import NeurogramError, log, shortlist
+from lightning_neurogram.integrations.torch_internals import plain_path
 from lightning_neurogram.options import Options
-from lightning_neurogram.pruning.comparison import Trials, check_request, on_a_copy
+from lightning_neurogram.pruning.comparison import Trials, check_request, for_pruning
 from lightning_neurogram.pruning.criteria import BEST
 from lightning_neurogram.pruning.pruner import Pruner
 from lightning_neurogram.pruning.structure import RESIZABLE, copy_of, is_depthwise, resize
-from lightning_neurogram.tasks.classification import Classification, Task
+from lightning_neurogram.tasks.classification.task import Task
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -39,7 +38,7 @@ def prune(
 
     Args:
         model: Layers that cannot shrink safely are left alone, and the log lists them.
-        data: A DataLoader or Dataset. It needs no labels, unless there is a `max_loss`.
+        data: A DataLoader, a Dataset or a DataModule. It needs no labels, unless there is a `max_loss`.
         amount: The share of units to remove from the layers that can shrink.
         max_loss: Instead of `amount`: remove as many as cost at most this much accuracy, such as 0.01 for one
             point. Units are then chosen on one half of the data and scored on the other.
@@ -51,12 +50,12 @@ def prune(
     if (amount is None) == (max_loss is None):
         raise NeurogramError("Give either amount, the share of units to remove, or max_loss, the accuracy to give up.")
     check_request([criterion], [share for share in (amount, max_loss) if share is not None])
-    with on_a_copy(Runner(model, task or Classification()), data, options := options or Options()) as runner:
+    with for_pruning(model, data, task, options or Options(), halved=amount is None) as ready:
         if amount is not None:
-            pruner = Pruner(runner, data, options)
+            pruner = Pruner(ready)
             smaller = pruner.smaller(pruner.kept(criterion, amount), refit)
         else:
-            trials = Trials.on_halves(runner, data, options)
+            trials = Trials.on_halves(ready)
             pruner, smaller = trials.pruner, _smallest_within(trials, criterion, refit, max_loss or 0)
     sizes = (f"{one.name} {len(smaller.get_parameter(f'{one.name}.weight'))} of {one.units}" for one in pruner.layers)
     others = "; ".join(f"{name} ({reason})" for name, reason in pruner.left_alone.items())
@@ -64,7 +63,7 @@ def prune(
     modes = {plain_path(path): module.training for path, module in model.named_modules()}
     for path, module in smaller.named_modules():
         module.training = modes[path]
-    return _without_trainer(smaller)
+    return cast(Model, smaller)
 
 
 def load_pruned(model: Model, checkpoint: str | PathLike[str] | Mapping[str, Any]) -> Model:
@@ -87,13 +86,7 @@ def load_pruned(model: Model, checkpoint: str | PathLike[str] | Mapping[str, Any
         smaller.load_state_dict(state)
     except RuntimeError as error:
         raise NeurogramError(f"This is not a pruned {type(model).__name__}'s checkpoint. {error}") from error
-    return _without_trainer(smaller)
-
-
-def _without_trainer(model: nn.Module) -> Any:
-    for module in (module for module in model.modules() if "_trainer" in vars(module)):
-        vars(module)["_trainer"] = None
-    return model
+    return cast(Model, smaller)
 
 
 def _smallest_within(trials: Trials, criterion: str, refit: bool, loss: float) -> nn.Module:

@@ -4,49 +4,32 @@ import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
-from lightning_neurogram.capture.model.runner import Runner
-from lightning_neurogram.capture.observer import Observer
-from lightning_neurogram.capture.ranks import Ranks
-from lightning_neurogram.capture.request import Request
+from lightning_neurogram.capture.data.batches import Batch
+from lightning_neurogram.capture.groups.groupings import Label, Predicted
+from lightning_neurogram.capture.groups.groups import Groups
 from lightning_neurogram.errors import NeurogramError, shortlist
-from lightning_neurogram.options import Options
-from lightning_neurogram.profiling.profiler import Profiler
+from lightning_neurogram.profiling.replay import replay
+from lightning_neurogram.profiling.set_up import SetUp
 from lightning_neurogram.pruning import criteria, refitting
 from lightning_neurogram.pruning.moments import Moments, inputs_and_outputs, output_rows, patch_rows, unit_rows
 from lightning_neurogram.pruning.structure import Hidden, copy_of, find_hidden, shrink
 from lightning_neurogram.results.profiles import LayerProfile
-from lightning_neurogram.tasks.frames.task import Frames
 
 _MOST_FEATURES = 6000  # A reader with more keeps the first refit alone: the second needs their square in memory.
 _ROWS_PER_FEATURE = 40  # Beyond that, more rows cost time and change nothing.
 
 
-def sampled(runner: Runner, data: Any, options: Options) -> Observer:
-    """As many examples as the options allow, even over the labels if there are any."""
-    if isinstance(runner.task, Frames):
-        runner = replace(runner, task=replace(runner.task, windows=False))
-    return Profiler(runner, data, Request(None, "predicted", None, align=False, options=options), Ranks()).observer
-
-
 class Pruner:
-    """Use inside `isolated`. `runner.model` must come from `copy_of`, so that its paths are those of the copies."""
+    """Use inside `isolated`. The set-up's model must come from `copy_of`, so that its paths are those of the copies."""
 
-    def __init__(self, runner: Runner, data: Any, options: Options, check: Callable[[], None] = lambda: None) -> None:
-        self._data, self.options = data, options
-        self._observer = sampled(runner, data, options)
-        self.runner = self._observer.runner
-
-        def batch() -> Any:
-            check()
-            return self._observer.trial.batch()
-
-        self.layers, self.left_alone = find_hidden(self.runner, batch)
+    def __init__(self, ready: SetUp, check: Callable[[], None] = lambda: None) -> None:
+        self.ready, self.runner, self.sample, self.options = ready, ready.runner, ready.sample, ready.request.options
+        self.layers, self.left_alone = find_hidden(ready.task, check)
         if not self.layers:
             reasons = shortlist((f"{name}: {reason}" for name, reason in self.left_alone.items()), 5)
             raise NeurogramError(f"No layer of this model can be pruned safely ({reasons}).")
@@ -82,15 +65,18 @@ class Pruner:
         features = reader.get_parameter("weight")[0].numel()
         if features > _MOST_FEATURES:
             return
-        for _, batch in self._observer.sample.batches():
-            inputs, outputs = inputs_and_outputs(replace(self.runner, model=model), batch, [path])[path]
+
+        def add(batch: Batch) -> None:
+            inputs, outputs = inputs_and_outputs(self.runner.on(model), batch, [path])[path]
             wanted = output_rows(reader, inputs_and_outputs(self.runner, batch, [path])[path][1])
             errors = (wanted if kept_outputs is None else wanted[:, kept_outputs]) - output_rows(reader, outputs)
             # Thinned evenly, rather than cut off, since the sample may be sorted by class.
             per_example = len(errors) / len(inputs)
-            share = _ROWS_PER_FEATURE * features / (per_example * len(self._observer.sample))
+            share = _ROWS_PER_FEATURE * features / (per_example * len(self.sample))
             rows = torch.randperm(len(errors), device=errors.device)[: max(round(share * len(errors)), 1)]
             moments.add(torch.cat([patch_rows(reader, inputs)[rows], errors[rows]], 1))
+
+        self.sample.map(add)
         refitting.correct(reader, moments)
 
     def _best(self, criterion: str, layer: Hidden, count: int) -> np.ndarray:
@@ -119,26 +105,31 @@ class Pruner:
     @cached_property
     def _moments(self) -> dict[tuple[str, str], Moments]:
         moments = {(layer.name, path): Moments() for layer in self.layers for path in layer.readers}
-        for _, batch in self._observer.sample.batches():
-            seen = inputs_and_outputs(self.runner, batch, [path for _, path in moments])
+
+        def add(batch: Batch) -> None:
+            seen = inputs_and_outputs(self.runner, batch, {path for _, path in moments})
             for layer in self.layers:
                 for path in layer.readers:
                     rows = unit_rows(self.runner.model.get_submodule(path), seen[path][0], layer.units)
                     moments[layer.name, path].add(rows)
+
+        self.sample.map(add)
         return moments
 
     @cached_property
     def _profiles(self) -> dict[str, LayerProfile]:
         """Of the activation that follows each layer, or else of the layer itself."""
-        sites = self._observer.trial.layers
-        names = {}
+        task, info = self.ready.task, self.ready.groups.info
+        sites = [site for site in task.trial.seen.layers(task.has_head)[0] if not task.usable(site)]
+        chosen = {}
         for layer in self.layers:
-            start = [site.module for site in sites].index(self.runner.model.get_submodule(layer.name))
+            start = [site.name for site in sites].index(layer.name)
             following = itertools.takewhile(lambda site, layer=layer: site.name not in layer.readers, sites[start:])  # type: ignore[misc]
             activations = (site for site in following if site.activation and site.units == layer.units)
-            names[layer.name] = next(activations, sites[start]).name
-        grouping = "label" if self._observer.labelled else "predicted"
-        request = Request(list(names.values()), grouping, None, align=False, options=self.options)
-        profiles = Profiler(self.runner, self._data, request, Ranks()).snapshot()
+            chosen[layer.name] = next(activations, sites[start])
+        task = task.for_layers(list(chosen.values()), self.sample)
+        groups = Groups([Label() if task.labelled else Predicted()], info)
+        plans = [task.plan(site, False, False).without_maps() for site in chosen.values()]
+        profiles = replay(replace(self.ready, task=task, groups=groups, layers=plans, columns={})).profiles
         assert profiles is not None
-        return {name: profiles[site] for name, site in names.items()}
+        return {name: profiles[site.name] for name, site in chosen.items()}

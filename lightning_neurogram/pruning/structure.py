@@ -1,9 +1,9 @@
 """Which units of a model can be removed, what else goes with them, and the removal itself."""
 
-import copy
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,11 @@ import torch
 import torch_pruning
 from torch import Tensor, nn
 
-from lightning_neurogram.capture.model.runner import Runner
+from lightning_neurogram.capture.model.copying import Copier
+from lightning_neurogram.capture.model.runner import PrivateModel
+from lightning_neurogram.capture.observer import Focus, observed
 from lightning_neurogram.errors import NeurogramError
+from lightning_neurogram.tasks.bound import BoundTask
 
 Weighted = nn.Linear | nn.Conv1d | nn.Conv2d
 _PER_UNIT = (nn.BatchNorm1d, nn.BatchNorm2d, nn.SyncBatchNorm, nn.PReLU)
@@ -34,17 +37,13 @@ class Hidden:
 
 
 def copy_of(model: nn.Module) -> nn.Module:
-    """An eager copy: what torch.compile wrapped would go on running the original."""
-    model = getattr(model, "_orig_mod", model)
-    try:
-        twin = copy.deepcopy(model)
-    except (RuntimeError, TypeError, AttributeError, ValueError) as error:
-        raise NeurogramError(f"The model cannot be copied ({error}).") from error
-    for original, module in list(zip(model.modules(), twin.modules(), strict=True)):
-        if getattr(original, "_trainer", None) is not None:  # A LightningModule's hooks may read it.
-            module._trainer = original._trainer
-        module._compiled_call_impl = None
-        module._modules.update({name: getattr(child, "_orig_mod", child) for name, child in module._modules.items()})
+    """An eager one, without a Trainer: what torch.compile wrapped would go on running the original."""
+    copier = Copier(keeps_connections=True)
+    for module in model.modules():
+        if (trainer := vars(module).get("_trainer")) is not None:
+            copier.replace(trainer, None)
+    twin = copier.copy(model)
+    for module in twin.modules():
         if getattr(module, "_compiler_ctx", None) is not None:
             for method in ("forward", "training_step", "validation_step", "test_step", "predict_step"):
                 vars(module).pop(method, None)
@@ -52,29 +51,41 @@ def copy_of(model: nn.Module) -> nn.Module:
     return twin
 
 
-def find_hidden(runner: Runner, batch: Callable[[], Any]) -> tuple[list[Hidden], dict[str, str]]:
-    """The layers that can shrink, in the order in which they run; and the others, each with the reason."""
-    model, called = copy_of(runner.model).requires_grad_(True), []
-    paths = {module: path for path, module in model.named_modules()}
-    for module in paths:
-        if isinstance(module, Weighted | nn.RNNBase | nn.MultiheadAttention):
-            module.register_forward_pre_hook(lambda module, args: called.append(module))
-    with warnings.catch_warnings(), torch.enable_grad():
-        warnings.simplefilter("ignore")  # About parameters outside modules, which the trial below deals with.
-        try:
-            graph = torch_pruning.DependencyGraph().build_dependency(
-                model, None, forward_fn=lambda _, __: replace(runner, model=model).logits(batch()), verbose=False
-            )
-        except (*_MISFITS, AttributeError, TypeError, KeyError) as error:
-            raise NeurogramError(f"Torch-Pruning cannot trace this model ({error!r}).") from error
-    found = {paths[module]: _hidden(graph, module, paths, called) for module in dict.fromkeys(called)}
-    idle = (path for module, path in paths.items() if isinstance(module, Weighted) and module not in called)
-    found |= dict.fromkeys(idle, "it does not run as a module of its own in evaluation")
-    safe = _proven([layer for layer in found.values() if isinstance(layer, Hidden)], runner, batch)
+def find_hidden(task: BoundTask, check: Callable[[], None]) -> tuple[list[Hidden], dict[str, str]]:
+    """The layers that can shrink, in the order in which they run; and the others, each with the reason.
+
+    Args:
+        task: Its model must come from `copy_of`.
+        check: Is called before each pass, and may raise.
+    """
+    check()
+    found = task.runner.privately(partial(_trace, task))
+    safe = _proven([layer for layer in found.values() if isinstance(layer, Hidden)], task, check)
     doubted = "the model depends on how many units it has"
     return safe, {
         name: layer if isinstance(layer, str) else doubted for name, layer in found.items() if layer not in safe
     }
+
+
+def _trace(task: BoundTask, private: PrivateModel) -> dict[str, Hidden | str]:
+    model, called = private.model.requires_grad_(True), []
+    paths = {module: path for path, module in model.named_modules()}
+    for module in paths:
+        if isinstance(module, Weighted | nn.RNNBase | nn.MultiheadAttention):
+            module.register_forward_pre_hook(lambda module, args: called.append(module))
+
+    def logits(*unused: Any) -> Tensor | None:
+        return observed(private, Focus(task.output_readout, attached=True), task.trial.batch).logits
+
+    with warnings.catch_warnings(), torch.enable_grad():
+        warnings.simplefilter("ignore")  # About parameters outside modules, which `_proven` deals with.
+        try:
+            graph = torch_pruning.DependencyGraph().build_dependency(model, None, forward_fn=logits, verbose=False)
+        except (*_MISFITS, AttributeError, TypeError, KeyError) as error:
+            raise NeurogramError(f"Torch-Pruning cannot trace this model ({error!r}).") from error
+    found = {paths[module]: _hidden(graph, module, paths, called) for module in dict.fromkeys(called)}
+    idle = (path for module, path in paths.items() if isinstance(module, Weighted) and module not in called)
+    return found | dict.fromkeys(idle, "it does not run as a module of its own in evaluation")
 
 
 def shrink(model: nn.Module, layer: Hidden, kept: np.ndarray) -> None:
@@ -150,16 +161,18 @@ def _is_plain(module: Any) -> bool:
     )
 
 
-def _proven(layers: list[Hidden], runner: Runner, batch: Callable[[], Any]) -> list[Hidden]:
+def _proven(layers: list[Hidden], task: BoundTask, check: Callable[[], None]) -> list[Hidden]:
     """Those whose removal changes the output exactly as silencing the units at their readers does."""
-    if not layers or _removal_equals_silencing(layers, runner, batch):
+    check()
+    if not layers or _removal_equals_silencing(layers, task):
         return layers
     halves = (layers[: len(layers) // 2], layers[len(layers) // 2 :]) if len(layers) > 1 else ()
-    return [layer for half in halves for layer in _proven(half, runner, batch)]
+    return [layer for half in halves for layer in _proven(half, task, check)]
 
 
-def _removal_equals_silencing(layers: list[Hidden], runner: Runner, batch: Callable[[], Any]) -> bool:
-    smaller, silenced = copy_of(runner.model), copy_of(runner.model)
+def _removal_equals_silencing(layers: list[Hidden], task: BoundTask) -> bool:
+    smaller, silenced = copy_of(task.runner.model), copy_of(task.runner.model)
+    tasks = [task.with_runner(task.runner.on(model)) for model in (smaller, silenced)]
     try:
         with torch.no_grad():
             for layer in layers:
@@ -168,24 +181,29 @@ def _removal_equals_silencing(layers: list[Hidden], runner: Runner, batch: Calla
                 for path in layer.readers:
                     weight: Tensor = silenced.get_parameter(f"{path}.weight")
                     weight.view(len(weight), layer.units, -1)[:, ::3] = 0
-            outputs = [replace(runner, model=model).logits(batch()) for model in (smaller, silenced)]
+            found, wanted = (one.trial.repeated(Focus(task.output_readout)).logits for one in tasks)
     except NeurogramError:
         raise
     except _MISFITS:
         return False
-    if _trains(replace(runner, model=silenced), batch) and not _trains(replace(runner, model=smaller), batch):
+    if found is None or wanted is None or (_trains(tasks[1]) and not _trains(tasks[0])):
         return False
-    tolerance = max(1e-3, 8 * torch.finfo(outputs[0].dtype).eps) * outputs[1].abs().max()
-    return outputs[0].shape == outputs[1].shape and bool((outputs[0] - outputs[1]).abs().max() <= tolerance)
+    precision = max(torch.finfo(seen.tensor.dtype).eps for seen in task.trial.seen.sightings)
+    tolerance = max(1e-3, 8 * precision) * wanted.abs().max()
+    return found.shape == wanted.shape and bool((found - wanted).abs().max() <= tolerance)
 
 
-def _trains(runner: Runner, batch: Callable[[], Any]) -> bool:
+def _trains(task: BoundTask) -> bool:
     """An auxiliary head may read a layer in training only."""
-    for module in runner.model.modules():
-        module.training = True
+
+    def run(private: PrivateModel) -> None:
+        for module in private.model.modules():
+            module.training = True
+        observed(private, Focus(task.output_readout), task.trial.batch)
+
+    step = task.runner.harness.training_step if isinstance(task.runner.call, str) else None
     try:
-        with torch.no_grad():
-            runner.output(batch())
-    except _MISFITS:
+        replace(task.runner, call=step or task.runner.call).privately(run)
+    except (*_MISFITS, AttributeError, TypeError):
         return False
     return True

@@ -28,9 +28,10 @@ class GroupTable:
         counts: Examples in the sample.
         weights: Held-out examples that those stand for.
         squared_weights: The sum of their squared weights, which says what an estimate from them is worth.
-        accuracy: The share that is predicted right; NaN without labels.
+        accuracy: The share that is predicted right; NaN without labels or predictions.
         confidence: The mean probability of the prediction.
         examples: If asked for, a small RGB picture of one input of each group that is not empty.
+        map_counts: The examples behind the feature maps, where those come from a subsample.
     """
 
     grouping: str
@@ -41,6 +42,7 @@ class GroupTable:
     accuracy: np.ndarray
     confidence: np.ndarray
     examples: np.ndarray | None = None
+    map_counts: np.ndarray | None = None
 
     @cached_property
     def names(self) -> list[str]:

@@ -169,6 +169,10 @@ class Profiles(Mapping[str, LayerProfile]):
             raise UnknownName("grouping", grouping, self.groupings)
         return Profiles(self._by_grouping, self._findings, self.groupings.index(grouping))
 
+    def with_layers(self, by_grouping: list[dict[str, LayerProfile]]) -> "Profiles":
+        """Other profiles with the same findings."""
+        return Profiles(by_grouping, self._findings)
+
     def plot(
         self,
         layer: str | None = None,
@@ -201,6 +205,8 @@ class Profiles(Mapping[str, LayerProfile]):
     def __repr__(self) -> str:
         rest = [name for name in self.groupings if name != self.grouping]
         others = f"; also by {', '.join(rest)}" if rest else ""
+        if self.table.map_counts is not None:
+            others = f", with feature maps of {self.table.map_counts.sum()}{others}"
         title = f"Profiles by {self.grouping} ({shortlist(self.groups)}) of {self.counts.sum()} examples{others}"
         return "\n".join([title, *(f"  {name}: {layer.summary()}" for name, layer in self.items())])
 

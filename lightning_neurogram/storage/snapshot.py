@@ -36,6 +36,8 @@ def encode(snapshot: Snapshot, only: list[str] | None = None) -> bytes:
         arrays[f"{g}"] = np.stack([getattr(table, column) for column in _COLUMNS]).astype(np.float32)
         if table.examples is not None and only is None:
             arrays[f"{g}/examples"] = table.examples
+        if table.map_counts is not None:
+            arrays[f"{g}/map_counts"] = table.map_counts
         for n, layer in enumerate(profiles.values()):
             arrays[f"{g}/{n}/activity"] = layer.activity[filled]
             arrays[f"{g}/{n}/units"] = np.stack([layer.baseline, layer.dead, layer.rare]).astype(np.float32)
@@ -86,7 +88,8 @@ def decode(arrays: Mapping[str, np.ndarray], maps: Mapping[str, np.ndarray], onl
         columns = dict(zip(_COLUMNS, arrays[f"{g}"], strict=True))
         columns["counts"] = columns["counts"].astype(int)
         axes = tuple(map(tuple, described["axes"]))
-        table = GroupTable(described["name"], axes, **columns, examples=arrays.get(f"{g}/examples"))
+        optional: Any = {part: arrays.get(f"{g}/{part}") for part in ("examples", "map_counts")}
+        table = GroupTable(described["name"], axes, **columns, **optional)
         layers = {}
         for n, name in wanted:
             baseline, dead, rare = arrays[f"{g}/{n}/units"]

@@ -26,8 +26,9 @@ class Slot:
         filled = ~np.isnan(rows.reshape(len(rows), -1)[:, 0])
         return rows[filled].mean(0) if filled.any() else rows[0]
 
-    def count(self, layer: LayerProfile) -> str:
-        return f"n={layer.table.counts[self.groups].sum()}"
+    def count(self, layer: LayerProfile, of_maps: bool = False) -> str:
+        counts = layer.table.map_counts if of_maps and layer.table.map_counts is not None else layer.table.counts
+        return f"n={counts[self.groups].sum()}"
 
     def note(self, layer: LayerProfile) -> str:
         """The count and, for a single group, the split-half error of its map."""

@@ -19,9 +19,13 @@ from lightning_neurogram.views.records import Animation, Record
 
 SLIDER_STEPS = 10  # All that TensorBoard keeps of a tag.
 _ANIMATION_FRAMES = 48
+_MOST_MOVING_MAPS = 100
 
 
-def final_view(history: History, views: Views, most_pages: int | None = MOST_PAGES) -> Iterator[Record]:
+def final_view(
+    history: History, views: Views, most_pages: int | None = MOST_PAGES, is_brief: bool = False
+) -> Iterator[Record]:
+    """`is_brief`: with many groups, only the deepest layers get a slider and an animation."""
     last = history.last
     layers = {
         name: layer
@@ -30,8 +34,10 @@ def final_view(history: History, views: Views, most_pages: int | None = MOST_PAG
     }
     arrangements = {name: Arrangement.of(layer, most_pages=most_pages) for name, layer in layers.items()}
     slider = {name: history.picks(name, SLIDER_STEPS) for name in layers}
-    animation = {name: history.picks(name, _ANIMATION_FRAMES) for name in layers}
-    wanted = {name: {*slider[name], *animation[name]} for name in layers}
+    maps_a_layer = max((sum(map(len, one.pages)) for one in arrangements.values()), default=1)
+    moving = list(layers)[-max(_MOST_MOVING_MAPS // maps_a_layer, 1) :] if is_brief else list(layers)
+    animation = {name: history.picks(name, _ANIMATION_FRAMES) for name in moving}
+    wanted = {name: {*slider[name], *animation.get(name, ())} for name in layers}
     frames: dict[tuple[str, int], dict[int, maps.Frame]] = defaultdict(dict)
     for snapshot in history.snapshots(set().union(*wanted.values())):
         for name in (name for name in layers if snapshot.step in wanted[name]):
@@ -41,10 +47,12 @@ def final_view(history: History, views: Views, most_pages: int | None = MOST_PAG
         for number, (suffix, page) in enumerate(arrangements[name].named_pages()):
             at, scale = frames[name, number], (maps.Scale.over(history, name), views)
             draw = partial(maps.topomaps, layer, page)
-            for step in slider[name]:
-                yield Record(("final", name, "slider", *suffix), at[step].step or 0, draw(at[step], *scale))
             strip = maps.filmstrip(layer, page, [at[step] for step in slider[name]], *scale)
             yield Record(("final", name, "filmstrip", *suffix), last.logged_step, strip)
+            if name not in moving:
+                continue
+            for step in slider[name]:
+                yield Record(("final", name, "slider", *suffix), at[step].step or 0, draw(at[step], *scale))
             no_photos = [None] * len(page)  # A GIF has one palette.
             film = Animation([draw(replace(at[step], photos=no_photos), *scale) for step in animation[name]])
             yield Record(("final", name, "animation", *suffix), last.logged_step, film)

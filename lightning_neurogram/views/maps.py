@@ -95,7 +95,8 @@ def is_picture(layer: LayerProfile) -> bool:
 
 
 def input_profiles(layer: LayerProfile, page: Sequence[Slot], step: int | None) -> Sheet:
-    labels, naps = [(slot.label, slot.count(layer)) for slot in page], np.stack([slot.of(layer.nap) for slot in page])
+    labels = [(slot.label, slot.count(layer, of_maps=True)) for slot in page]
+    naps = np.stack([slot.of(layer.nap) for slot in page])
     return input_gallery(
         layer.name, f"profiles {_grouped(layer, page)}", at_step(step), labels, naps, layer.spectrogram
     )

@@ -44,11 +44,12 @@ def closing_records(
     class_name: str | None = None,
     most_pages: int | None = MOST_PAGES,
     utterance: UtteranceActivity | None = None,
+    is_brief: bool = False,
 ) -> Iterator[Record]:
     yield from beside_another_run(history.last, views)
     if len(history.logged_steps) > 1:
         yield from confidence_over_training(history, views, class_name)
-        yield from final_view(history, views, most_pages)
+        yield from final_view(history, views, most_pages, is_brief)
         yield from settling_table(history)
     yield from similarity_views(history.last)
     yield from scan_views(history.last.profiles, history.last.logged_step, utterance)

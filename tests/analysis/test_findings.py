@@ -4,7 +4,7 @@ import torch
 from scipy.stats import binom
 from torch import nn
 from torch.nn import functional as F
-from torch.utils.data import DataLoader, TensorDataset
+from torch.utils.data import TensorDataset
 
 from lightning_neurogram import Neurogram, compute_profiles
 from lightning_neurogram.analysis.attributes import LEVEL
@@ -110,11 +110,10 @@ def test_an_encoded_attribute_is_found():
 
 
 def test_a_random_attribute_is_reported_no_more_often_than_the_level():
-    model, loader, trials, reports = cnn(), DataLoader(images(), 60), 300, 0
+    model, trials, reports = cnn(), 300, 0
     for seed in range(trials):
         lots = np.random.default_rng(seed).integers(3, size=60)
-        findings = compute_profiles(
-            model, loader, groups=["label", lambda batch, lots=lots: lots], align=False
-        ).findings
+        data = TensorDataset(*images().tensors, torch.from_numpy(lots))
+        findings = compute_profiles(model, data, groups=["label", lambda batch: batch[2]], align=False).findings
         reports += any(finding.kind == "encoded_attribute" for finding in findings)
     assert reports <= binom.ppf(0.95, trials, LEVEL)

@@ -73,8 +73,6 @@ def test_common_forms_just_work(forward, arrange):
     [
         idle(lambda self, left, right: self.net(left)),
         idle(lambda self, x: self.net(x.flatten(1))),
-        idle(lambda self, x: "a string"),
-        idle(lambda self, x: self.net[:3](x)),
         idle(pl.LightningModule.forward, nn.ModuleList([cnn(), cnn()])),
     ],
 )
@@ -82,6 +80,16 @@ def test_other_forms_get_the_adapter_to_write(model):
     with pytest.raises(NeurogramError, match="def targets"):
         profile(model, [{"image": x, "label": y} for x, y in images()])
     assert model.global_step == 0
+
+
+@pytest.mark.parametrize("forward", [lambda self, x: self.net[:3](x), lambda self, x: self.net[:7](x)])
+def test_an_output_that_is_no_logits_gives_maps_by_label_and_no_claims(forward, said):
+    profiles = profile(idle(forward), images())
+    np.testing.assert_allclose(profiles["net.2"].values, compute_profiles(cnn(), images())["2"].values, atol=1e-6)
+    assert (profiles.groupings, profiles.counts.tolist()) == (["label"], [20] * 3)
+    assert np.isnan([profiles.table.accuracy, profiles.table.confidence]).all()
+    assert "no alignment, accuracy or confidence" in said[0]
+    assert "makes no predictions" in str(events("logs/lightning_logs/version_0")["neurogram_pruning/measured"])
 
 
 def test_a_task_of_ones_own():

@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
@@ -20,11 +21,21 @@ def test_two_processes(strategy):
         for grouping in distributed.GROUPS:
             assert_same_profiles(run[6].by(grouping), expected.by(grouping))
     seen = [int(Path(f"whole/seen-{rank}").read_text()) for rank in (0, 1)]
-    assert (sum(seen), abs(seen[0] - seen[1]) < 16) == (2 * 61, True)
+    assert 61 <= seen[0] == seen[1] < 61 + 16  # Two callbacks, two ranks; a short round is filled up.
     assert sorted(path.name for path in Path("whole/neurogram").iterdir()) == ["fit", "fit-2"]
     if strategy == "ddp":
         torch.testing.assert_close(torch.load("bare/weights.pt"), model.state_dict(), rtol=0, atol=0)
         failing = load_run("failing")
         assert (failing.steps, failing[6].counts.sum()) == ([0, 1, 3, 4, 5, 6], 41)
+        for case, examples in {"watched": 61, "unsharded": 61, "own": 61, "gathering": 48}.items():
+            model.load_state_dict(torch.load(f"{case}/weights.pt"))
+            found = load_run(case)
+            assert (found.steps, found[6].counts.sum()) == ([0, 1, 3, 6], examples)
+            if case != "gathering":
+                np.testing.assert_allclose(
+                    found[6]["net.2"].values, compute_profiles(model, distributed.HELD_OUT)["net.2"].values, atol=1e-5
+                )
+        assert load_run("gathering").pruning.points
+        assert output.count("watching all of validation loader 0") == 5
         assert output.count("rank 1 is full") == 1
         assert output.count("The ranks have different held-out datasets") == 2

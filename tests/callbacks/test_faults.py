@@ -11,7 +11,7 @@ import torch
 from lightning_neurogram import Neurogram, NeurogramError, NeurogramWarning, load_run
 from lightning_neurogram.cli import main
 from tests.programs import endless
-from tests.support import Lit, events, fit, images, loaders, make_trainer, start_python
+from tests.support import Lit, Tally, events, fit, images, loaders, make_trainer, start_python
 
 
 class Troubled(Lit):
@@ -66,7 +66,7 @@ def test_a_folder_that_cannot_be_written_is_an_error_before_the_first_step():
 
 
 def test_sigterm_cuts_a_snapshot_short():
-    calls = []
+    calls = Tally()
 
     def terminate(x):
         calls.append(len(x))
@@ -76,7 +76,7 @@ def test_sigterm_cuts_a_snapshot_short():
     trainer = make_trainer(Neurogram(torch.utils.data.DataLoader(images(), 2), every_n_steps=1))
     with pytest.raises(SystemExit):
         trainer.fit(Troubled(terminate), *loaders())
-    assert calls == [2]
+    assert list(calls) == [2]
     assert load_run(trainer.log_dir).steps == [0, 1]
     assert not any("final" in tag for tag in events(trainer.log_dir))
 

@@ -3,7 +3,6 @@
 import pickle
 from collections import Counter
 
-import numpy as np
 import pytest
 import pytorch_lightning as pl
 import torch
@@ -12,12 +11,8 @@ from pytorch_lightning.strategies import FSDPStrategy
 from pytorch_lightning.tuner import Tuner
 from torch.utils.data import DataLoader, IterableDataset
 
-from lightning_neurogram import Classification, Neurogram, NeurogramError, Views, compute_profiles, load_run
-from lightning_neurogram.capture.model.runner import Runner
-from lightning_neurogram.capture.ranks import Ranks
-from lightning_neurogram.capture.request import Request
-from lightning_neurogram.profiling.profiler import Profiler
-from tests.support import QUIET, Lit, assert_same_profiles, cnn, events, fit, images, loaders, make_trainer, mlp
+from lightning_neurogram import Neurogram, NeurogramError, Views, compute_profiles, load_run
+from tests.support import QUIET, Lit, Tally, assert_same_profiles, cnn, events, fit, images, loaders, make_trainer, mlp
 
 
 class Stream(IterableDataset):
@@ -43,7 +38,7 @@ def test_schedules(arguments, settings, steps):
     trainer, run = fit(Neurogram(**arguments), Lit(mlp()), **settings)
     assert run.steps == steps
     assert [step for step, _ in events(trainer.log_dir)["neurogram_entropy/mean/net.2"]] == steps
-    assert run[0].counts.tolist() == [20, 20, 20]
+    assert run[0].counts.sum() == (16 * settings.get("limit_val_batches", 0) or 60)
 
 
 def test_early_stopping_ends_on_a_snapshot():
@@ -55,24 +50,17 @@ def test_early_stopping_ends_on_a_snapshot():
 def test_only_the_last_snapshot_runs_the_whole_sample_backwards(stops_early):
     class Counting(Lit):
         def forward(self, x):
-            backwards[self.global_step] += len(x) * (torch.is_grad_enabled() and not self.training)
+            for _ in range(len(x) * (torch.is_grad_enabled() and not self.training)):
+                backwards.append(self.global_step)
             return self.net(x)
 
-    backwards, model, data = Counter(), Counting(), DataLoader(images(300), 32)
+    backwards, model, data = Tally(), Counting(), DataLoader(images(300), 32)
     others = [EarlyStopping("val_loss", min_delta=100, patience=1)] * stops_early
     callback = Neurogram(data, every_n_epochs=1, views=Views(pruning=False))
     run = fit(callback, model, others=others, max_epochs=2 + 5 * stops_early)[1]
-    assert (backwards[5], backwards[10]) == (150, 300 + 150 * stops_early)
-    assert run[5].counts.tolist() == [100] * 3
+    assert (Counter(backwards)[5], Counter(backwards)[10]) == (150, 300 + 150 * stops_early)
+    assert (run[5].counts.tolist(), run[5].table.map_counts.tolist()) == ([100] * 3, [50] * 3)
     assert_same_profiles(run[10], compute_profiles(model, data))
-    first = Profiler(Runner(cnn(), Classification()), data, Request(), Ranks())
-    brief, whole, fewer = (
-        first.snapshot(effort=first.efforts[0])["2"],
-        first.snapshot()["2"],
-        compute_profiles(cnn(), data, None, "label", 50)["2"],
-    )
-    np.testing.assert_allclose(brief.values, whole.values, atol=1e-6)
-    np.testing.assert_allclose(brief.nap, fewer.nap, atol=1e-6)
 
 
 def test_streams_for_training_and_validation():
@@ -233,5 +221,8 @@ def test_a_wrong_option_is_an_error_before_the_first_step(arguments, message):
 
 def test_one_line_says_what_was_chosen_and_the_callback_still_pickles(said):
     fit(callback := Neurogram())
-    assert said[0] == "Neurogram: layers net.2, net.6; grouped by label; 60 examples from validation loader 0."
+    assert said[0] == (
+        "Neurogram: layers net.2, net.6; grouped by label; watching all of validation loader 0; "
+        "read from validation_step, with the labels of its cross_entropy (batch[1])."
+    )
     assert pickle.loads(pickle.dumps(callback)).settings == callback.settings

@@ -5,7 +5,7 @@ from torch import nn
 from torch.utils.data import TensorDataset
 
 from lightning_neurogram import Neurogram, NeurogramError, Only, Options, Random, Subgroups, Weighted, compute_profiles
-from tests.support import Lit, assert_same_profiles, cnn, events, fit, images, mlp
+from tests.support import Lit, Tally, assert_same_profiles, cnn, events, fit, images, mlp
 
 PIXELS, LABELS = images(90).tensors
 SOFT = torch.rand(90, 2, generator=torch.Generator().manual_seed(0))
@@ -52,10 +52,10 @@ CASES = {
 
 
 def test_all_groupings_share_one_pass_and_average_by_their_weights():
-    calls = []
+    calls = Tally()
     with MODEL.register_forward_hook(lambda module, inputs, output: calls.append(len(output))):
         profiles = compute_profiles(MODEL, DATA, groups=[spec for spec, _ in CASES.values()])
-    assert calls == [5, 90, 90]  # A trial, the largest batch's shapes, and the pass.
+    assert sum(calls) == 7 + 7 + 90  # A trial, its check, and the pass.
     baseline = HIDDEN.mean(0)
     for name, (_, weights) in CASES.items():
         means = weights.T @ HIDDEN / weights.sum(0)[:, None]
@@ -122,7 +122,7 @@ def test_an_example_input_belongs_to_its_group():
         (lambda: Only("cat"), "takes a list"),
         (lambda: "agee", "Did you mean 'age'"),
         (lambda: "soft", "one value per example"),
-        (lambda: Weighted("soft", ["only one"]), r"gave the shape \[90, 2\]"),
+        (lambda: Weighted("soft", ["only one"]), r"gave the shape \[\d+, 2\]"),
         (lambda: Weighted("minus", ["a", "b"], lambda batch: -batch[2]["soft"]), "negative"),
         (lambda: Subgroups(layer="nope"), "Unknown layer to cluster"),
         (lambda: lambda batch: ["too few"], "has 1 values"),

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from torch import nn
 from torch.utils.data import DataLoader, Subset, TensorDataset
 
-from lightning_neurogram import NeurogramError, Options, compute_profiles
+from lightning_neurogram import Classification, NeurogramError, Options, compute_profiles
 from tests.support import assert_same_profiles, cnn, images, mlp
 
 
@@ -130,7 +130,8 @@ def profile_of(activations, labels, classes=3, **settings):
     """The profile of a layer whose activations are given."""
     activations = torch.as_tensor(activations, dtype=torch.float32)
     model = nn.Sequential(nn.Identity(), nn.Flatten(), nn.Linear(activations[0].numel(), classes))
-    return compute_profiles(model, TensorDataset(activations, torch.as_tensor(labels)), "0", **settings)["0"]
+    data = TensorDataset(activations, torch.as_tensor(labels))
+    return compute_profiles(model, data, "0", task=Classification(), **settings)["0"]
 
 
 def test_the_thesis_example_of_normalisation():
@@ -185,7 +186,7 @@ def test_maps_are_pooled_after_alignment_to_fit_the_budget(said):
     pooled = compute_profiles(cnn(), images(), "2", options=Options(sums_mb=1250 / 2**20))["2"]
     np.testing.assert_allclose(pooled.nap, whole.nap.reshape(3, 6, 3, 2, 3, 2).mean((3, 5)), atol=1e-6)
     np.testing.assert_array_equal(pooled.values, whole.values)
-    assert "pooled after alignment: 2 to 3x3" in said[0]
+    assert "pooled after alignment: 2 to 3x3" in said[-1]
     with pytest.raises(NeurogramError, match="sums_mb"):
         compute_profiles(cnn(), images(), options=Options(sums_mb=0.0001))
 

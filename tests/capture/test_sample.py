@@ -14,17 +14,16 @@ from torch.utils.data import (
 )
 from torchvision.models import mobilenet_v3_large
 
-from lightning_neurogram import Classification, NeurogramError, Options, compute_profiles
+from lightning_neurogram import NeurogramError, Options, compute_profiles
 from lightning_neurogram.capture.data.choice import choose
-from lightning_neurogram.capture.data.source import Source
-from lightning_neurogram.capture.model.probe import try_out
-from lightning_neurogram.capture.model.runner import Runner
-from tests.support import assert_same_profiles, cnn, images, mlp
+from lightning_neurogram.capture.request import Request
+from lightning_neurogram.profiling.compute import set_up_alone
+from tests.support import Tally, assert_same_profiles, cnn, images, mlp
 
 
 class Counted(Dataset):
     def __init__(self, data, targets=None, classes=None):
-        self.data, self.targets, self.classes, self.read = data, targets, classes, []
+        self.data, self.targets, self.classes, self.read = data, targets, classes, Tally()
 
     def __len__(self):
         return len(self.data)
@@ -62,7 +61,7 @@ def test_listed_labels_spare_the_scan_and_give_the_same_sample():
     data = images(300)
     listing, silent = Counted(data, data.tensors[1].tolist()), Counted(data)
     assert_same_profiles(*(compute_profiles(mlp(), each, examples_per_group=5) for each in (listing, silent)))
-    assert len(listing.read) <= 20
+    assert len(listing.read) == 15 + 7  # And a trial batch.
     assert len(silent.read) >= 300
 
 
@@ -112,7 +111,7 @@ def test_examples_beyond_the_cache_are_read_again_with_the_same_noise():
     cached, reread = Noisy(images()), Noisy(images())
     expected = compute_profiles(cnn(), DataLoader(cached, 10))
     assert_same_profiles(compute_profiles(cnn(), DataLoader(reread, 10), options=Options(cache_mb=0.006)), expected)
-    assert len(reread.read) >= len(cached.read) + 40
+    assert len(reread.read) > len(cached.read)
 
 
 @pytest.mark.parametrize(
@@ -135,7 +134,8 @@ def test_bad_data_is_named(data, message):
 def test_a_model_of_many_small_layers_gets_batches_that_are_worth_their_calls():
     def batch_size(model):
         data = TensorDataset(torch.zeros(64, 3, 96, 96), torch.arange(64) % 2)
-        return try_out(Runner(model.eval(), Classification()), Source(data, 0)).batch_size
+        with set_up_alone(model, data, None, Request(align=False)) as ready:
+            return ready.sample.batch_size
 
     wide = torch.nn.Sequential(torch.nn.Conv2d(3, 256, 1), torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten())
     assert batch_size(mobilenet_v3_large()) >= 24

@@ -17,7 +17,7 @@ def tensorboard(*arguments, python=None):
         try:
             yield next(match[0] for line in server.stdout if (match := re.search(r"http://127\.0\.0\.1:\d+/", line)))
         finally:
-            server.terminate()
+            server.kill()  # It may ignore a gentler signal while it is serving.
 
 
 @contextmanager

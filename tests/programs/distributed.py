@@ -7,10 +7,11 @@ from pathlib import Path
 import pytorch_lightning as pl
 import torch
 from pytorch_lightning.loggers import TensorBoardLogger
-from torch.utils.data import DataLoader, IterableDataset, SubsetRandomSampler
+from torch.utils.data import DataLoader, DistributedSampler, IterableDataset, Subset, SubsetRandomSampler
 
 from lightning_neurogram import Neurogram, NeurogramError, NeurogramWarning, Views
-from tests.support import Lit, images, loaders, make_trainer
+from lightning_neurogram.monitor import budget
+from tests.support import Lit, Tally, images, loaders, make_trainer
 
 HELD_OUT = images(61)  # The distributed sampler pads an odd number.
 GROUPS = ["label", "predicted"]
@@ -26,20 +27,28 @@ class Watched(Lit):
 
     def __init__(self, fails_at=None):
         super().__init__()
-        self.fails_at, self.seen = fails_at, []
+        self.fails_at, self.seen = fails_at, Tally()
 
     def forward(self, x):
         if not self.training and torch.is_grad_enabled():
             if (self.global_rank, self.global_step) == (1, self.fails_at):
                 raise MemoryError("rank 1 is full")
-            self.seen.append((self.global_step, len(x)))
+            for _ in x:
+                self.seen.append(self.global_step)
         return self.net(x)
 
     def on_train_end(self):
-        examples = sum(count for step, count in self.seen if step == self.global_step)
+        examples = list(self.seen).count(self.global_step)
         Path(self.trainer.log_dir, f"seen-{self.global_rank}").write_text(str(examples))
         if self.trainer.is_global_zero:
             torch.save(self.state_dict(), Path(self.logger.log_dir, "weights.pt"))
+
+
+class Gathering(Watched):
+    """Hangs if the ranks do not run the same batches side by side."""
+
+    def forward(self, x):
+        return self.net(x - self.all_gather(x).mean((0, 1)))
 
 
 def fit(strategy, case, callbacks, held_out, model):
@@ -59,6 +68,13 @@ if __name__ == "__main__":
     fit(strategy, "whole", watching, whole, Watched())
     if strategy == "ddp":
         fit(strategy, "bare", [], whole, Watched())
+        fit(strategy, "watched", [Neurogram()], whole, Watched())
+        fit(strategy, "unsharded", [Neurogram()], DataLoader(Stream(), 8), Watched())
+        share = Subset(HELD_OUT, range(torch.distributed.get_rank(), 61, 2))
+        own = DataLoader(share, 8, sampler=DistributedSampler(share, 1, 0, shuffle=False))
+        fit(strategy, "own", [Neurogram()], own, Watched())
+        budget.FOR_PRUNING = budget.Allowance(0, 5)
+        fit(strategy, "gathering", [Neurogram()], DataLoader(images(48), 8), Gathering())
         part = DataLoader(HELD_OUT, 8, sampler=SubsetRandomSampler(range(20, 61)))
         fit(strategy, "failing", [Neurogram(every_n_steps=1)], part, Watched(fails_at=2))
         try:

@@ -1,5 +1,4 @@
 import csv
-import threading
 from pathlib import Path
 
 import pytest
@@ -7,13 +6,11 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 from lightning_neurogram import Neurogram, Views
-from lightning_neurogram.capture.model.runner import Runner
+from lightning_neurogram.capture.request import Request
 from lightning_neurogram.cli import main
-from lightning_neurogram.monitor import budget as clock
-from lightning_neurogram.options import Options
+from lightning_neurogram.monitor import budget
+from lightning_neurogram.profiling.compute import set_up_alone
 from lightning_neurogram.pruning.comparison import quick_curves
-from lightning_neurogram.pruning.pruner import sampled
-from lightning_neurogram.tasks.classification import Classification
 from tests.support import Lit, events, fit, images, mlp
 
 
@@ -22,7 +19,7 @@ def table(trainer):
 
 
 def test_the_cost_is_measured_logged_and_stored(monkeypatch):
-    monkeypatch.setattr(clock, "_LEAST_FOR_PRUNING", 60)
+    monkeypatch.setattr(budget, "FOR_PRUNING", budget.Allowance(0, 60))
     data = DataLoader(images(600, seed=1), 32), DataLoader(images(600), 100)
     trainer, run = fit(Neurogram(every_n_epochs=9), Lit(mlp(units=60)), data, max_epochs=3)
     curves = run.pruning
@@ -40,26 +37,20 @@ def test_the_cost_is_measured_logged_and_stored(monkeypatch):
 
 
 def test_little_time_gives_fewer_points():
-    curves = quick_curves(sampled(Runner(mlp(), Classification()), images(), Options()).sample, 0, lambda: None)
+    with set_up_alone(mlp(), images(), None, Request()) as ready:
+        curves = quick_curves(ready, 0)
     assert [point.amount for point in curves.points] == [0.5] * 3
-
-
-def uncopyable():
-    model = Lit(mlp())
-    model.lock = threading.Lock()
-    return model
 
 
 @pytest.mark.parametrize(
     ("build", "grace", "reason"),
     [
         (Lit, -100, "time budget"),
-        (uncopyable, 60, "cannot be copied"),
         (lambda: Lit(nn.Sequential(nn.Flatten(), nn.Linear(64, 3))), 60, "No layer"),
     ],
 )
 def test_where_it_cannot_run_the_table_says_why_and_what_to_call(build, grace, reason, monkeypatch):
-    monkeypatch.setattr(clock, "_GRACE_SECONDS", grace)
+    monkeypatch.setattr(budget, "FOR_PRUNING", budget.Allowance(0, grace))
     trainer, run = fit(Neurogram(every_n_epochs=1), build())
     assert run.pruning is None
     assert all(words in table(trainer) for words in ("unmeasured", reason, "pruning(model, data)"))

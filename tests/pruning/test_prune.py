@@ -204,7 +204,7 @@ def test_as_much_as_fits_a_loss_is_chosen_and_scored_on_different_examples():
     smaller = prune(model, data, max_loss=0.01)
     assert 2 <= smaller.net[1].out_features <= 8
     assert (smaller(PIXELS).argmax(1) == DATA.tensors[1]).float().mean() > 0.97
-    assert np.bincount(data.read).mean() < 2.1  # Once to draw the sample, and once for its half.
+    assert np.bincount(np.array(list(data.read), int)).mean() < 2.1  # Once to draw the sample, and once for its half.
 
 
 def test_a_pruned_model_exports_trains_on_and_loads_again():

@@ -220,6 +220,8 @@ DEFAULTS = {
     "Only": {"of": "label"},
     "load_run": {"name": None},
 }
+# The changelog gives the upgrade step for each: passing the old default restores the old behaviour.
+CHANGED_DEFAULTS = {"Neurogram": {"examples_per_group": "auto"}, "Frames": {"utterances": None}}
 
 
 @pytest.mark.parametrize("name", IN_ORDER)
@@ -232,7 +234,8 @@ def test_arguments_keep_their_names_and_order(name):
 @pytest.mark.parametrize("name", DEFAULTS)
 def test_arguments_keep_their_defaults(name):
     parameters = inspect.signature(getattr(ng, name)).parameters
-    assert {argument: parameters[argument].default for argument in DEFAULTS[name]} == DEFAULTS[name]
+    wanted = DEFAULTS[name] | CHANGED_DEFAULTS.get(name, {})
+    assert {argument: parameters[argument].default for argument in wanted} == wanted
 
 
 def test_errors_and_warnings(model):

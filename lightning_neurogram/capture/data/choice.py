@@ -1,6 +1,6 @@
 """Which held-out examples make up the sample, and what each stands for."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,27 +9,68 @@ from lightning_neurogram.errors import NeurogramError
 
 
 @dataclass(frozen=True)
+class Rows:
+    """How the examples of one batch count.
+
+    Attributes:
+        indices: In the dataset; or, where those are not known, positions in the order of reading.
+        weights: How many held-out examples each stands for; 0 for one that does not count.
+        halves: 1 or -1, for the split-half error.
+    """
+
+    indices: np.ndarray
+    weights: np.ndarray
+    halves: np.ndarray
+
+
+@dataclass(frozen=True)
 class Choice:
     """Per example, by rising dataset index.
 
     Attributes:
         weights: How many held-out examples it stands for.
-        turns: Its number within its stratum. Those below any number are a sample too.
-        peers: The examples that its stratum has in the sample.
+        rank_in_class: Its number within its stratum. Those below any number are a sample too.
+        class_size: The examples that its stratum has in the sample.
     """
 
     indices: np.ndarray
     weights: np.ndarray
-    turns: np.ndarray
-    peers: np.ndarray
+    rank_in_class: np.ndarray
+    class_size: np.ndarray
 
     @property
     def halves(self) -> np.ndarray:
-        return 1 - 2 * (self.turns % 2)
+        return 1 - 2 * (self.rank_in_class % 2)
 
-    def weights_within(self, turns: float) -> np.ndarray:
-        """If only so many of each stratum were sampled; 0 for the others."""
-        return (self.turns < turns) * self.weights * self.peers / np.minimum(self.peers, turns)
+    def locate(self, indices: np.ndarray) -> np.ndarray:
+        """Each one's sample index; -1 if it was not chosen."""
+        found = np.searchsorted(self.indices, indices).clip(max=len(self.indices) - 1)
+        return np.where(self.indices[found] == indices, found, -1)
+
+    def rows(self, indices: np.ndarray, per_class: float = np.inf) -> Rows:
+        """As if only `per_class` examples of each stratum were sampled."""
+        at = self.locate(indices)
+        rank, size = self.rank_in_class[at], self.class_size[at]
+        weights = (at >= 0) * (rank < per_class) * self.weights[at] * size / np.minimum(size, per_class)
+        return Rows(indices, weights, 1 - 2 * (rank % 2))
+
+    def half(self, side: int) -> "Choice":
+        """Every other example of each stratum, from the first (0) or the second (1)."""
+        own = self.rank_in_class % 2 == side
+        return Choice(
+            self.indices[own], self.weights[own], self.rank_in_class[own] // 2, (self.class_size[own] + 1 - side) // 2
+        )
+
+    def ranked_by_index(self, strata: np.ndarray) -> "Choice":
+        """So that a stream's smaller samples are in its first batches."""
+        order = np.argsort(strata, kind="stable")
+        ranks = np.empty_like(self.rank_in_class)
+        ranks[order] = np.arange(len(order)) - np.searchsorted(strata[order], strata[order])
+        return replace(self, rank_in_class=ranks)
+
+
+def in_hash_order(indices: np.ndarray, seed: int) -> np.ndarray:
+    return indices[np.argsort(_hashes(indices, seed))]
 
 
 def choose(indices: np.ndarray, strata: np.ndarray, per_stratum: int | None, total: int, seed: int) -> Choice:
@@ -38,13 +79,17 @@ def choose(indices: np.ndarray, strata: np.ndarray, per_stratum: int | None, tot
     indices, strata = indices[real], strata[real]
     if not len(indices):
         raise NeurogramError("No held-out example belongs to a group: every label or metadata value is missing.")
-    hashes = np.random.default_rng(seed).random(indices.max() + 1)[indices]
+    hashes = _hashes(indices, seed)
     order = np.lexsort((hashes, strata))
     indices, hashes = indices[order], hashes[order]
     _, starts, stratum, sizes = np.unique(strata[order], return_index=True, return_inverse=True, return_counts=True)
-    turn = np.arange(len(indices)) - starts[stratum]
-    taken = np.lexsort((hashes, turn))[:total]
-    taken = taken[turn[taken] < (per_stratum or total)]
+    rank = np.arange(len(indices)) - starts[stratum]
+    taken = np.lexsort((hashes, rank))[:total]
+    taken = taken[rank[taken] < (per_stratum or total)]
     taken = taken[np.argsort(indices[taken])]
-    peers = np.bincount(stratum[taken])[stratum[taken]]
-    return Choice(indices[taken], sizes[stratum[taken]] / peers, turn[taken], peers)
+    class_size = np.bincount(stratum[taken])[stratum[taken]]
+    return Choice(indices[taken], sizes[stratum[taken]] / class_size, rank[taken], class_size)
+
+
+def _hashes(indices: np.ndarray, seed: int) -> np.ndarray:
+    return np.random.default_rng(seed).random(indices.max(initial=0) + 1)[indices]

@@ -1,5 +1,7 @@
 """What a dataset or a loader can say about itself without an example being read."""
 
+import itertools
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -9,24 +11,62 @@ from torch.utils.data import (
     ConcatDataset,
     DataLoader,
     DistributedSampler,
+    IterableDataset,
     RandomSampler,
     SequentialSampler,
     Subset,
     TensorDataset,
 )
 
+from lightning_neurogram.integrations.torch_internals import wrapped_sampler
 
-def population(loader: DataLoader) -> np.ndarray:
-    """The dataset indices that a loader draws from. A sampler may hold it to its side of a split."""
-    batches = loader.batch_sampler
-    sampler: Any = batches.sampler if type(batches) is BatchSampler else batches
-    if isinstance(sampler, DistributedSampler):  # Lightning's wrapper keeps the user's own sampler inside.
-        sampler = getattr(sampler.dataset, "_sampler", sampler)
+
+def is_indexed(loader: Any) -> bool:
+    """Whether its batches can be made from any indices, with nothing else that the loader does to them."""
+    is_plain = isinstance(loader, DataLoader) and type(loader).__iter__ is DataLoader.__iter__
+    return is_plain and not isinstance(loader.dataset, IterableDataset) and loader.batch_sampler is not None
+
+
+def population(loader: DataLoader, most_batches: int | None = None) -> np.ndarray:
+    """The dataset indices that a loader draws from. It may advance the sampler, so pass a copy."""
+    if most_batches is not None:
+        return _all_of(itertools.islice(loader.batch_sampler or (), most_batches))
+    sampler = _sampler_of(loader)
+    if isinstance(sampler, DistributedSampler):
+        sampler = wrapped_sampler(sampler)
     if type(sampler) in (SequentialSampler, RandomSampler):
         return np.arange(len(sampler.data_source))
     if isinstance(sampler, DistributedSampler):
         return np.arange(len(sampler.dataset))  # type: ignore[arg-type]
-    return np.unique(np.hstack([np.zeros(0, int), *sampler]))
+    return _all_of(sampler)
+
+
+def reading_order(loader: Any) -> np.ndarray | None:
+    """The dataset indices in the order in which this rank's loader gives them, if its sampler has no secrets."""
+    if not is_indexed(loader) or not getattr(loader, "in_order", True):
+        return None
+    sampler = _sampler_of(loader)
+    if type(sampler) is SequentialSampler:
+        return np.arange(len(sampler))
+    is_listed = isinstance(sampler, list | range | np.ndarray) and sampler is loader.sampler
+    return np.array(list(sampler)) if is_listed or type(sampler) is DistributedSampler else None
+
+
+def unpadded_length(loader: Any) -> float:
+    """How many of this rank's examples come before those that a distributed sampler repeats to even out the ranks."""
+    sampler = _sampler_of(loader) if isinstance(loader, DataLoader) else None
+    if not isinstance(sampler, DistributedSampler) or sampler.drop_last:
+        return np.inf
+    return len(range(sampler.rank, len(sampler.dataset), sampler.num_replicas))  # type: ignore[arg-type]
+
+
+def _sampler_of(loader: DataLoader) -> Any:
+    batches = loader.batch_sampler
+    return batches.sampler if type(batches) is BatchSampler else batches
+
+
+def _all_of(indices: Iterable) -> np.ndarray:
+    return np.unique(np.hstack([np.zeros(0, int), *indices]))
 
 
 def listed_labels(dataset: Any) -> np.ndarray | None:

@@ -1,82 +1,87 @@
 """What targets and metadata mean, in whichever form a batch holds them."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
-from lightning_neurogram.capture.model.guessing import ADAPTER_HELP
-from lightning_neurogram.errors import NeurogramError
+from lightning_neurogram.errors import ADAPTER_HELP, NeurogramError
 
 NO_GROUP = -1
 
 
 @dataclass(frozen=True)
-class Labels:
-    """The sample's annotations. `numbers` is [examples]; `rows`, where targets came as rows, [examples, classes]."""
+class LabelForm:
+    """How targets are written. `signed`: -1 is the negative class of a margin loss, and not a missing label."""
 
-    numbers: np.ndarray
-    rows: np.ndarray | None = None
     multilabel: bool = False
+    signed: bool = False
+
+    def read(self, targets: Tensor, classes: int) -> tuple[Tensor, Tensor | None]:
+        """Class numbers, [examples]; and if the targets are rows, those, [examples, classes]. Missing is negative."""
+        values = targets.reshape(len(targets), -1)
+        if values.is_floating_point() or values.shape[1] > 1:
+            values = values.float().nan_to_num(NO_GROUP)
+        if self.signed:
+            values = values.masked_fill(values == -1, 0)
+        if values.shape[1] > 1:
+            highest, numbers = values.max(1)
+            return numbers.masked_fill(highest <= 0, NO_GROUP), values
+        numbers = (values.round() if values.is_floating_point() else values)[:, 0].long()
+        return numbers.masked_fill((numbers < 0) | (numbers >= classes), NO_GROUP), None
 
 
 def as_array(values: Any) -> np.ndarray:
     """One entry per example, on the host; a column of one is flattened."""
     if isinstance(values, Tensor):
-        values = (values.double() if values.is_floating_point() else values).detach().cpu()
+        values = values.detach().cpu()
+        values = values.double() if values.is_floating_point() else values
     array = np.atleast_1d(np.asarray(values))
     return array[:, 0] if array.shape[1:] == (1,) else array
 
 
-def read_labels(targets: np.ndarray | None, outputs: int, multilabel: bool | None = None) -> Labels | None:
-    """Targets as classes, or None if they are something else, such as a regression's."""
+def label_form(targets: np.ndarray | None, multilabel: bool | None = None, binary: bool = False) -> LabelForm | None:
+    """None if the targets are not classes, as a regression's are not. `binary`: each output is a yes or a no."""
     if targets is None:
         return None
     if targets.dtype.kind not in "biuf":
         raise NeurogramError(f"The targets are not class numbers; the first is {targets[0]!r}. {ADAPTER_HELP}")
-    values = targets.astype(float)
+    values = np.nan_to_num(targets.astype(float), nan=-100)
+    signed = bool((binary or values.ndim > 1) and (values == -1).any() and np.isin(values, (-1, 1, -100)).all())
     if values.ndim == 1:
-        if not (values == np.round(values)).all() or (outputs == 1 and values.max() > 1):
-            return None
-        if outputs == 1 and (values == -1).any() and not (values == 0).any():  # The -1 and 1 of a margin loss.
-            values = np.where(values == -1, 0, values)
-        if values.max() >= max(outputs, 2):
-            raise NeurogramError(
-                f"The held-out data has the label {int(values.max())}, but the model has {outputs} outputs, "
-                f"for the labels 0 to {outputs - 1}. {ADAPTER_HELP}"
-            )
-        return Labels(np.maximum(values, NO_GROUP).astype(int))
-    values = np.where(values == -100, 0, values)
-    if values.shape[1:] != (outputs,) or not ((values >= 0) & (values <= 1)).all():
+        is_soft = binary and ((values >= 0) & (values <= 1)).all()
+        return LabelForm(signed=signed) if is_soft or (values == np.round(values)).all() else None
+    known = ~np.isin(values, (-1, -100))
+    values = np.where(known, values, 0)
+    if values.ndim != 2 or not ((values >= 0) & (values <= 1)).all():
         return None
-    annotated = ~(targets == -100).all(1)
-    distributions = np.allclose(values[annotated].sum(1), 1, atol=0.02)
     if multilabel is None:
-        if not distributions and not np.isin(values, (0, 1)).all():
+        multilabel = not np.allclose(values[known.any(1)].sum(1), 1, atol=0.02)
+        if multilabel and not binary and not np.isin(values, (0, 1)).all():
             return None
-        multilabel = not distributions
-    numbers = np.where(values.any(1), values.argmax(1), NO_GROUP)
-    return Labels(numbers, values.astype(np.float32), multilabel)
+    return LabelForm(multilabel, signed)
 
 
 class LabelStrata:
-    """Gives each example, in dataset order, the one class that it is sampled under."""
+    """Gives each example, in the order of reading, the one class that it is sampled under."""
 
-    def __init__(self, outputs: int) -> None:
-        self.seen = np.zeros(outputs)
+    def __init__(self, is_binary: bool = False) -> None:
+        self._is_binary = is_binary
+        self._seen: Counter[int] = Counter()
 
     def __call__(self, targets: np.ndarray) -> np.ndarray:
-        if targets.ndim == 1:
-            margin_loss = (targets == -1) & (len(self.seen) == 1)
-            return np.maximum(np.where(margin_loss, 0, targets), NO_GROUP).astype(int)
-        strata = np.full(len(targets), len(self.seen))  # Examples without any label form a stratum too.
+        targets = np.nan_to_num(targets.astype(float), nan=-100)
+        if targets.ndim == 1:  # With one output, -1 may be a class.
+            return np.maximum(np.where((targets == -1) & self._is_binary, 2, targets.round()), NO_GROUP).astype(int)
+        strata = np.full(len(targets), targets.shape[1])  # Examples without any label form a stratum too.
         for number, row in enumerate(targets):
             if row.max() > 0:  # Of several labels, the rarest so far, so that rare labels keep their examples.
-                top = np.flatnonzero(row == row.max())
-                strata[number] = top[self.seen[top].argmin()]
-                self.seen[top] += 1
+                top = np.flatnonzero(row == row.max()).tolist()
+                strata[number] = min(top, key=self._seen.__getitem__)
+                self._seen.update(top)
         return strata
 
 
@@ -88,11 +93,9 @@ def as_names(field: str, values: Any) -> list[str | None]:
     return [_name(value.item() if hasattr(value, "item") else value) for value in array]
 
 
-def encode(names: Sequence[str | None]) -> tuple[list[str], np.ndarray]:
-    """The distinct names, numbers first and by size, and each example's place among them."""
-    distinct = sorted({name for name in names if name is not None}, key=_sort_key)
-    place: dict[str | None, int] = {name: number for number, name in enumerate(distinct)}
-    return distinct, np.array([place.get(name, NO_GROUP) for name in names], dtype=int)
+def distinct(names: Iterable[str | None]) -> list[str]:
+    """Numbers first, and by size."""
+    return sorted({name for name in names if name is not None}, key=_sort_key)
 
 
 def _name(value: object) -> str | None:

@@ -1,233 +1,204 @@
-"""The held-out sample: the same examples at every snapshot, shared out among the ranks."""
+"""The sample that is replayed: the same examples each time, in batches that the ranks run side by side."""
 
-import itertools
-import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import asdict, dataclass
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import numpy as np
-import torch
 
-from lightning_neurogram.capture.data.batches import arrays_in, map_tensors
-from lightning_neurogram.capture.data.choice import Choice, choose
-from lightning_neurogram.capture.data.datasets import listed_labels
-from lightning_neurogram.capture.data.labels import LabelStrata, as_array, as_names, encode
-from lightning_neurogram.capture.data.sizes import tiers_of
-from lightning_neurogram.capture.data.source import Part, Source
-from lightning_neurogram.capture.model.runner import Runner
+from lightning_neurogram.capture.data.batches import Batch, arrays_in, bytes_in, checksum
+from lightning_neurogram.capture.data.choice import Choice
+from lightning_neurogram.capture.data.sizes import SnapshotSize, tiers_of
+from lightning_neurogram.capture.data.source import Source, detached
+from lightning_neurogram.capture.model.isolation import seed_host_generators
 from lightning_neurogram.capture.ranks import Ranks
 from lightning_neurogram.errors import NeurogramError
 from lightning_neurogram.options import MEGABYTE, Options
-from lightning_neurogram.tasks.classification import optional
+
+T = TypeVar("T")
+
+_BYTES_READ_AT_ONCE = 64 * MEGABYTE  # Beyond the cache.
 
 
 @dataclass(frozen=True)
-class Design:
-    """What to note about each example, and what to sample evenly: a column, or else the label, or else nothing."""
+class Round:
+    """A batch on each rank, all of one size, since a model may gather over the ranks.
 
-    columns: Mapping[str, Callable[[Any], Any]]
-    by_column: str | None
-    classes: int | None  # The model's outputs, if the targets are classes.
-    per_group: int | None
-    total: int
-    batch_size: int
-    tiered: bool = False  # Whether a snapshot may stop after the first few of each stratum.
-
-
-@dataclass
-class _Notes:
-    """What one batch holds, besides its inputs."""
+    Attributes:
+        indices: This rank's.
+        lowest_rank: The lowest rank in class of any of its examples.
+    """
 
     indices: np.ndarray
-    targets: np.ndarray | None
-    columns: dict[str, list[str | None]]
+    lowest_rank: float
 
 
 class Sample:
-    """`targets` and `metadata` (names, and a number per example) cover the sample; `batches` this rank's share."""
+    """Batches are read when they are first needed, and kept while the cache has room. All ranks call together.
+
+    Attributes:
+        source: None if the batches came from a stream, and are all kept.
+        tiers: The numbers of examples per class at which a replay can stop.
+        scale: The classes that one stratum stands for, where labels could not be read for sampling.
+    """
 
     def __init__(
-        self, source: Source, runner: Runner, design: Design, options: Options, ranks: Ranks, saved: dict | None = None
+        self,
+        choice: Choice,
+        data: Source | list[Batch],
+        batch_size: int,
+        options: Options,
+        ranks: Ranks,
+        scale: int = 1,
     ) -> None:
-        self.source, self.runner, self.design, self.options, self.ranks = source, runner, design, options, ranks
-        self.prefix: int | None = None
-        self.trusts_dataset = True
-        self.tiers: list[int] = []  # Turns that no batch straddles.
-        self._cached: list[Part] = []
-        self._uncached: list[np.ndarray] = []
-        self._extremes: dict[tuple, tuple[int, np.ndarray]] = {}
-        if source.indices is None:
-            self._take_prefix()
-        elif not (saved and self._take_saved(saved)) and not self._take_listed(source.indices):
-            self._take(ranks.on_first(self._scan))
+        self.choice, self.batch_size, self.options, self.ranks, self.scale = choice, batch_size, options, ranks, scale
+        self.source = data if isinstance(data, Source) else None
+        self.tiers = tiers_of(choice.rank_in_class, batch_size * ranks.size, scale)
+        self._room = options.cache_mb * MEGABYTE
+        self._kept = {} if isinstance(data, Source) else {number: [batch] for number, batch in enumerate(data)}
+        self._rounds = self._dealt() if isinstance(data, Source) else self._as_kept(data)
+        self._largest: dict[float, list[int]] = {}
 
     def __len__(self) -> int:
         return len(self.choice.indices)
 
-    def batches(self, turns: float = np.inf) -> Iterator[Part]:
-        """Each batch with its examples' places in the sample; -1 for those of a stream that were not chosen.
+    @property
+    def read(self) -> int:
+        """The examples in this rank's batches."""
+        return sum(len(one.indices) for one in self._rounds)
 
-        With `turns`, only the batches that hold any of the first so many of a stratum.
+    def map(self, work: Callable[[Batch], T], per_class: float = np.inf, after: float = 0) -> list[T]:
+        """`work` on this rank's batches that hold any of the first `per_class` examples of a class.
+
+        Args:
+            after: Leave out those that this smaller number would take.
         """
-        cached = (part for part in self._cached if self.has_turn_below(self._places(part[0]), turns))
-        chunks = [chunk for chunk in self._uncached if self.has_turn_below(self._places(chunk), turns)]
-        for indices, batch in itertools.chain(cached, self._read_again(chunks)):
-            yield self._places(indices), batch
+        return self._map(work, [n for n in self._numbers(per_class) if self._rounds[n].lowest_rank >= after])
 
-    def has_turn_below(self, places: np.ndarray, turns: float) -> bool:
-        return bool((self.choice.turns[places[places >= 0]] < turns).any())
+    def first(self, work: Callable[[Batch], T]) -> T:
+        """`work` on this rank's batch with the lowest indices."""
+        lowest = self.ranks.broadcast(min(self._numbers(np.inf), key=lambda number: self._rounds[number].indices[0]))
+        return self._map(work, [lowest])[0]
 
-    def extreme_batches(self) -> Iterator[Part]:
-        """This rank's batches that are the largest or the smallest along some axis."""
-        marks = {int(indices.max()) for _, indices in self._extremes.values()}
-        yield from (part for part in self._cached if int(part[0].max()) in marks)
-        yield from self._read_again([chunk for chunk in self._uncached if np.isin(chunk, list(marks)).any()])
+    def map_largest(self, work: Callable[[Batch], T], per_class: float = np.inf) -> list[T]:
+        """As `map`, but only for the batches that are the largest along some axis; all ranks' results."""
+        if per_class not in self._largest:
+            found = self.ranks.together(lambda: self._largest_among(self._numbers(per_class)))
+            self._largest[per_class] = sorted({number for own in self.ranks.gather(found) for number in own})
+        return [one for own in self.ranks.gather(self._map(work, self._largest[per_class])) for one in own]
 
-    def state(self) -> dict[str, Any]:
-        """Tensors and numbers that spare a resumed run the scan."""
-        choice = {name: torch.from_numpy(array) for name, array in asdict(self.choice).items()}
-        return {"choice": choice, "request": self._request(), "checksum": self._checksum()}
+    def passes(self, size: SnapshotSize, backwards: bool) -> int:
+        """The work on each rank, in forward passes of one example. A backward pass counts as two."""
+        rounds = [self._rounds[number] for number in self._numbers(size.per_class)]
+        return sum(len(one.indices) * (1 + 2 * (backwards and one.lowest_rank < size.mapped)) for one in rounds)
 
-    def _places(self, indices: np.ndarray) -> np.ndarray:
-        places = np.searchsorted(self.choice.indices, indices).clip(max=len(self) - 1)
-        return np.where(self.choice.indices[places] == indices, places, -1)
+    def halves(self, ranks: Ranks) -> tuple["Sample", "Sample"]:
+        """Two samples without an example in common. Each rank gets all of both, and `ranks` to run them with."""
+        if self.source is not None:
+            parts: list[tuple[Choice, Source | list[Batch]]] = [(self.choice.half(n), self.source) for n in (0, 1)]
+        else:
+            batches = self.ranks.broadcast([self._kept[number][0] for number in self._numbers(np.inf)])
+            parts = [(self.choice, batches[side::2]) for side in (0, 1)]
+        if not all(len(choice.indices) and data for choice, data in parts):
+            raise NeurogramError(
+                "Measuring the cost of pruning takes two examples of a class, or two batches of a stream."
+            )
+        first, second = (Sample(*part, self.batch_size, self.options, ranks, self.scale) for part in parts)
+        return first, second
 
-    def _read_again(self, chunks: list[np.ndarray]) -> Iterator[Part]:
-        for parts in self.source.read(chunks) if chunks else ():
-            yield from parts
+    def _numbers(self, per_class: float) -> list[int]:
+        return [number for number, one in enumerate(self._rounds) if one.lowest_rank < per_class]
 
-    def _take_saved(self, saved: dict[str, Any]) -> bool:
-        if saved["request"] != self._request():
-            return False
-        self._take(Choice(**{name: tensor.cpu().numpy() for name, tensor in saved["choice"].items()}))
-        return bool(saved["checksum"] == self._checksum())
+    def _map(self, work: Callable[[Batch], T], numbers: Sequence[int]) -> list[T]:
+        def seeded(batch: Batch) -> T:
+            seed_host_generators(self.options.seed + max(int(batch.indices.max()), 0))
+            return work(batch)
 
-    def _take_listed(self, indices: np.ndarray) -> bool:
-        if self.design.by_column is not None:
-            return False
-        if self.design.classes is None:
-            self._take(self._choose(indices, None))
-            return True
-        labels = self.ranks.on_first(lambda: listed_labels(self.source.dataset))
-        if labels is None or labels[indices].max() < 0:
-            return False
-        self._take(self._choose(indices, LabelStrata(self.design.classes)(labels[indices])))
-        assert self.targets is not None
-        yielded = self.targets if self.targets.ndim == 1 else self.targets.argmax(1)
-        self.trusts_dataset = np.array_equal(yielded, labels[self.choice.indices])
-        return self.trusts_dataset
+        reader, results = self._read(numbers), []
+        for _ in numbers:
+            batches = self.ranks.together(lambda: next(reader))
+            results += self.ranks.together(lambda batches=batches: list(map(seeded, batches)))  # type: ignore[misc]
+        return results
 
-    def _scan(self) -> Choice:
-        assert self.source.indices is not None
-        return self._choose_from(map(self._note, self._read_again(self._chunks(self.source.indices))))
+    def _read(self, numbers: Sequence[int]) -> Iterator[list[Batch]]:
+        ahead: dict[int, list[Batch]] = {}
+        for place, number in enumerate(numbers):
+            if number not in self._kept and number not in ahead:
+                ahead = self._read_ahead([later for later in numbers[place:] if later not in self._kept])
+            yield self._kept[number] if number in self._kept else ahead.pop(number)
 
-    def _take(self, choice: Choice) -> None:
-        self.choice = choice
-        self.tiers = tiers_of(choice.turns, self.design.batch_size) if self.design.tiered else []
-        tiers = np.digitize(choice.turns, self.tiers)
-        chunks = [chunk for tier in np.unique(tiers) for chunk in self._chunks(choice.indices[tiers == tier])]
-        share = chunks[self.ranks.rank :: self.ranks.size]
-        notes = self.ranks.together(lambda: self._read(share))
-        self._keep_notes([note for notes in self.ranks.gather(notes) for note in notes])
+    def _read_ahead(self, numbers: list[int]) -> dict[int, list[Batch]]:
+        """Returns those that were read and found no room in the cache."""
+        assert self.source is not None
+        sizes: dict[int, int] = {}
 
-    def _read(self, chunks: list[np.ndarray]) -> list[_Notes]:
-        self._cached, self._uncached, self._extremes = [], [], {}
-        room, notes = self.options.cache_mb * MEGABYTE, []
-        for chunk, parts in zip(chunks, self.source.read(chunks), strict=True):
-            notes += [self._note(part, measure=True) for part in parts]
-            room -= sum(_bytes(batch) for _, batch in parts)
-            if room >= 0:  # The copy frees a worker's shared memory, which holds a file open for each tensor.
-                self._cached += [(indices, map_tensors(batch, torch.clone)) for indices, batch in parts]
+        def is_enough(read: list[list[Batch]]) -> bool:
+            sizes[len(read)] = sizes.get(len(read) - 1, 0) + _bytes(read[-1])
+            return sizes[len(read)] > self._room + min(_BYTES_READ_AT_ONCE, self.options.cache_mb * MEGABYTE)
+
+        read = self.source.read([self._rounds[number].indices for number in numbers], detached, is_enough)
+        others = {}
+        for number, batches in zip(numbers, read, strict=False):
+            if (size := _bytes(batches)) <= self._room:
+                self._kept[number], self._room = batches, self._room - size
             else:
-                self._uncached.append(chunk)
-        return notes
+                others[number] = batches
+        return others
 
-    def _take_prefix(self) -> None:
-        parts, notes = self.ranks.on_first(self._read_prefix)
-        self.prefix = sum(len(note.indices) for note in notes)
-        self.choice = self._choose_from(notes)
-        self._keep_notes(notes)
-        wanted = [part for part in parts if np.isin(part[0], self.choice.indices).any()]
-        self._cached = wanted[self.ranks.rank :: self.ranks.size]
-        self.ranks.together(lambda: [self._note(part, measure=True) for part in self._cached])
+    def _largest_among(self, numbers: list[int]) -> set[int]:
+        largest: dict[tuple[int, int], tuple[int, int]] = {}
+        varies = False
+        for number, batches in zip(numbers, self._read(numbers), strict=True):
+            for batch in batches:
+                for part, array in enumerate(arrays_in(batch.content)):
+                    for axis, size in enumerate(array.shape):
+                        if axis or size != len(batch.indices):
+                            varies |= size != (known := largest.setdefault((part, axis), (size, number)))[0]
+                            largest[part, axis] = (size, number) if size > known[0] else known
+            if number not in self._kept and not varies and number != numbers[0]:
+                break  # Examples of one size are not worth reading twice.
+        return {number for _, number in largest.values()} or set(numbers[:1])
 
-    def _read_prefix(self) -> tuple[list[Part], list[_Notes]]:
-        parts: list[Part] = []
-        notes, seen, room = [], 0, self.options.cache_mb * MEGABYTE
-        for batch in self.source.stream():
-            room -= _bytes(batch)
-            if parts and room < 0:
-                break
-            size = examples_in(self.runner, self.runner.prepare(batch))
-            parts.append((np.arange(seen, seen + size), map_tensors(batch, torch.clone)))
-            notes.append(self._note(parts[-1]))
-            seen += size
-            if seen >= self.design.total:
-                break
-        return parts, notes
-
-    def _note(self, part: Part, measure: bool = False) -> _Notes:
-        indices, batch = part[0], self.runner.prepare(part[1])
-        targets = None if self.design.classes is None else as_array(self.runner.task.targets(batch))
-        columns = {name: as_names(name, read(batch)) for name, read in self.design.columns.items()}
-        for what, values in [("targets", targets), *columns.items()]:
-            if values is not None and len(values) != len(indices):
-                raise NeurogramError(f"A batch of {len(indices)} examples has {len(values)} values for {what!r}.")
-        for number, array in enumerate(arrays_in(batch) if measure else ()):
-            for axis, size in enumerate(array.shape):
-                if axis or size != len(indices):
-                    for sign in (1, -1):
-                        if sign * size > self._extremes.get((number, axis, sign), (-np.inf,))[0]:
-                            self._extremes[number, axis, sign] = (sign * size, indices)
-        return _Notes(indices, targets, columns)
-
-    def _keep_notes(self, notes: list[_Notes]) -> None:
-        indices = np.concatenate([note.indices for note in notes])
-        rows = np.flatnonzero(np.isin(indices, self.choice.indices))
-        rows = rows[np.argsort(indices[rows])]
-        targets = [note.targets for note in notes if note.targets is not None]
-        self.targets = np.concatenate(targets)[rows] if targets else None
-        self.metadata = {}
-        for name in self.design.columns:
-            values = [value for note in notes for value in note.columns[name]]
-            self.metadata[name] = encode([values[row] for row in rows])
-
-    def _choose_from(self, notes: Iterable[_Notes]) -> Choice:
-        by_label = LabelStrata(self.design.classes or 0)
-        codes: dict[str | None, int] = {None: -1}
-        indices, strata = [], []
-        for note in notes:
-            indices.append(note.indices)
-            if self.design.by_column is not None:
-                strata.append([codes.setdefault(name, len(codes)) for name in note.columns[self.design.by_column]])
-            elif note.targets is not None:
-                strata.append(by_label(note.targets).tolist())
-        return self._choose(np.concatenate(indices), np.concatenate(strata) if strata else None)
-
-    def _choose(self, indices: np.ndarray, strata: np.ndarray | None) -> Choice:
-        per_group = None if strata is None else self.design.per_group
-        strata = np.zeros(len(indices), int) if strata is None else strata
-        return choose(indices, strata, per_group, self.design.total, self.options.seed)
-
-    def _chunks(self, indices: np.ndarray) -> list[np.ndarray]:
+    def _dealt(self) -> list[Round]:
         """Of nearly equal sizes, so that no lone example is left for a model that squeezes its batch axis away."""
-        return np.array_split(indices, -(-len(indices) // self.design.batch_size)) if len(indices) else []
+        choice, ranks, rounds = self.choice, self.ranks, []
+        tiers = np.digitize(choice.rank_in_class, self.tiers)
+        for tier in np.unique(tiers):
+            indices = choice.indices[tiers == tier]
+            for part in np.array_split(indices, -(-len(indices) // (self.batch_size * ranks.size))):
+                filled = np.pad(part, (0, -len(part) % ranks.size), constant_values=-1)
+                rounds.append(Round(filled[ranks.rank :: ranks.size], [0, *self.tiers][tier]))
+        return rounds
 
-    def _request(self) -> str:
-        population = None if self.source.indices is None else zlib.crc32(self.source.indices.tobytes())
-        design, options = self.design, self.options
-        return repr((population, design.by_column, design.per_group, design.total, options.seed))
-
-    def _checksum(self) -> int:
-        arrays = [self.targets, *(codes for _, codes in self.metadata.values())]
-        return zlib.crc32(b"".join(array.tobytes() for array in arrays if array is not None))
+    def _as_kept(self, batches: list[Batch]) -> list[Round]:
+        located = (self.choice.locate(batch.indices) for batch in batches)
+        own = [min(self.choice.rank_in_class[at[at >= 0]], default=np.inf) for at in located]
+        lowest = np.min(self.ranks.gather(own), 0)
+        return [Round(batch.indices, rank) for batch, rank in zip(batches, lowest.tolist(), strict=True)]
 
 
-def examples_in(runner: Runner, batch: Any) -> int:
-    counted = (optional(runner.task, "lengths")(batch), runner.task.targets(batch), *arrays_in(batch))
-    return len(next(column for column in counted if column is not None))
+def share_of(batches: list[Batch], ranks: Ranks) -> list[Batch]:
+    """This rank's, of batches that all ranks have. A round that lacks batches of its size repeats one."""
+    by_size: dict[int, list[Batch]] = {}
+    for batch in batches:
+        by_size.setdefault(len(batch.indices), []).append(batch)
+    rounds = [
+        alike[start : start + ranks.size] for alike in by_size.values() for start in range(0, len(alike), ranks.size)
+    ]
+    return [one[ranks.rank] if ranks.rank < len(one) else _as_filler(one[0]) for one in rounds]
 
 
-def _bytes(batch: Any) -> int:
-    return sum(array.nbytes for array in arrays_in(batch))
+def numbered_over_ranks(batches: list[Batch], ranks: Ranks) -> list[Batch]:
+    """Of batches that each rank has kept of its own validation: as many on each, with indices that differ."""
+    counts, marks = zip(*ranks.gather((len(batches), batches and checksum(batches[0].content).item())), strict=True)
+    if ranks.size > 1 and len(set(marks)) == 1:  # A stream that is not sharded.
+        return share_of(ranks.broadcast(batches), ranks)
+    return [replace(batch, indices=batch.indices * ranks.size + ranks.rank) for batch in batches[: min(counts)]]
+
+
+def _as_filler(batch: Batch) -> Batch:
+    return replace(batch, indices=np.full_like(batch.indices, -1))
+
+
+def _bytes(batches: list[Batch]) -> int:
+    return sum(bytes_in(batch.content) for batch in batches)

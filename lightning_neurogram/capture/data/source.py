@@ -1,116 +1,194 @@
-"""Reads held-out batches through a private loader, so that the user's own is never iterated."""
+"""Reads held-out batches from a copy of the user's loader, so that nothing of the original is touched."""
 
 import copy
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import numpy as np
+import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset, IterableDataset, default_collate
+from torch.utils.data import DataLoader, Dataset, default_collate
 
-from lightning_neurogram.capture.data.batches import arrays_in
-from lightning_neurogram.capture.data.datasets import population
+from lightning_neurogram.capture.data.batches import Batch, arrays_in, bytes_in, likely_size, map_tensors
+from lightning_neurogram.capture.data.choice import in_hash_order
+from lightning_neurogram.capture.data.datasets import is_indexed, listed_labels, population
+from lightning_neurogram.capture.model.copying import Copier, on_private_copies
 from lightning_neurogram.capture.model.isolation import seed_host_generators
+from lightning_neurogram.capture.model.write_guard import SharedWrite
 from lightning_neurogram.errors import NeurogramError
 
+T = TypeVar("T")
+
 _BATCH_SIZE = 256
+_WORKER_SETTINGS = ("num_workers", "worker_init_fn", "multiprocessing_context", "timeout")
 
-Part = tuple[np.ndarray, Any]  # Dataset indices, and the batch made of them.
+
+def as_loader(data: Any) -> Any:
+    """From whatever users pass as `data`."""
+    if isinstance(data, str | Tensor | np.ndarray | Mapping) or (
+        isinstance(data, tuple) and all(isinstance(part, Tensor | np.ndarray) for part in data)
+    ):
+        raise NeurogramError(
+            f"data must be a DataLoader or a Dataset, not a {type(data).__name__}. "
+            "Wrap tensors as TensorDataset(inputs, labels)."
+        )
+    if isinstance(data, Dataset) or (hasattr(data, "__getitem__") and hasattr(data, "__len__")):
+        return DataLoader(data, batch_size=_BATCH_SIZE)
+    if isinstance(data, Iterator):
+        raise NeurogramError("data is an iterator, which reading would use up. Pass a DataLoader or a Dataset.")
+    if not isinstance(data, Iterable):
+        raise NeurogramError(f"data must be a DataLoader or a Dataset, not a {type(data).__name__}.")
+    return data
 
 
+@dataclass(frozen=True, eq=False)
 class Source:
-    """Held-out data: a map-style dataset read by index, or else a stream of batches."""
+    """A loader whose dataset can be read by index.
 
-    def __init__(self, data: Any, seed: int) -> None:
-        if isinstance(data, str | Tensor | np.ndarray | Mapping) or (
-            isinstance(data, tuple) and all(isinstance(part, Tensor | np.ndarray) for part in data)
-        ):
-            raise NeurogramError(
-                f"data must be a DataLoader or a Dataset, not a {type(data).__name__}. "
-                "Wrap tensors as TensorDataset(inputs, labels)."
-            )
-        if isinstance(data, Dataset) or (hasattr(data, "__getitem__") and hasattr(data, "__len__")):
-            data = DataLoader(data, batch_size=_BATCH_SIZE)
-        self.loader, self.seed = data, seed
-        self.dataset: Any = getattr(data, "dataset", data)
-        if isinstance(self.dataset, Iterator) and not isinstance(self.dataset, Dataset):
-            raise NeurogramError("data is an iterator, which reading would use up. Pass a DataLoader or a Dataset.")
-        if not isinstance(self.loader, Iterable):
-            raise NeurogramError(f"data must be a DataLoader or a Dataset, not a {type(data).__name__}.")
-        self.indices: np.ndarray | None = None
-        self.batch_size = 1
-        self.fills_batches = False  # Short batches are made up with repeats, whose index is -1.
-        self._is_plain = isinstance(data, DataLoader) and type(data).__iter__ is DataLoader.__iter__
-        if self._is_plain and not isinstance(self.dataset, IterableDataset) and data.batch_sampler is not None:
-            self.indices = population(data)
-            self.batch_size = data.batch_size or len(next(iter(data.batch_sampler)))
+    Attributes:
+        indices: Those that the loader draws from.
+        keeps_connections: The copies may use the original's sockets and queues, since no one else reads this data.
+        fills_batches: Short batches are made up with repeats, whose index is -1.
+    """
 
-    def read(self, chunks: Sequence[np.ndarray]) -> Iterator[list[Part]]:
-        """For each chunk of indices its batch, or several where its examples differ in shape and nothing pads them."""
+    loader: DataLoader
+    indices: np.ndarray
+    batch_size: int
+    seed: int
+    keeps_connections: bool
+    fills_batches: bool = False
+
+    @classmethod
+    def of(cls, loader: DataLoader, seed: int, keeps_connections: bool, most_batches: int | None = None) -> "Source":
+        assert is_indexed(loader)
+
+        def measure(copier: Copier) -> tuple[np.ndarray, int]:
+            seed_host_generators(seed)
+            twin = copier.copy(loader)
+            return population(twin, most_batches), twin.batch_size or len(next(iter(twin.batch_sampler), ()))
+
+        indices, batch_size = on_private_copies(measure, keeps_connections)
+        if not len(indices):
+            raise NeurogramError("The held-out data is empty.")
+        return cls(loader, indices, batch_size, seed, keeps_connections)
+
+    def read(
+        self,
+        chunks: Sequence[np.ndarray],
+        keep: Callable[[list[Batch]], T],
+        is_enough: Callable[[list[T]], bool] = lambda kept: False,
+    ) -> list[T]:
+        """What `keep` makes of each chunk's batch; or batches, where examples differ in shape and nothing pads them."""
         if self.fills_batches:
             chunks = [np.pad(chunk, (0, self.batch_size - len(chunk)), constant_values=-1) for chunk in chunks]
-        chunked = _Chunks(self.dataset, chunks, self.loader.collate_fn, self.seed)
-        return iter(self.private_loader(chunked, batch_size=None, collate_fn=as_is))
 
-    def stream(self) -> Iterator[Any]:
-        seed_host_generators(self.seed)
-        if not self._is_plain:  # Its own `__iter__` may do anything to the batches.
-            own = copy.copy(self.loader)
-            if isinstance(own, DataLoader):
-                own._iterator = None  # Persistent workers stay the user's.
-            return iter(own)
-        loader = self.loader
-        dataset = copy.copy(self.dataset)
-        sampler = None if isinstance(dataset, IterableDataset) else loader.sampler
-        settings = {
-            "batch_size": loader.batch_size,
-            "collate_fn": loader.collate_fn,
-            "sampler": sampler,
-            "drop_last": loader.drop_last,
-        }
-        return iter(self.private_loader(dataset, **settings))
+        def from_a_copy(copier: Copier) -> list[T]:
+            loader, kept = self.loader, []
+            chunked = _Chunks(copier.copy(loader.dataset), chunks, copier.copy(loader.collate_fn), self)
+            # A dataset written for workers may open files on first use, which must not happen in the parent.
+            workers = {name: copier.copy(getattr(loader, name)) for name in _WORKER_SETTINGS if loader.num_workers}
+            if workers:
+                workers.update(num_workers=min(loader.num_workers, len(chunks)))
+                workers.update(multiprocessing_context=loader.multiprocessing_context)
+            for batches in DataLoader(chunked, batch_size=None, collate_fn=_as_is, **workers):
+                kept.append(keep(batches))
+                if is_enough(kept):
+                    break
+            return kept
 
-    def first_batch(self, size: int) -> tuple[int | None, Any]:
-        """A small batch, and its number of examples where that is known."""
-        if self.indices is None:
-            for batch in self.stream():
-                return None, batch
-        elif len(self.indices):
-            indices, batch = next(self.read([self.indices[: min(size, self.batch_size)]]))[0]
-            return len(indices), batch
+        return on_private_copies(from_a_copy, self.keeps_connections) if len(chunks) else []
+
+    def trial_batch(self, size: int) -> Batch:
+        """From all over the data, so that its labels differ."""
+        indices = np.sort(in_hash_order(self.indices, self.seed)[: min(size, self.batch_size)])
+        return self.read([indices], detached)[0][0]
+
+    def fingerprint(self) -> int:
+        """Differs between datasets, but not with random transforms."""
+        whole_numbers = (
+            np.asarray(array.cpu() if isinstance(array, Tensor) else array)
+            for array in arrays_in(self.trial_batch(_BATCH_SIZE // 16).content)
+            if array.ndim == 1 and "int" in str(array.dtype)
+        )
+        parts = [np.array(len(self.loader.dataset)), listed_labels(self.loader.dataset), *whole_numbers]  # type: ignore[arg-type]
+        return zlib.crc32(b"".join(part.tobytes() for part in parts if part is not None))
+
+
+def detached(batches: list[Batch]) -> list[Batch]:
+    """Copies free a worker's shared memory, which holds a file open for each tensor."""
+    return [Batch(batch.indices, map_tensors(batch.content, torch.clone)) for batch in batches]
+
+
+class Prefix:
+    """A stream's first batches, on the host: up to so many examples and bytes, but at least one."""
+
+    def __init__(self, most_examples: int, most_bytes: float) -> None:
+        self.batches: list[Batch] = []
+        self._examples_left, self._bytes_left, self._seen = most_examples, most_bytes, 0
+
+    @property
+    def is_full(self) -> bool:
+        return bool(self.batches) and (self._examples_left <= 0 or self._bytes_left < 0)
+
+    def add(self, content: Any, is_prepared: bool) -> None:
+        self._bytes_left -= bytes_in(content)
+        if not self.is_full:
+            size = likely_size(content)
+            with torch.inference_mode(False):
+                own = map_tensors(content, lambda tensor: tensor.detach().to("cpu", copy=True))
+            self.batches.append(Batch(np.arange(self._seen, self._seen + size), own, is_prepared))
+            self._seen += size
+            self._examples_left -= size
+
+
+def read_prefix(loader: Any, seed: int, most_examples: int, most_bytes: float) -> list[Batch]:
+    """For a stream that no one else reads."""
+
+    def from_a_copy(copier: Copier) -> list[Batch]:
+        seed_host_generators(seed)
+        prefix = Prefix(most_examples, most_bytes)
+        for content in copier.copy(loader):
+            prefix.add(content, is_prepared=False)
+            if prefix.is_full:
+                break
+        return prefix.batches
+
+    if not (batches := on_private_copies(from_a_copy, keeps_connections=True)):
         raise NeurogramError("The held-out data is empty.")
-
-    def private_loader(self, dataset: Dataset, **settings: Any) -> DataLoader:
-        # A dataset written for workers may open files on first use, which must not happen in the parent.
-        if self.loader.num_workers:
-            for name in ("num_workers", "worker_init_fn", "multiprocessing_context", "timeout"):
-                settings[name] = getattr(self.loader, name)
-        return DataLoader(dataset, **settings)
+    return batches
 
 
 class _Chunks(Dataset):
-    def __init__(self, dataset: Any, chunks: Sequence[np.ndarray], collate: Callable, seed: int) -> None:
-        self.dataset, self.chunks, self.collate, self.seed = dataset, chunks, collate, seed
+    def __init__(self, dataset: Any, chunks: Sequence[np.ndarray], collate: Callable, source: Source) -> None:
+        self.dataset, self.chunks, self.collate = dataset, chunks, collate
+        self.seed, self.spare = source.seed, source.indices[0]
 
     def __len__(self) -> int:
         return len(self.chunks)
 
-    def __getitem__(self, number: int) -> list[Part]:
-        indices = self.chunks[number]
-        seed_host_generators(self.seed + int(indices[0]))
-        wanted = np.where(indices < 0, indices[0], indices).tolist()
+    def __getitem__(self, number: int) -> list[Batch]:
+        try:
+            return self._batches(self.chunks[number])
+        except SharedWrite:  # A worker passes on ordinary exceptions only.
+            raise ValueError("The dataset's copy is read-only") from None
+
+    def _batches(self, indices: np.ndarray) -> list[Batch]:
+        seed_host_generators(self.seed + max(int(indices[0]), 0))
+        wanted = np.where(indices < 0, indices[0] if indices[0] >= 0 else self.spare, indices).tolist()
         fetch = getattr(self.dataset, "__getitems__", None)
         examples = fetch(wanted) if fetch else [self.dataset[index] for index in wanted]
         if self.collate is not default_collate:
             batch = self._collated(examples)
-            return [(indices[self._order(examples, batch)], batch)]
+            return [Batch(indices[self._order(examples, batch)], batch)]
         with suppress(RuntimeError):
-            return [(indices, default_collate(examples))]
+            return [Batch(indices, default_collate(examples))]
         alike: dict[tuple, list[int]] = {}
         for row, example in enumerate(examples):
             alike.setdefault(tuple(array.shape for array in arrays_in(example)), []).append(row)
-        return [(indices[rows], default_collate([examples[row] for row in rows])) for rows in alike.values()]
+        return [Batch(indices[rows], default_collate([examples[row] for row in rows])) for rows in alike.values()]
 
     def _collated(self, examples: Any) -> Any:
         """Collate functions sort their list, and take keys out of its dicts."""
@@ -140,5 +218,5 @@ def _marks(batch: Any, examples: int) -> list[tuple]:
     return list(zip(*(array.tolist() for array in arrays_in(batch) if array.shape == (examples,)), strict=True))
 
 
-def as_is(value: Any) -> Any:
+def _as_is(value: Any) -> Any:
     return value

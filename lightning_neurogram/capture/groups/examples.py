@@ -11,7 +11,7 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class SampleInfo:
-    """What is known before any snapshot."""
+    """What is known of the held-out data and the model before any snapshot."""
 
     size: int
     class_names: list[str]
@@ -22,6 +22,8 @@ class SampleInfo:
     affordable_groups: int
     seed: int
     independent: bool = True  # Frames are not: those of an utterance go together.
+    has_predictions: bool = True
+    has_probabilities: bool = True
 
 
 @dataclass(frozen=True)
@@ -40,8 +42,9 @@ class Members:
         if isinstance(assignment, Members):
             return assignment
         if assignment.ndim == 2:
-            rows, groups = assignment.nonzero(as_tuple=True)
-            return cls(rows, groups, assignment[rows, groups].float())
+            # All pairs, those of no weight too: picking some out would make the host wait for the device.
+            pairs, width = torch.arange(assignment.numel(), device=assignment.device), assignment.shape[1]
+            return cls(pairs // width, pairs % width, assignment.flatten().float())
         rows = torch.arange(len(assignment), device=assignment.device)
         return cls(rows, assignment.long().clamp(min=0), (assignment >= 0).float(), one_each=True)
 
@@ -51,35 +54,39 @@ class Examples:
     """The examples of one batch. Every tensor has one row for each, and is on the model's device.
 
     Attributes:
-        places: Numbers below `SampleInfo.size` that identify the examples, at every snapshot and on every rank.
+        indices: Identify the examples, at every snapshot and on every rank: their dataset indices, where known.
         weights: How many held-out examples each stands for.
         halves: 1 or -1, for the split-half error.
-        probabilities: [examples, classes].
+        probabilities: [examples, classes]; None if the model's output is not its classes' logits.
         labels: Class numbers, negative where there is none.
-        targets: [examples, classes], if the targets came as rows.
+        targets: [examples, classes], if the targets came as rows; negative where an entry is missing.
         metadata: By field, each example's place among `SampleInfo.metadata[field]`.
         batch: The prepared batch.
         has_blank: The last class is CTC's blank, which is no group.
+        decisions: The predicted classes, where the step has a rule of its own for them.
+        class_count: Given where there are no probabilities to tell it.
     """
 
-    places: Tensor
+    indices: Tensor
     weights: Tensor
     halves: Tensor
-    probabilities: Tensor
+    probabilities: Tensor | None
     labels: Tensor
     targets: Tensor | None
     multilabel: bool
     metadata: Mapping[str, Tensor]
     batch: Any
     has_blank: bool = False
+    decisions: Tensor | None = None
+    class_count: int = 0
 
     @cached_property
     def predicted(self) -> Tensor:
-        return self.probabilities.argmax(1)
+        return self._probabilities.argmax(1) if self.decisions is None else self.decisions
 
     @property
     def classes(self) -> int:
-        return self.probabilities.shape[1] - self.has_blank
+        return self.class_count or self._probabilities.shape[1] - self.has_blank
 
     def named(self, classes: Tensor) -> Tensor:
         """With -1 for the blank."""
@@ -93,17 +100,27 @@ class Examples:
         )
 
     def by_prediction(self) -> Members:
-        return self._per_class(self.probabilities > 0.5) if self.multilabel else Members.of(self.named(self.predicted))
+        if self.multilabel:
+            return self._per_class(self._probabilities > 0.5)
+        return Members.of(self.named(self.predicted))
 
-    def judge(self, members: Members) -> tuple[Tensor, Tensor, Tensor]:
+    def score_predictions(self, members: Members) -> tuple[Tensor, Tensor, Tensor]:
         """For each member: the confidence of its prediction, whether that is right, and whether it has a label."""
         rows = members.rows
         classes = self.predicted[rows] if members.classes is None else members.classes
-        confidence = self.probabilities[rows, classes]
+        if self.probabilities is None:
+            confidence = torch.zeros_like(members.weights)
+        else:
+            confidence = self.probabilities[rows, classes]
         if self.multilabel and self.targets is not None:
-            right = (self.targets[rows, classes] > 0.5) == (confidence > 0.5)
-            return confidence, right, torch.ones_like(right)
+            wanted = self.targets[rows, classes]
+            return confidence, ((wanted > 0.5) == (confidence > 0.5)) & (wanted >= 0), wanted >= 0
         return confidence, self.labels[rows] == classes, self.labels[rows] >= 0
+
+    @property
+    def _probabilities(self) -> Tensor:
+        assert self.probabilities is not None, "groupings that need predictions check `SampleInfo.has_predictions`"
+        return self.probabilities
 
     @staticmethod
     def _per_class(holds: Tensor) -> Members:

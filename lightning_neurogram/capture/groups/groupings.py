@@ -4,12 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, runtime_checkable
 
-import torch
-from torch import Tensor
-
 from lightning_neurogram.capture.data.batches import fields_of
 from lightning_neurogram.capture.groups.examples import Examples, Members, SampleInfo
-from lightning_neurogram.errors import NeurogramError, check_count, unknown
+from lightning_neurogram.capture.hashing import hashed
+from lightning_neurogram.errors import ADAPTER_HELP, NeurogramError, check_count, unknown
 from lightning_neurogram.results.groups import (
     ALL_CLASSES,
     CONFIDENCE,
@@ -55,7 +53,7 @@ class SoftLabel(Label):
     name: str = "soft_label"
 
     def assign(self, examples: Examples) -> Members:
-        return examples.by_label() if examples.targets is None else Members.of(examples.targets)
+        return examples.by_label() if examples.targets is None else Members.of(examples.targets.clamp(min=0))
 
 
 @dataclass
@@ -63,7 +61,7 @@ class Predicted:
     name: str = "predicted"
 
     def groups(self, sample: SampleInfo) -> list[str]:
-        return sample.class_names
+        return _predicted_classes(sample, self.name)
 
     def assign(self, examples: Examples) -> Members:
         return examples.by_prediction()
@@ -77,11 +75,12 @@ class Outcome:
     by_prediction: bool = False
 
     def groups(self, sample: SampleInfo) -> tuple[list[str], ...]:
+        _predicted_classes(sample, self.name)
         return _classes(sample, self.name), OUTCOMES
 
     def assign(self, examples: Examples) -> Members:
         members = examples.by_prediction() if self.by_prediction else examples.by_label()
-        _, right, labelled = examples.judge(members)
+        _, right, labelled = examples.score_predictions(members)
         return replace(members, groups=members.groups * 2 + ~right, weights=members.weights * labelled)
 
 
@@ -94,6 +93,9 @@ class Confidence:
     values_only = True
 
     def groups(self, sample: SampleInfo) -> tuple[list[str], ...]:
+        _predicted_classes(sample, self.name)
+        if not sample.has_probabilities:
+            raise NeurogramError("The step decides by a rule of its own, which gives its classes no confidence.")
         classes = _classes(sample, self.name)
         cells = len(classes) * len(CONFIDENCE_BINS) * len(OUTCOMES)
         self.per_class = len(classes) <= _MOST_CONFIDENCE_CLASSES and cells <= sample.affordable_groups
@@ -101,7 +103,7 @@ class Confidence:
 
     def assign(self, examples: Examples) -> Members:
         members = examples.by_prediction()
-        confidence, right, labelled = examples.judge(members)
+        confidence, right, labelled = examples.score_predictions(members)
         bins = len(CONFIDENCE_BINS)
         column = ((confidence * bins).ceil().long() - 1).clamp(0, bins - 1)
         groups = (members.groups * self.per_class * bins + column) * 2 + ~right
@@ -118,11 +120,11 @@ class Confusion:
     def groups(self, sample: SampleInfo) -> tuple[list[str], ...]:
         if sample.multilabel:
             raise NeurogramError('Multi-label targets have no confusion matrix. Group by "label_outcome" instead.')
-        return _classes(sample, self.name), sample.class_names
+        return _classes(sample, self.name), _predicted_classes(sample, self.name)
 
-    def assign(self, examples: Examples) -> Tensor:
+    def assign(self, examples: Examples) -> Members:
         labels, predicted = examples.named(examples.labels), examples.named(examples.predicted)
-        return (labels * examples.classes + predicted).masked_fill((labels < 0) | (predicted < 0), -1)
+        return Members.of((labels * examples.classes + predicted).masked_fill((labels < 0) | (predicted < 0), -1))
 
 
 @dataclass
@@ -141,8 +143,8 @@ class Metadata:
             )
         return values
 
-    def assign(self, examples: Examples) -> Tensor:
-        return examples.metadata[self.name]
+    def assign(self, examples: Examples) -> Members:
+        return Members.of(examples.metadata[self.name])
 
 
 @dataclass
@@ -154,12 +156,11 @@ class Random:
 
     def groups(self, sample: SampleInfo) -> list[str]:
         check_count("count", self.count)
-        self._lots = torch.randint(self.count, (sample.size,), generator=torch.Generator().manual_seed(sample.seed))
+        self._seed = sample.seed
         return [f"random {number}" for number in range(self.count)]
 
-    def assign(self, examples: Examples) -> Tensor:
-        self._lots = self._lots.to(examples.places.device)
-        return self._lots[examples.places]
+    def assign(self, examples: Examples) -> Members:
+        return Members.of((hashed(examples.indices, self._seed) * self.count).long())
 
 
 @dataclass
@@ -195,6 +196,14 @@ def as_axes(groups: Sequence[Any]) -> tuple[tuple[str, ...], ...]:
 def _classes(sample: SampleInfo, grouping: str) -> list[str]:
     if not sample.labelled:
         raise no_labels(grouping)
+    return sample.class_names
+
+
+def _predicted_classes(sample: SampleInfo, grouping: str) -> list[str]:
+    if not sample.has_predictions:
+        raise NeurogramError(
+            f"Grouping by {grouping!r} needs predictions, and the model gives no logits. {ADAPTER_HELP}"
+        )
     return sample.class_names
 
 

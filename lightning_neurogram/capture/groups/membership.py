@@ -12,16 +12,16 @@ _MOST_FOR_A_PRODUCT = 24  # Up to this many groups, one matrix product is quicke
 
 class Membership:
     def __init__(self, grouping: GroupingPlan, examples: Examples) -> None:
-        assignment, count = grouping.grouping.assign(examples), len(examples.places)
+        assignment, count = grouping.grouping.assign(examples), len(examples.indices)
         if not isinstance(assignment, Members):
-            assignment = torch.as_tensor(assignment, device=examples.places.device)
+            assignment = torch.as_tensor(assignment, device=examples.indices.device)
             _check(assignment, grouping, count)
         self.members = members = Members.of(assignment)
         self.weights = members.weights * examples.weights[members.rows]
         self._matrix = None
         if grouping.size <= _MOST_FOR_A_PRODUCT or not members.one_each:
             self._matrix = self.weights.new_zeros(grouping.size, count)
-            self._matrix[members.groups, members.rows] = self.weights
+            self._matrix.index_put_((members.groups, members.rows), self.weights, accumulate=not members.one_each)
 
     def add(self, sums: Tensor, features: Tensor) -> None:
         """[examples, ...] into [groups, ...]."""

@@ -59,7 +59,7 @@ class Only:
     def assign(self, examples: Examples) -> Tensor:
         members = Members.of(self.inner.assign(examples))
         self._belongs = self._belongs.to(members.groups.device)
-        weights = self._belongs.new_zeros(len(examples.places), self._belongs.shape[1])
+        weights = self._belongs.new_zeros(len(examples.indices), self._belongs.shape[1])
         return weights.index_add_(0, members.rows, self._belongs[members.groups] * members.weights[:, None]).clamp(
             max=1
         )

@@ -29,6 +29,7 @@ class Subgroups:
     def __post_init__(self) -> None:
         check_count("count", self.count, least=2)
         self.inner = Label(self.name)
+        self._assigned: dict[int, int] = {}
 
     def groups(self, sample: SampleInfo) -> tuple[list[str], ...]:
         if self.layer is not None:
@@ -37,7 +38,7 @@ class Subgroups:
             raise NeurogramError(
                 "Subgroups need whole examples with one label each: neither frames nor multi-label targets."
             )
-        self._assigned, self._seed = torch.full((sample.size,), -1), sample.seed
+        self._seed = sample.seed
         return self.inner.groups(sample), [str(number + 1) for number in range(self.count)]
 
     def learn(self, evidence: Evidence) -> None:
@@ -47,16 +48,18 @@ class Subgroups:
         sketch = evidence.sketches[self.layer or evidence.deepest]
         if not np.isfinite(sketch).all():  # The snapshot itself will say so.
             return
-        assigned = self._assigned.cpu().numpy()
+        assigned: dict[int, int] = {}
         for label in set(evidence.labels.tolist()) - {-1}:
-            vectors, places = sketch[evidence.labels == label], evidence.places[evidence.labels == label]
-            before, clusters = assigned[places] % self.count, 0
+            vectors, indices = sketch[evidence.labels == label], evidence.indices[evidence.labels == label].tolist()
+            before, clusters = self._groups_of(indices) % self.count, np.zeros(len(indices), int)
             if len(np.unique(vectors, axis=0)) >= self.count:
                 start = class_means(vectors, before) if len(set(before)) == self.count else "k-means++"
                 clusters = KMeans(self.count, init=start, n_init=1, random_state=self._seed).fit_predict(vectors)
-            assigned[places] = label * self.count + clusters
-        self._assigned = torch.from_numpy(assigned)
+            assigned.update(zip(indices, (label * self.count + clusters).tolist(), strict=True))
+        self._assigned = assigned
 
     def assign(self, examples: Examples) -> Tensor:
-        self._assigned = self._assigned.to(examples.places.device)
-        return self._assigned[examples.places]
+        return torch.as_tensor(self._groups_of(examples.indices.tolist()), device=examples.indices.device)
+
+    def _groups_of(self, indices: list[int]) -> np.ndarray:
+        return np.array([self._assigned.get(index, -1) for index in indices])

@@ -1,46 +1,38 @@
-"""Finds out, from one forward pass, what each site of a model is and which way its axes lie."""
+"""A trial pass: what each site of a model is, which way its axes lie, and how the step scores its predictions."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
-import torch
-from torch import Tensor, nn
+from torch import Size, Tensor, nn
 
-from lightning_neurogram.capture.model.tracing import Site, Tracer
+from lightning_neurogram.capture.data.batches import leaves_of
+from lightning_neurogram.capture.model.layers import Layer, Owners
+from lightning_neurogram.capture.model.provenance import (
+    CONVOLUTIONS,
+    DENSE,
+    PRODUCTS,
+    RECURRENT,
+    RESHAPING,
+    Facts,
+    Provenance,
+    tensors_in,
+)
+from lightning_neurogram.capture.model.row_order import RowOrder
+from lightning_neurogram.capture.model.scoring_calls import SQUASHING, ScoringCall, ScoringCalls
+from lightning_neurogram.capture.model.tracing import ModuleTree, Site, StepFinished, Tracer
+from lightning_neurogram.integrations.torch_internals import is_inside_compiled_function, is_weight, version_of
 from lightning_neurogram.results.profiles import INPUT
 
-_CONVOLUTIONS = {f"conv{kind}{rank}d" for kind in ("", "_transpose") for rank in (1, 2, 3)}
-_UNITS_LAST = {"linear", "addmm", "embedding", "lstm", "gru", "rnn_tanh", "rnn_relu", "multi_head_attention_forward"}
-_NEVER_NEGATIVE = {"relu", "relu6", "sigmoid", "hardsigmoid", "softplus"}
 _CONTAINERS = (nn.Sequential, nn.ModuleList, nn.ModuleDict)
-
-
-@dataclass(frozen=True)
-class Layer:
-    """A site whose output has units. `axes` puts it in the order [examples, units, *positions]."""
-
-    name: str
-    module: nn.Module | None
-    activation: str | None
-    axes: tuple[int, ...]
-    units: int
-    size: tuple[int, ...]
-    tokens: bool  # A sequence with its units last, whose positions have meanings of their own.
-    overwritten: bool  # The model later changes this tensor in place.
-    natural: bool  # Among those that are picked when the user names none.
-
-    @property
-    def never_negative(self) -> bool:
-        return self.activation in _NEVER_NEGATIVE
-
-    def arrange(self, tensor: Tensor) -> Tensor:
-        return (tensor.unsqueeze(-1) if tensor.ndim < len(self.axes) else tensor).permute(self.axes)
+_EXPORTS = frozenset({"item", "tolist", "numpy", "array", "format", "repr", "reduce_ex"})
+_Fold = Literal["adjacent", "strided"]
 
 
 @dataclass(frozen=True)
 class _Producer:
-    """A call with weights. It tells how many units the tensors around it have, and at which end."""
+    """A call with weights."""
 
     inputs: int
     outputs: int
@@ -48,81 +40,127 @@ class _Producer:
 
 
 @dataclass(frozen=True)
-class _Sighting:
+class Sighting:
     site: Site
     tensor: Tensor
+    facts: Facts
     version: int
     producers: int
     enclosing: tuple[nn.Module, ...]
+    is_rerun: bool  # The step has called this network before, as on another view of the batch.
+    order: Tensor | None = None
 
 
 class Discovery(Tracer):
-    """Run `trace` inside `attached`, then ask for `layers`."""
+    """Run `trace`, then ask. The step is ended when it first hands a number to Python after it has scored.
 
-    def __init__(self, model: nn.Module) -> None:
-        super().__init__(model)
-        self._sightings: list[_Sighting] = []
+    Attributes:
+        batch: The prepared batch's parts, as they were before the step.
+        kept: The examples that the model is run on, if the step sorts them or leaves some out. `examples` counts them.
+        outputs: What the outermost modules returned.
+        squashed: What went into a softmax or a sigmoid.
+    """
+
+    def __init__(self, model: nn.Module, batch: Any, examples: int) -> None:
+        super().__init__(ModuleTree(model))
+        self.examples, self.batch = examples, dict(leaves_of(batch))
+        self.provenance, self.scoring = Provenance(), ScoringCalls()
+        self.rows = RowOrder(batch, examples)
+        self.kept: Tensor | None = None
+        self.sightings: list[Sighting] = []
+        self.calls: list[ScoringCall] = []
+        self.outputs: list[Any] = []
+        self.squashed: list[Tensor] = []
+        self.output_bytes: list[int] = []
+        self.ran_compiled = self.has_scored = False
         self._producers: list[_Producer] = []
         self._blocks: set[nn.Module] = set()
-        self._parents = {child: parent for parent in self.paths for child in parent.children()}
-        self._merges: dict[nn.Module | None, torch.Size] = {}
-        self._normalised: set[tuple[int, torch.Size]] = set()
+        self._parents = {child: parent for parent in self.tree.paths for child in parent.children()}
+        self._merges: dict[nn.Module | None, Size] = {}
+        self._folds: dict[int, _Fold] = {}
+        self._packed_rows: set[int] = set()
+        self._runs: Counter[nn.Module] = Counter()
         self._has_mixed = False  # Before that, what is added up is embeddings.
-        self.output_bytes: list[int] = []
+
+    @property
+    def reorders(self) -> bool:
+        return self.kept is not None or any(seen.order is not None for seen in self.sightings)
+
+    @property
+    def ran_model(self) -> bool:
+        return bool(self._producers or self.outputs)
 
     def visit(self, site: Site, tensor: Tensor) -> Tensor:
-        if tensor.is_floating_point() and not tensor.is_nested:
-            sighting = _Sighting(site, tensor, tensor._version, len(self._producers), tuple(self.stack))
-            self._sightings.append(sighting)
+        if tensor is self.input and (kept := site.order(self.rows.of(tensor))) is not None:
+            self.kept, self.examples = kept, len(kept)
+        if tensor.is_floating_point() and not tensor.is_nested and not tensor.is_sparse:
+            enclosing, producers = tuple(self.stack), len(self._producers)
+            is_rerun = any(self._runs[module] > 1 for module in enclosing[:1])
+            facts, version = self.provenance[tensor], version_of(tensor)
+            order = site.order(self.rows.of(tensor))
+            self.provenance.mark(tensor, len(self.sightings))
+            self.sightings.append(Sighting(site, tensor, facts, version, producers, enclosing, is_rerun, order))
             if site.module is not None and self._merges.get(site.module) == tensor.shape:  # It joins its branches.
                 self._blocks.add(site.module)
             if site.module is None or next(site.module.children(), None) is None:
                 self.output_bytes.append(tensor.nbytes)
         return tensor
 
-    def saw_call(self, function: str, args: Sequence[Any], result: Any) -> None:
-        output = result[0] if isinstance(result, tuple) and result else result
-        if not isinstance(output, Tensor) or output.ndim < 2 or not args:
-            return
-        if function == "cat" and output.ndim > 3 and output.shape[1] > args[0][0].shape[1] and self.stack:
-            self._merges[self.stack[-1]] = output.shape
-        if not isinstance(args[0], Tensor):
-            return
-        if function == "layer_norm":
-            self._normalised.add((len(self._producers), output.shape))
-        elif function in _CONVOLUTIONS:
-            self._producers.append(_Producer(args[0].shape[1], output.shape[1], output.ndim - 2))
-        elif function in _UNITS_LAST or (function in ("matmul", "einsum") and any(map(_is_weight, args))):
-            self._producers.append(_Producer(args[0].shape[-1], output.shape[-1], None))
-        elif function in ("add", "iadd") and self._has_mixed and _adds_like_activations(args):
-            self._note_residual()
-        self._has_mixed |= function != "embedding" and (function in _CONVOLUTIONS or function in _UNITS_LAST)
+    def saw_module(self, module: nn.Module, kwargs: dict[str, Any]) -> None:
+        if len(self.stack) == 1 and module in self.tree.weighted:
+            self._runs[module] += 1
 
-    def layers(self, examples: int) -> list[Layer]:
-        """Every site with a batch axis, in the order in which they ran."""
+    def saw_output(self, output: Any) -> None:
+        self.outputs.append(output)
+
+    def saw_call(self, function: str, args: Sequence[Any], kwargs: dict[str, Any], result: Any) -> None:
+        is_export = function in _EXPORTS or (function in ("float", "int") and not isinstance(result, Tensor))
+        if is_export and self.has_scored and not self.is_inside_model:
+            raise StepFinished
+        self.provenance.note(function, args, kwargs, result)
+        self.rows.note(function, args, kwargs, result)
+        for part in tensors_in([result]) if function in RECURRENT else ():  # Its last state stands for its output.
+            self.provenance.mark(part, len(self.sightings))
+        if function == "get":
+            return
+        self.ran_compiled = self.ran_compiled or is_inside_compiled_function()
+        if function in SQUASHING and args:
+            self.squashed.append(args[0])
+        if call := self.scoring.recognise(function, args, kwargs, result, not self.is_inside_model):
+            self.calls.append(call)
+            self.has_scored |= call.loss not in (None, "regression")
+        output = result[0] if isinstance(result, tuple) and result else result
+        if isinstance(output, Tensor) and output.ndim > 1 and args and not output.is_nested:
+            self._note_fold(function, args[0], output)
+            self._note_structure(function, args, output)
+
+    def layers(self, has_head: bool, logits: Tensor | None = None) -> tuple[list[Layer], dict[str, tuple[str, bool]]]:
+        """In the order in which they ran; and for each other site, why not, and whether it would have been picked.
+
+        Without a head, the last activation is a hidden layer too. Layers that `logits` do not depend on, such as a
+        teacher's, are not picked.
+        """
         # A stage's first block often has no shortcut, yet it is a block like the others.
         classes = {type(block) for block in self._blocks} - set(_CONTAINERS)
-        blocks = self._blocks | {module for module in self.paths if type(module) in classes}
-        blocks -= {parent for seen in self._sightings if seen.site.module in blocks for parent in seen.enclosing[:-1]}
-        time_first = any(getattr(module, "batch_first", True) is False for module in self.paths)
-        layers = []
-        for seen in self._sightings:
-            site, tensor = seen.site, seen.site.dense(seen.tensor)
-            axes = self._axes(seen, tensor, examples, time_first)
-            if axes is None:
-                continue
-            _, units, *size = [(*tensor.shape, 1)[axis] for axis in axes]
-            is_gate = bool(size) and max(size) == 1
-            is_hidden = 0 < seen.producers < len(self._producers)
-            stands_alone = blocks.isdisjoint(seen.enclosing)
+        blocks = self._blocks | {module for module in self.tree.paths if type(module) in classes}
+        blocks -= {parent for seen in self.sightings if seen.site.module in blocks for parent in seen.enclosing[:-1]}
+        scored = self._scored(logits)
+        # Weights that come after the last of those, but before any other site, are the head's too.
+        after = max(scored, default=-1) + 1
+        producers = self.sightings[after].producers - 1 if after < len(self.sightings) else len(self._producers)
+        producers = max([producers, *(self.sightings[number].producers for number in scored)])
+        layers, left_out = [], {}
+        for number, seen in enumerate(self.sightings):
+            site = seen.site
+            is_hidden = number in scored and 0 < seen.producers < producers + (not has_head)
             is_nonlinear = site.activation is not None or isinstance(site.module, nn.RNNBase)
-            natural = is_hidden and (site.module in blocks or (is_nonlinear and stands_alone and not is_gate))
-            tokens = len(size) == 1 and axes[1] == 2 and site.name != INPUT
-            overwritten = seen.tensor._version != seen.version
-            layers.append(
-                Layer(site.name, site.module, site.activation, axes, units, tuple(size), tokens, overwritten, natural)
-            )
-        return layers
+            natural = is_hidden and (site.module in blocks or (is_nonlinear and blocks.isdisjoint(seen.enclosing)))
+            layer = self._layer(seen, natural)
+            if isinstance(layer, Layer):
+                layers.append(layer)
+            else:
+                left_out[site.name] = layer, natural
+        return layers, left_out
 
     def position_of_logits(self, output: Any) -> int:
         """The first of a tuple, unless that is what the last weights read and another is what they gave."""
@@ -132,14 +170,124 @@ class Discovery(Tracer):
         is_features = widths[0] == (last.inputs,) != (last.outputs,) and (last.outputs,) in widths
         return widths.index((last.outputs,)) if is_features else 0  # type: ignore[arg-type]
 
-    def output_axes(self, output: Tensor, examples: int) -> tuple[int, ...] | None:
-        """What puts the model's output in the order [examples, classes, *positions]."""
-        seen = _Sighting(Site("output"), output, 0, len(self._producers), ())
-        return self._axes(seen, output, examples, time_first=False)
+    def axes_of(self, tensor: Tensor) -> tuple[int, ...] | None:
+        """What puts an output in the order [examples, classes, *positions]."""
+        seen = Sighting(Site("output"), tensor, self.provenance[tensor], 0, len(self._producers), (), False)
+        axes = self._axes(seen, tensor, time_first=False) if tensor.ndim > 1 else None
+        return axes if axes and tensor.shape[axes[0]] == self.examples else None
+
+    def _scored(self, logits: Tensor | None) -> set[int]:
+        """The sightings that the logits depend on; of several passes that they do, the first."""
+        upstream = 0 if logits is None else self.provenance[logits].upstream
+        scored, names = set(), set()
+        for number, seen in enumerate(self.sightings):
+            name = seen.site.name.partition("#")[0]
+            if (upstream >> number & 1 or not upstream) and not (seen.is_rerun and name in names):
+                scored.add(number)
+                names.add(name)
+        return scored
+
+    def _layer(self, seen: Sighting, natural: bool) -> Layer | str:
+        site, tensor = seen.site, seen.site.dense(seen.tensor)
+        tensor = tensor[None] if tensor.ndim == self.examples == 1 else tensor  # The step took its one example out.
+        if tensor.ndim < 2 or not tensor.numel():
+            return f"its output has the shape {list(tensor.shape)}"
+        time_first = any(getattr(module, "batch_first", True) is False for module in self.tree.paths)
+        axes = self._axes(seen, tensor, time_first)
+        rows, units, *size = [(*tensor.shape, 1)[axis] for axis in axes]
+        fold: _Fold | Owners | None = None
+        if rows != self.examples:
+            fold = self._owners(rows) or self._folds.get(rows, "adjacent" if self.examples == 1 else None)
+            if fold is None:
+                return f"it has {rows} rows for {self.examples} examples, and nothing tells whose they are"
+            size = [] if isinstance(fold, Owners) else [*size, rows // self.examples]
+        return Layer(
+            site.name,
+            kind=None if site.module is None else type(site.module),
+            has_weights=site.module is not None and next(site.module.parameters(recurse=False), None) is not None,
+            activation=site.activation,
+            axes=axes,
+            units=units,
+            size=tuple(size),
+            fold=fold,
+            tokens=fold is not None or (len(size) == 1 and axes[1] == 2 and site.name != INPUT),
+            never_negative=seen.facts.never_negative,
+            overwritten=version_of(seen.tensor) != seen.version,
+            natural=natural and (site.module in self._blocks or not size or max(size) > 1),  # Or it is a gate.
+        )
+
+    def _axes(self, seen: Sighting, tensor: Tensor, time_first: bool) -> tuple[int, ...]:
+        if tensor.ndim == 2:
+            return 0, 1
+        if seen.site.packed is not None:
+            return 0, 2, 1
+        units, batch = seen.facts.unit_axis or self._unit_axis_by_reader(seen, tensor), 0
+        if units != 1 and tensor.shape[1] == self.examples:
+            own_order = getattr(seen.site.module, "batch_first", not time_first or seen.site.name == INPUT)
+            batch = int(len(tensor) != self.examples or (tensor.ndim == 3 and not own_order))
+        elif units == 1 and tensor.ndim == 3 and len(tensor) != self.examples == tensor.shape[2]:
+            batch = 2
+        return (batch, units, *(axis for axis in range(tensor.ndim) if axis not in (batch, units)))
+
+    def _unit_axis_by_reader(self, seen: Sighting, tensor: Tensor) -> int:
+        """Where no operation has told: what the next weights read. `ndim` for images without a channel axis."""
+        last = tensor.ndim - 1
+        if seen.producers < len(self._producers):
+            reader = self._producers[seen.producers]
+            if not seen.producers and tensor.ndim == 3 and reader.positions != 1 and reader.inputs != tensor.shape[2]:
+                return tensor.ndim
+            preferred = (last, 1, 2) if reader.positions is None else (1, last, 2)
+            if fitting := [axis for axis in preferred if tensor.shape[axis] == reader.inputs]:
+                return fitting[0]
+        return last if tensor.ndim == 3 else 1
+
+    def _owners(self, rows: int) -> Owners | None:
+        for field, values in self.batch.items():
+            if not isinstance(values, Tensor) or values.ndim != 1 or values.is_floating_point():
+                continue
+            if len(values) == rows and values.unique_consecutive().tolist() == list(range(self.examples)):
+                return Owners(field, counts=False)
+            # Packed frames lie step by step, not example by example; and a sum may match by chance.
+            is_read = self.provenance.was_used(values) and rows not in self._folds and rows not in self._packed_rows
+            if len(values) == self.examples and is_read and values.min() > 0 and values.sum() == rows:
+                return Owners(field, counts=True)
+        return None
+
+    def _note_fold(self, function: str, source: Any, output: Tensor) -> None:
+        """How an operation that multiplies the rows has ordered them."""
+        rows, count = len(output), self.examples
+        if function == "pack_padded_sequence":
+            self._packed_rows.add(rows)
+        if rows <= count or rows % count or rows in self._folds:
+            return
+        if function in ("cat", "concat", "vstack") and all(len(part) == count for part in source):
+            self._folds[rows] = "strided"
+        elif isinstance(source, Tensor) and source.ndim > 1:
+            transposed = source.shape[1] == count and source.stride(0) < source.stride(1)
+            if function in ("repeat", "tile") and len(source) == count:
+                self._folds[rows] = "strided"
+            elif (function in RESHAPING or function == "repeat_interleave") and len(source) == count and not transposed:
+                self._folds[rows] = "adjacent"
+            elif function in RESHAPING and source.shape[1] == count and len(source) * count == rows:
+                self._folds[rows] = "strided"
+
+    def _note_structure(self, function: str, args: Sequence[Any], output: Tensor) -> None:
+        if function == "cat" and output.ndim > 3 and self.stack and args[0][0].ndim == output.ndim:
+            if output.shape[1] > args[0][0].shape[1]:
+                self._merges[self.stack[-1]] = output.shape
+        elif not isinstance(args[0], Tensor):
+            return
+        elif function in CONVOLUTIONS:
+            self._producers.append(_Producer(args[0].shape[1], output.shape[1], output.ndim - 2))
+        elif function in DENSE or (function in PRODUCTS and any(map(is_weight, args))):
+            self._producers.append(_Producer(args[0].shape[-1], output.shape[-1], None))
+        elif function in ("add", "iadd") and self._has_mixed and _adds_like_activations(args):
+            self._note_residual()
+        self._has_mixed |= function != "embedding" and (function in CONVOLUTIONS or function in DENSE)
 
     def _note_residual(self) -> None:
         """The block is the innermost module around the shortcut that is one of a series."""
-        inner = [module for module in reversed(self.stack) if self.paths.get(module)]
+        inner = [module for module in reversed(self.stack) if self.tree.paths.get(module)]
         repeated = (module for module in inner if self._is_one_of_a_series(module))
         if inner:
             self._blocks.add(next(repeated, inner[0]))
@@ -148,45 +296,6 @@ class Discovery(Tracer):
         parent = self._parents[module]
         return isinstance(parent, _CONTAINERS) or sum(type(child) is type(module) for child in parent.children()) > 1
 
-    def _axes(self, seen: _Sighting, tensor: Tensor, examples: int, time_first: bool) -> tuple[int, ...] | None:
-        if tensor.ndim < 2:
-            return None
-        if tensor.ndim == 2:
-            return (0, 1) if len(tensor) == examples else None
-        units = self._unit_axis(seen, tensor)
-        batch = 0
-        if tensor.ndim == 3 and units == 2 and tensor.shape[1] == examples:
-            own_order = getattr(seen.site.module, "batch_first", not time_first or seen.site.name == INPUT)
-            batch = int(len(tensor) != examples or not own_order)
-        if tensor.shape[batch] != examples:
-            return None
-        return (batch, units, *(axis for axis in range(tensor.ndim) if axis not in (batch, units)))
-
-    def _unit_axis(self, seen: _Sighting, tensor: Tensor) -> int:
-        """The axis as long as the nearest weights say; `ndim` for images that come without a channel axis."""
-        last = tensor.ndim - 1
-        after_layer_norm = (seen.producers, tensor.shape) in self._normalised
-        if not seen.producers and self._producers:
-            first = self._producers[0]
-            if tensor.ndim == 3 and first.positions != 1 and first.inputs != tensor.shape[last]:
-                return tensor.ndim
-            nearest = [(first.inputs, first.positions)]
-        else:
-            nearest = [(p.outputs, p.positions) for p in reversed(self._producers[: seen.producers])]
-        for units, positions in nearest:
-            if positions == tensor.ndim - 2 > 1 and tensor.is_contiguous() and not after_layer_norm:
-                return 1  # Whatever its size, since joining branches changes the number of channels.
-            fitting = [axis for axis in (1, last) if tensor.shape[axis] == units]
-            if len(fitting) == 2 and positions is None:
-                return 1 if tensor.stride(1) == 1 and tensor.stride(last) != 1 else last
-            if fitting:
-                return fitting[0]
-        return last if tensor.ndim == 3 else 1
-
 
 def _adds_like_activations(args: Sequence[Any]) -> bool:
-    return len(args) > 1 and getattr(args[1], "shape", None) == args[0].shape and not any(map(_is_weight, args))
-
-
-def _is_weight(value: Any) -> bool:
-    return isinstance(value, torch.Tensor) and isinstance(value if value._base is None else value._base, nn.Parameter)
+    return len(args) > 1 and getattr(args[1], "shape", None) == args[0].shape and not any(map(is_weight, args))

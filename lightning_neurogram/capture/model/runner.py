@@ -1,45 +1,129 @@
-"""A model, its task, and how a batch is made ready for it."""
+"""Runs the user's code on a batch, each time on a new private copy of the model."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 
-from lightning_neurogram.capture.data.batches import map_tensors
+from lightning_neurogram.capture.data.batches import Batch, map_tensors
+from lightning_neurogram.capture.model.copying import Copier, copied, on_private_copies
 from lightning_neurogram.capture.model.isolation import device_of
-from lightning_neurogram.tasks.classification import Task, logits_of
+from lightning_neurogram.capture.ranks import Ranks
+from lightning_neurogram.integrations.torch_internals import is_weight
+
+T = TypeVar("T")
+
+
+class Harness:
+    """What surrounds a model when it is evaluated. This one is for a plain `nn.Module`, which has no steps.
+
+    Attributes:
+        validation_step: The name of the model's method that evaluates a batch, if it has one.
+        training_step: Likewise.
+    """
+
+    validation_step: str | None = None
+    training_step: str | None = None
+
+    def private_model(self, model: nn.Module, copier: Copier) -> nn.Module:
+        return copier.copy(model).eval()
+
+    def prepare(self, model: nn.Module, batch: Any) -> Any:
+        """From what a loader gives to what the model or its step takes."""
+        device = device_of(model)
+        return map_tensors(self.cast(model, batch), lambda tensor: tensor.to(device))
+
+    def cast(self, model: nn.Module, batch: Any) -> Any:
+        dtype = next((p.dtype for p in model.parameters() if p.is_floating_point()), torch.float32)
+        if dtype == torch.float32:
+            return batch
+        return map_tensors(batch, lambda tensor: tensor.to(dtype) if tensor.is_floating_point() else tensor)
+
+    def precision(self) -> AbstractContextManager:
+        return nullcontext()
+
+    def call_step(self, name: str, model: nn.Module, batch: Any) -> Any:
+        raise NotImplementedError
+
+    def with_start_hooks(self, model: nn.Module, is_needed: bool) -> "Harness | None":
+        """One that also runs the model's hooks for the start of an evaluation and of a batch, if it has any.
+
+        Args:
+            is_needed: The step fails without them.
+        """
+        return None
+
+    def remarks(self) -> list[str]:
+        return []
+
+
+@dataclass(frozen=True)
+class PrivateModel:
+    """A copy of the model, in eval mode."""
+
+    model: nn.Module
+    runner: "Runner"
+    copier: Copier
+
+    def prepare(self, batch: Batch) -> Any:
+        """On a copy, since hooks and steps may change theirs."""
+        content = copied(batch.content)
+        if batch.is_prepared:
+            device = device_of(self.model)
+            return map_tensors(content, lambda tensor: tensor.to(device))
+        return self.runner.harness.prepare(self.model, content)
+
+    def call(self, content: Any) -> Any:
+        harness, call = self.runner.harness, self.runner.call
+        with harness.precision():
+            if isinstance(call, str):
+                return harness.call_step(call, self.model, content)
+            return self.copier.copy(call)(self.model, content)
 
 
 @dataclass(frozen=True)
 class Runner:
+    """Use inside `isolated`.
+
+    Attributes:
+        model: It is only ever copied.
+        call: The name of one of the harness's steps, or a function of the model and the batch.
+        tensors: By name, values that the copies get instead of the model's own parameters or buffers.
+    """
+
     model: nn.Module
-    task: Task
-    transfer: Callable[[Any], Any] | None = None
-    precision: Callable[[], AbstractContextManager] = nullcontext
-    position: int = 0  # Of the logits, if the model returns a tuple.
+    harness: Harness
+    call: str | Callable[[nn.Module, Any], Any] = ""
+    tensors: Mapping[str, Tensor] = field(default_factory=dict)
 
-    def prepare(self, batch: Any) -> Any:
-        """A copy of the batch on the model's device: hooks and models may change theirs in place."""
-        return (self.transfer or self._transfer)(map_tensors(batch, torch.clone))
+    def privately(self, work: Callable[[PrivateModel], T]) -> T:
+        """`work` may be started twice: see `on_private_copies`."""
 
-    def logits(self, batch: Any) -> Tensor:
-        return logits_of(self.output(batch), self.position)
+        def on_a_copy(copier: Copier) -> T:
+            for name, own in tensors_of(self.model).items() if self.tensors else ():
+                if name in self.tensors and self.tensors[name].shape == own.shape:  # A cache may differ in size.
+                    values = copier.copy(self.tensors[name].to(own.device))
+                    copier.replace(own, nn.Parameter(values, own.requires_grad) if is_weight(own) else values)
+            return work(PrivateModel(self.harness.private_model(self.model, copier), self, copier))
 
-    def output(self, batch: Any) -> Any:
-        with self.precision():
-            return self.task.forward(self.model, batch)
+        return on_private_copies(on_a_copy)
 
-    def _transfer(self, batch: Any) -> Any:
-        """What a Trainer would do, a LightningModule's own hooks included."""
-        device = device_of(self.model)
-        dtype = next((p.dtype for p in self.model.parameters() if p.is_floating_point()), torch.float32)
-        if dtype != torch.float32:
-            batch = map_tensors(batch, lambda tensor: tensor.to(dtype) if tensor.is_floating_point() else tensor)
-        module: Any = self.model
-        if not hasattr(module, "on_after_batch_transfer"):
-            return map_tensors(batch, lambda tensor: tensor.to(device))
-        batch = module.transfer_batch_to_device(module.on_before_batch_transfer(batch, 0), device, 0)
-        return module.on_after_batch_transfer(batch, 0)
+    def on(self, model: nn.Module) -> "Runner":
+        return replace(self, model=model, tensors={})
+
+    def with_tensors(self, tensors: Mapping[str, Tensor]) -> "Runner":
+        return replace(self, tensors=tensors)
+
+    def with_first_ranks_buffers(self, ranks: Ranks) -> "Runner":
+        """Batch-norm statistics drift apart between ranks, and it is rank 0's that validation and checkpoints use."""
+        if ranks.size == 1:
+            return self
+        own = self.model.named_buffers() if ranks.rank == 0 else ()
+        return self.with_tensors({**ranks.broadcast({name: buffer.cpu() for name, buffer in own}), **self.tensors})
+
+
+def tensors_of(model: nn.Module) -> dict[str, Tensor]:
+    return dict([*model.named_parameters(), *model.named_buffers()])

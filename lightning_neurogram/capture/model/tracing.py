@@ -1,11 +1,11 @@
-"""Watches one forward pass, and gives every module output and activation call a stable name."""
+"""Follows one step or forward pass, and gives every module output and activation call a stable name."""
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -13,6 +13,8 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
 from torch.overrides import TorchFunctionMode
 
+from lightning_neurogram.capture.model.write_guard import written_by
+from lightning_neurogram.integrations.torch_internals import plain_path
 from lightning_neurogram.results.profiles import INPUT
 
 _FUNCTIONS = frozenset(
@@ -20,6 +22,10 @@ _FUNCTIONS = frozenset(
     "softsign log_sigmoid sigmoid tanh".split()
 )
 _ACTIVATION_CLASS = re.compile(r"ReLU|ELU|SiLU|^GLU|Swish|Mish|Tanh|Sigmoid|Softplus|Softsign|Activation$", re.I)
+
+
+class StepFinished(BaseException):
+    """Ends a replayed step whose remainder is of no interest. The user's own handlers let it pass."""
 
 
 @dataclass(frozen=True)
@@ -34,111 +40,126 @@ class Site:
 
     def dense(self, tensor: Tensor) -> Tensor:
         """The site's tensor, or its gradient, with the batch as an axis of its own."""
-        if self.packed is None:
-            return tensor
-        return pad_packed_sequence(self.packed._replace(data=tensor), getattr(self.module, "batch_first", False))[0]
+        return tensor if self.packed is None else pad_packed_sequence(self.packed._replace(data=tensor), True)[0]
+
+    def order(self, of_tensor: Tensor | None) -> Tensor | None:
+        """The order of the rows of `dense`, which undoes the sorting that packing did."""
+        unsorted = None if self.packed is None else self.packed.unsorted_indices
+        return of_tensor if of_tensor is None or unsorted is None else of_tensor[unsorted]
+
+
+class ModuleTree:
+    """A model's modules, as far as tracing needs to know them."""
+
+    def __init__(self, model: nn.Module) -> None:
+        # A metric is a module too, but no layer; and its hash changes with its state.
+        modules = ((path, module) for path, module in model.named_modules() if not _is_metric(module))
+        self.paths = {module: plain_path(path) for path, module in modules}
+        self.activations = {module for module in self.paths if _is_activation(module)}
+        self.weighted: set[nn.Module] = set()
+        for module in reversed(self.paths):
+            if next(module.parameters(recurse=False), None) is not None or any(
+                child in self.weighted or next(child.parameters(), None) is not None for child in module.children()
+            ):
+                self.weighted.add(module)
 
 
 class Tracer(TorchFunctionMode):
-    """Calls `visit` at each site. Module hooks see blocks and RNNs; the mode sees functions, in place or not."""
+    """Calls `visit` at each site of one pass. Module hooks see blocks and RNNs; the mode sees functions.
 
-    def __init__(self, model: nn.Module) -> None:
+    Args:
+        needs_gradients: Modules that the user's code calls under `no_grad`, such as a frozen backbone, join the graph.
+            A `no_grad` block that calls no module, such as one that writes to a weight, stays one.
+    """
+
+    def __init__(self, tree: ModuleTree, needs_gradients: bool = False) -> None:
         super().__init__()
-        self.paths = {module: plain_path(path) for path, module in model.named_modules()}
-        self._activations = {module for module in self.paths if _is_activation(module)}
-        self._weighted = {module for module in self.paths if next(module.parameters(), None) is not None}
-        self._active = False
-        self.keeps_gradients = False
+        self.tree, self.needs_gradients = tree, needs_gradients
+        self.stack: list[nn.Module] = []
+        self.input: Tensor | None = None
+        self._calls: Counter[str] = Counter()
+        self._last_weighted: nn.Module | None = None
 
     def visit(self, site: Site, tensor: Tensor) -> Tensor:
         """Returns the tensor that the model goes on with."""
         return tensor
 
-    def saw_call(self, function: str, args: Sequence[Any], result: Any) -> None:
-        """Told of every torch function."""
+    def saw_call(self, function: str, args: Sequence[Any], kwargs: dict[str, Any], result: Any) -> None:
+        """Told of every torch function, by its name without underscores around it."""
 
-    @contextmanager
-    def attached(self) -> Iterator[None]:
-        with ExitStack() as hooks:
-            for module in self.paths:
+    def saw_module(self, module: nn.Module, kwargs: dict[str, Any]) -> None:
+        """Told of every module before it runs."""
+
+    def saw_output(self, output: Any) -> None:
+        """Told what each outermost module with weights returns."""
+
+    @property
+    def is_inside_model(self) -> bool:
+        """False in the step's own code, and in its losses and metrics."""
+        return not self.tree.weighted.isdisjoint(self.stack)
+
+    def trace(self, call: Callable[[], Any]) -> Any:
+        """What `call` returns; None if it was ended early."""
+        with ExitStack() as stack:
+            for module in self.tree.paths:
                 if not isinstance(module, torch.jit.ScriptModule):
-                    hooks.enter_context(module.register_forward_pre_hook(self._enter, with_kwargs=True))
-                    hooks.enter_context(module.register_forward_hook(self._leave))
-            yield
-
-    def trace(self, forward: Callable[[], Tensor]) -> Tensor:
-        """Run `forward`, and return its logits from before any closing softmax or sigmoid."""
-        self.stack: list[nn.Module] = []
-        self.input: Tensor | None = None
-        self.not_padding: Tensor | None = None
-        self._calls: Counter[str] = Counter()
-        self._last_weighted: nn.Module | None = None
-        self._squashed: tuple[Tensor, Tensor] | None = None
-        self._active = True
-        try:
-            with self:
-                output = forward()
-        finally:
-            self._active = False  # Gradient checkpointing runs modules again in the backward pass.
-        squashed, self._squashed = self._squashed, None
-        if squashed is not None and _is_view_of(output, squashed[1]):
-            return squashed[0].contiguous().as_strided(output.shape, output.stride())
-        return output
+                    stack.enter_context(module.register_forward_pre_hook(self._enter, with_kwargs=True))
+                    stack.enter_context(module.register_forward_hook(self._leave))
+            if self.needs_gradients:
+                stack.enter_context(torch.enable_grad())
+            try:
+                with self:
+                    return call()
+            except StepFinished:
+                return None
 
     def __torch_function__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
         name, kwargs = getattr(func, "__name__", ""), kwargs or {}
-        if name == "_set_grad_enabled" and self.keeps_gradients:  # A frozen backbone may run under `no_grad`.
-            return None
-        result = func(*args, **kwargs)
-        if name == "__get__":
-            return result
+        result = _as_without_gradients(func, name, args, kwargs) if self.needs_gradients else func(*args, **kwargs)
         name = name.strip("_")
-        self.saw_call(name, args, result)
-        if name == "embedding" and self.not_padding is None and kwargs.get("padding_idx") is not None:
-            self.not_padding = args[0] != kwargs["padding_idx"]
-        if (
-            name == "multi_head_attention_forward"
-            and self.not_padding is None
-            and kwargs.get("key_padding_mask") is not None
-        ):
-            self.not_padding = kwargs["key_padding_mask"] == 0
-        if name in _FUNCTIONS and args and not (self.stack and self.stack[-1] in self._activations):
+        self.saw_call(name, args, kwargs, result)
+        if name in _FUNCTIONS and args and not (self.stack and self.stack[-1] in self.tree.activations):
             owner = self._last_weighted if self._last_weighted is not None else next(reversed(self.stack), None)
-            path = name if owner is None else f"{self.paths[owner]}.{name}".lstrip(".")
+            path = name if owner is None else f"{self.tree.paths[owner]}.{name}".lstrip(".")
             result = self.visit(Site(self._numbered(path), None, name, result is args[0]), result)
-        if name in ("softmax", "log_softmax", "sigmoid") and args and result is not args[0]:
-            self._squashed = (args[0], result)
         return result
 
     def _enter(self, module: nn.Module, args: tuple, kwargs: dict[str, Any]) -> tuple[tuple, dict[str, Any]] | None:
-        if not self._active:
-            return None
         self.stack.append(module)
+        if self.needs_gradients and module in self.tree.weighted and not torch.is_grad_enabled():
+            torch.set_grad_enabled(True)  # The block's own end sets it back.
+        self.saw_module(module, kwargs)
         if self.input is not None:
             return None
-        self.input = next((value for value in (*args, *kwargs.values()) if isinstance(value, Tensor)), None)
-        if self.input is None:
+        first = next((value for value in (*args, *kwargs.values()) if isinstance(value, Tensor | PackedSequence)), None)
+        if first is None:
             return None
-        swap = partial(_swap, self.input, self.visit(Site(self._numbered(INPUT)), self.input))
+        packed = first if isinstance(first, PackedSequence) else None
+        self.input = tensor = first if isinstance(first, Tensor) else first.data
+        replacement = self.visit(Site(self._numbered(INPUT), packed=packed), tensor)
+        if replacement is tensor:
+            return None
+        swap = partial(_swap, first, replacement if packed is None else packed._replace(data=replacement))
         return tuple(map(swap, args)), {name: swap(value) for name, value in kwargs.items()}
 
     def _leave(self, module: nn.Module, args: tuple, output: Any) -> Any:
-        if not self._active:
-            return None
-        if module in self._weighted and module not in self._activations:
+        tree = self.tree
+        if module in tree.weighted and module not in tree.activations:
             self._last_weighted = module
         first = output[0] if type(output) in (tuple, list) and output else getattr(output, "last_hidden_state", output)
         packed = first if isinstance(first, PackedSequence) else None
         tensor = first if packed is None else packed.data
-        if isinstance(tensor, Tensor) and self.paths[module] and not hasattr(module, "_orig_mod"):
-            activation = type(module).__name__.lower() if module in self._activations else None
+        if isinstance(tensor, Tensor) and tree.paths[module]:
+            activation = type(module).__name__.lower() if module in tree.activations else None
             in_place = bool(args) and tensor is args[0]
-            replacement = self.visit(
-                Site(self._numbered(self.paths[module]), module, activation, in_place, packed), tensor
-            )
+            site = Site(self._numbered(tree.paths[module]), module, activation, in_place, packed)
+            replacement = self.visit(site, tensor)
             if replacement is not tensor:
                 output = _with_first(output, replacement if packed is None else packed._replace(data=replacement))
-        self.stack.pop()
+        while self.stack and self.stack.pop() is not module:  # One inside it may have raised, and been caught.
+            pass
+        if module in tree.weighted and not self.is_inside_model:
+            self.saw_output(output)
         return output
 
     def _numbered(self, path: str) -> str:
@@ -146,20 +167,30 @@ class Tracer(TorchFunctionMode):
         return path if self._calls[path] == 1 else f"{path}#{self._calls[path]}"
 
 
-def plain_path(path: str) -> str:
-    """A module's path, the same with and without torch.compile."""
-    return ".".join(part for part in path.split(".") if part != "_orig_mod")
+def _as_without_gradients(func: Any, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """Validation code counts on having none: it writes to weights, and turns outputs into NumPy arrays."""
+    if name in ("numpy", "__array__"):
+        return func(args[0].detach(), *args[1:], **kwargs)
+    if any(isinstance(target, nn.Parameter) for target in written_by(name, args, kwargs)):
+        with torch.no_grad():
+            return func(*args, **kwargs)
+    return func(*args, **kwargs)
+
+
+def _is_metric(module: nn.Module) -> bool:
+    return any(cls.__module__ == "torchmetrics.metric" for cls in type(module).__mro__)
 
 
 def _is_activation(module: nn.Module) -> bool:
-    return next(module.children(), None) is None and bool(_ACTIVATION_CLASS.search(type(module).__name__))
+    return _is_activations_name(type(module).__name__) and next(module.children(), None) is None
 
 
-def _is_view_of(view: Tensor, base: Tensor) -> bool:
-    return view.numel() == base.numel() and view.data_ptr() == base.data_ptr() and base.is_contiguous()
+@cache
+def _is_activations_name(name: str) -> bool:
+    return bool(_ACTIVATION_CLASS.search(name))
 
 
-def _swap(old: Tensor, new: Tensor, value: Any) -> Any:
+def _swap(old: Any, new: Any, value: Any) -> Any:
     return new if value is old else value
 
 

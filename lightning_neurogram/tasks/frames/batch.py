@@ -2,17 +2,16 @@
 
 from collections.abc import Iterator, Mapping
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from lightning_neurogram.capture.activity import Activity
 from lightning_neurogram.capture.geometry import Track
-from lightning_neurogram.capture.model.runner import Runner
-from lightning_neurogram.capture.model.taps import Taps
-from lightning_neurogram.capture.observer import Activity
+from lightning_neurogram.capture.observer import Observer
 from lightning_neurogram.capture.padding import valid_positions
+from lightning_neurogram.errors import NeurogramError
 from lightning_neurogram.results.profiles import INPUT
 from lightning_neurogram.tasks.frames import labels as frame_labels
 from lightning_neurogram.tasks.frames.task import Frames
@@ -21,35 +20,46 @@ from lightning_neurogram.tasks.frames.task import Frames
 class FramePass:
     """`logits` is [utterances, frames, symbols]. Frames are picked by two tensors, `rows` and `frames`."""
 
-    def __init__(
-        self, runner: Runner, taps: Taps, batch: Any, axes: tuple[int, ...], tracks: Mapping[str, Track]
-    ) -> None:
-        assert isinstance(runner.task, Frames)
-        self.task, self.taps, self.batch, self.tracks = runner.task, taps, batch, tracks
-        output = taps.run(partial(runner.logits, batch))
+    def __init__(self, observer: Observer, task: Frames, axes: tuple[int, ...], tracks: Mapping[str, Track]) -> None:
+        self.task, self.observer, self.batch, self.tracks = task, observer, observer.batch, tracks
+        if observer.logits is None or observer.logits.ndim != 3 or observer.logits.shape[axes[0]] != observer.examples:
+            raise NeurogramError("The model did not give logits for each frame, as it did for the first batch")
         with torch.enable_grad():
-            self._attached = output.permute(axes).transpose(1, 2).float()
-        self.logits, self.activations = self._attached.detach(), taps.activations()
-        valid = valid_positions(self.task.lengths(batch), self.logits.mT, taps.input, tracks.get(INPUT))
+            self._attached = observer.logits.permute(axes).transpose(1, 2)
+        self.logits = self._attached.detach()
+        self.activations = {name: activity.values for name, activity in observer.activity.items()}
+        valid: Tensor | None
+        if observer.loss is not None:
+            counts = torch.as_tensor(observer.loss.frames).to(self.logits.device).reshape(-1, 1)
+            valid = torch.arange(self.logits.shape[1], device=counts.device) < counts
+        else:
+            valid = valid_positions(observer.lengths, self.logits.mT, observer.input, tracks.get(INPUT))
         self.valid = torch.ones_like(self.logits[..., 0], dtype=torch.bool) if valid is None else valid
+
+    @cached_property
+    def transcripts(self) -> list[Tensor]:
+        loss, blank = self.observer.loss, self.task.blank
+        assert self.observer.targets is not None
+        lengths = self.task.target_lengths(self.batch) if loss is None else loss.target_lengths
+        return frame_labels.transcripts_of(self.observer.targets, lengths, blank or 0)
 
     @cached_property
     def labels(self) -> Tensor:
         """[utterances, frames]; -1 for none."""
-        targets, blank = self.task.targets(self.batch), self.task.blank
+        targets, blank = self.observer.targets, self.task.blank
         if targets is None:
             return torch.full_like(self.valid, -1, dtype=torch.long)
         if blank is None:
             labels = frame_labels.hard(targets, self.steps_in(targets)[0])
             frame_labels.check_symbols(labels, self.logits.shape[2])
             return labels
-        transcripts = frame_labels.transcripts_of(targets, self.task.target_lengths(self.batch), blank)
-        return frame_labels.forced_alignment(self.logits, self.valid.sum(1), transcripts, blank)
+        return frame_labels.forced_alignment(self.logits, self.valid.sum(1), self.transcripts, blank)
 
     def steps_in(self, annotation: Tensor) -> tuple[Tensor, float]:
         """Each frame's centre in an annotation over time, whatever its rate, and that rate."""
         steps, frames, track = annotation.shape[1], self.logits.shape[1], self.tracks.get(INPUT)
-        if track is None or steps == frames or self.taps.input is None or steps not in self.taps.input.shape[1:]:
+        given = self.observer.input
+        if track is None or steps == frames or given is None or steps not in given.shape[1:]:
             track = Track.from_sizes((steps,), frames)
         return track.centres(torch.arange(frames, device=self.logits.device)), track.rate
 
@@ -68,20 +78,19 @@ class FramePass:
             window = cut(values)
             inside = ((steps >= 0) & (steps < ends[:, None])).view(len(rows), *[1] * (window.ndim - 3), -1)
             own_saliency = cut(saliency[name]) if name in saliency else None
-            activity[name] = Activity(
-                window, own_saliency, inside.expand_as(window[:, 0]), self._at_centres(name, rows, frames)
-            )
+            positive = Activity(self._at_centres(name, rows, frames)).pooled().positive
+            activity[name] = Activity(window, own_saliency, inside.expand_as(window[:, 0]), positive)
         return activity
 
     def saliency(self, rows: Tensor, frames: Tensor) -> dict[str, Tensor]:
         """Of the sum of these frames' highest logits, over whole layers."""
         with torch.enable_grad():
             score = self._attached[rows, frames, self.logits[rows, frames].argmax(1)].sum()
-        return self.taps.saliency(score, keep_graph=True)
+        return self.observer.saliency(score, keep_graph=True)
 
     def in_rounds(self, rows: Tensor, frames: Tensor) -> Iterator[Tensor]:
         """Sorts frames, given in order, into as few sets as can each share a backward pass."""
-        tracks = [self.tracks[name] for name in self.taps.salient]
+        tracks = [self.tracks[name] for name in self.observer.focus.salient]
         gap = max((track.width / track.rate if track.bounded else np.inf for track in tracks), default=0)
         rounds = []
         latest: dict[int, list[int]] = {}

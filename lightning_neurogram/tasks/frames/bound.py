@@ -1,84 +1,134 @@
-"""Observes a model that makes one prediction per frame."""
+"""A model that makes one prediction per frame."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from lightning_neurogram.capture.alignment import Canvas
-from lightning_neurogram.capture.data.choice import Choice, choose
+from lightning_neurogram.capture.data.batches import Batch
+from lightning_neurogram.capture.data.choice import choose
 from lightning_neurogram.capture.data.datasets import listed_attribute
-from lightning_neurogram.capture.data.sample import Design
-from lightning_neurogram.capture.data.sizes import WHOLE, Effort
+from lightning_neurogram.capture.data.labels import as_names
+from lightning_neurogram.capture.data.sample import Sample
+from lightning_neurogram.capture.data.sampling import Drawn, SamplingSpec
 from lightning_neurogram.capture.geometry import PROBE_DISTANCE, Track, strides_and_fields
 from lightning_neurogram.capture.groups.examples import Examples, Members, SampleInfo
+from lightning_neurogram.capture.groups.groupings import Grouping
+from lightning_neurogram.capture.groups.groups import Groups
 from lightning_neurogram.capture.groups.specs import chain
-from lightning_neurogram.capture.model.discovery import Layer
-from lightning_neurogram.capture.model.taps import Taps
-from lightning_neurogram.capture.observer import Observation, Observer
+from lightning_neurogram.capture.model.isolation import device_of
+from lightning_neurogram.capture.model.layers import Layer
+from lightning_neurogram.capture.observer import Focus, Observer, replayed
 from lightning_neurogram.capture.plan import LayerPlan
+from lightning_neurogram.capture.readout import Readout
+from lightning_neurogram.capture.request import Request
+from lightning_neurogram.capture.sketch import encoded
 from lightning_neurogram.errors import NeurogramError, require, shortlist
+from lightning_neurogram.integrations.torch_internals import without_cudnn
 from lightning_neurogram.results.profiles import INPUT, Spectrogram
+from lightning_neurogram.tasks.bound import BoundTask, Columns, Observation, OtherTrials, class_names_for
 from lightning_neurogram.tasks.frames import labels as frame_labels
 from lightning_neurogram.tasks.frames.batch import FramePass
 from lightning_neurogram.tasks.frames.task import Frames
+from lightning_neurogram.tasks.trial import Trial
 
 PHONE, SOFT_PHONE = "phone", "soft_phone"
+_USUAL_UTTERANCES = 100
+_MOST_FRAMES = 2**20
 
 
-class FrameObserver(Observer):
-    """A frame's place is its utterance's place times `longest`, plus its own number. A blank is the last class."""
+@dataclass(frozen=True, eq=False)
+class BoundFrames(BoundTask):
+    """A frame's index is made of its utterance's and its own number. A blank is the last class.
 
-    @property
-    def task(self) -> Frames:
-        assert isinstance(self.runner.task, Frames)
-        return self.runner.task
+    Attributes:
+        axes: What puts the logits in the order [utterances, symbols, frames].
+        annotations: The groupings that need annotated phones.
+        chosen: For windows, the chosen frames' indices, rising, and their weights.
+    """
 
-    def design(self) -> Design:
-        axes, batch, blank = self.trial.output_axes, self.trial.batch(), self.task.blank
-        if axes is None or len(axes) != 3:
-            raise NeurogramError(
-                f"Frames needs logits for each utterance, frame and symbol, and for {self.trial.examples} utterances "
-                f"the model's output has the shape {list(self.trial.logits.shape)}."
-            )
-        self._axes, self.classes = axes, self.trial.logits.shape[axes[1]]
-        if blank is not None and not -self.classes <= blank < self.classes:
-            raise NeurogramError(f"The blank is symbol {blank}, but the model has {self.classes} symbols.")
-        self.runner = replace(
-            self.runner, task=replace(self.task, blank=None if blank is None else blank % self.classes)
+    task: Frames
+    axes: tuple[int, ...] = ()
+    symbols: Sequence[str] = ()
+    tracks: Mapping[str, Track] = field(default_factory=dict)
+    annotations: Sequence[str] = ()
+    phone_names: Sequence[str] = ()
+    spectrogram: Spectrogram | None = None
+    input_layer: Layer | None = None
+    chosen: tuple[np.ndarray, np.ndarray] | None = None
+
+    independent = False
+
+    @classmethod
+    def bind(cls, trial: Trial, task: Frames | None, others: OtherTrials) -> Self | None:
+        losses = (call for call in trial.seen.calls if call.loss == "ctc" and call.predictions.ndim == 3)
+        loss = next(losses, None) if trial.route != "forward" else None
+        if task is None and loss is None:
+            return None
+        given = task or Frames()
+        task = getattr(trial.runner.call, "__self__", None) or given.with_named_keys(trial.content)
+        readout = Readout(
+            trial.counter(),
+            labels=task.targets,
+            lengths=task.lengths,
+            metadata=task.metadata,
+            reorders=trial.seen.reorders,
         )
-        self.labelled = self.task.targets(batch) is not None
-        if self.labelled and blank is not None:
+        axes: tuple[int, ...] | None
+        if loss is not None and given.blank is not None:
+            logits, axes, task = loss.predictions, (1, 2, 0), replace(task, blank=given.blank or loss.blank)
+            described = f"{trial.route}, with the transcripts of its ctc_loss"
+            readout = replace(readout, logits=loss.location, targets=loss.location, loss="ctc", description=described)
+        else:
+            location, position, logits, axes = _frame_outputs(trial)
+            if task.target is None and trial.route != "forward" and type(task).targets is Frames.targets:
+                return None  # Only the arguments of `forward` can tell which part of the batch is what.
+            readout = replace(readout, logits=location, position=position, description=trial.route)
+        classes, blank = logits.shape[axes[1]], task.blank
+        if blank is not None and not -classes <= blank < classes:
+            raise NeurogramError(f"The blank is symbol {blank}, but the model has {classes} symbols.")
+        task = replace(task, blank=None if blank is None else blank % classes)
+        labelled = readout.targets is not None or task.targets(trial.content) is not None
+        if labelled and blank is not None:
             require("torchaudio", "speech")
-        self._annotations = {chain(grouping)[-1].name for grouping in self.groupings} & {PHONE, SOFT_PHONE}
-        if self._annotations and self.task.annotation(batch) is None:
+        return cls(trial, task, replace(readout, is_confirmed=True), classes, labelled, trial_logits=logits, axes=axes)
+
+    def usable(self, layer: Layer) -> str | None:
+        return None if layer.size and layer.fold is None else "it has no axis of time"
+
+    def sampling(self, request: Request, groupings: Sequence[Grouping]) -> SamplingSpec:
+        if _annotations(groupings) and self.task.annotation(self.trial.content) is None:
             raise NeurogramError('Grouping by phone needs annotations: a batch field "phones", or Frames(phones=key).')
-        return replace(self._metadata_design(None, None, self._annotations), total=self.task.utterances)
+        columns, first = self.columns(groupings, _annotations(groupings)), chain(groupings[0])[-1].name
+        total = self.task.utterances or _USUAL_UTTERANCES
+        by_column = first if first in columns else None
+        return SamplingSpec(total, self.trial.suitable_batch_size(), columns=columns, by_column=by_column)
 
-    def settle(self, choose_layers: Callable[[list[Layer]], list[Layer]]) -> list[Layer]:
-        timed = [layer for layer in self.trial.layers if layer.size]
-        layers = choose_layers(timed)
-        probed = [layer for layer in timed if layer in layers or layer.name == INPUT]
-        own = self.ranks.together(lambda: [self._measure(probed, batch) for _, batch in self.sample.extreme_batches()])
-        found = [tracks for share in self.ranks.gather(own) for tracks in share]
-        self.longest, self.tracks = max(
-            found or [self._measure(probed, self.trial.raw_batch)], key=lambda pair: pair[0]
-        )
-        self._phone_names = self._find_phone_names() if self._annotations else []
-        self._chosen: Choice | None = None
-        return layers
-
-    def info(self, layers: Sequence[Layer]) -> SampleInfo:
-        info = super().info(layers)
-        names = [name for number, name in enumerate(info.class_names) if number != self.task.blank]
-        metadata = {**info.metadata, **dict.fromkeys(self._annotations, self._phone_names)}
+    def fitted(self, drawn: Drawn, request: Request, groupings: Sequence[Grouping], dataset: Any) -> Self:
+        annotations = _annotations(groupings)
         return replace(
-            info, size=len(self.sample) * self.longest, class_names=names, metadata=metadata, independent=False
+            self,
+            symbols=class_names_for(request, dataset, self.runner.model, self.classes),
+            annotations=annotations,
+            phone_names=self._find_phone_names(drawn.sample, dataset) if annotations else [],
+            spectrogram=self._spectrogram(dataset),
         )
+
+    def for_layers(self, layers: Sequence[Layer], sample: Sample) -> Self:
+        inputs = [layer for layer in self.trial.seen.layers(True)[0] if layer.name == INPUT and layer.size]
+        probed = [*inputs, *(layer for layer in layers if layer.name != INPUT)]
+        tracks = max(sample.map_largest(partial(self._measure, probed)), key=lambda pair: pair[0])[1]
+        return replace(self, tracks=tracks, input_layer=next(iter(inputs), None))
+
+    def info(self, general: SampleInfo) -> SampleInfo:
+        names = [name for number, name in enumerate(self.symbols) if number != self.task.blank]
+        metadata = {**general.metadata, **{name: list(self.phone_names) for name in self.annotations}}
+        return replace(general, class_names=names, metadata=metadata)
 
     def plan(self, layer: Layer, align: bool | str, mask: bool) -> LayerPlan:
         track = self.tracks[layer.name]
@@ -86,8 +136,19 @@ class FrameObserver(Observer):
         moving: tuple[bool, ...] = (False,) * len(size)
         if self.task.windows:
             size, moving = (*size, track.width), (*moving, bool(align) and track.width > 1)
-        spectrogram = self._spectrogram(layer) if layer.name == INPUT else None
+        spectrogram = self.spectrogram if layer.name == INPUT else None
+        if spectrogram and spectrogram.band_hz and len(spectrogram.band_hz) not in (layer.units, *layer.size):
+            bands = len(spectrogram.band_hz)
+            raise NeurogramError(f"band_hz has {bands} frequencies, and the input has no axis of that size.")
         return LayerPlan(layer, Canvas(size, moving, size), mask and self.task.windows, spectrogram)
+
+    def plain(self) -> Self:
+        return replace(self, task=replace(self.task, windows=False), annotations=())
+
+    def reason_not_to_watch(self) -> str | None:
+        if self.task.windows:
+            return "windows need backward passes"
+        return None if self.task.utterances is None else "utterances is set"
 
     def remarks(self) -> list[str]:
         how = "windows around a sample of frames" if self.task.windows else "every frame, unaligned and unmasked"
@@ -97,65 +158,70 @@ class FrameObserver(Observer):
         described = (f"{name} {stride:g}/{field or 'unbounded'}" for name, (stride, field) in fields.items())
         return [f"utterances give {how}; stride/receptive field: {shortlist(described)}"]
 
-    def prepare(self, check: Callable[[], None]) -> None:
+    def for_replay(self, sample: Sample, groups: Groups, request: Request) -> Self:
         """Which frames fall in which group depends on the model, so a first forward pass finds that out."""
-        if self.task.windows:
-            shares = self.ranks.gather(self.ranks.together(lambda: list(self._strata(check))))
-            places, strata = map(np.concatenate, zip(*(pair for share in shares for pair in share), strict=True))
-            options = self.request.options
-            self._chosen = choose(places, strata, self.request.examples_per_group, options.max_examples, options.seed)
+        if not self.task.windows:
+            return self
+        shares = sample.ranks.gather(sample.map(partial(self._strata, sample, groups)))
+        indices, strata = map(np.concatenate, zip(*(pair for share in shares for pair in share), strict=True))
+        order, options = np.argsort(indices), request.options
+        choice = choose(
+            np.arange(len(order)), strata[order], request.sampled_per_group, options.max_examples, options.seed
+        )
+        return replace(self, chosen=(indices[order][choice.indices], choice.weights))
 
-    def observe(self, taps: Taps, check: Callable[[], None], effort: Effort = WHOLE) -> Iterator[Observation]:
-        for forward, rows, frames, examples in self.frames(taps, check):
-            yield examples, (forward.windows if self.task.windows else forward.at_frames)(rows, frames)
+    def observations(self, observer: Observer, columns: Columns) -> Iterator[Observation]:
+        forward = self.frame_pass(observer)
+        rows, frames = frames_in(forward, columns)
+        if self.chosen is None:
+            yield self.examples(forward, columns, rows, frames), forward.at_frames(rows, frames)
+            return
+        indices = (columns.indices[rows] * _MOST_FRAMES + frames).cpu().numpy()
+        _, kept, at = np.intersect1d(indices, self.chosen[0], return_indices=True)
+        order = np.argsort(kept)
+        rows, frames = rows[kept[order]], frames[kept[order]]
+        weights = forward.logits.new_tensor(self.chosen[1][at[order]])
+        for part in forward.in_rounds(rows, frames):
+            examples = self.examples(forward, columns, rows[part], frames[part])
+            yield replace(examples, weights=examples.weights * weights[part]), forward.windows(rows[part], frames[part])
 
-    def passes(self, taps: Taps, check: Callable[[], None]) -> Iterator[tuple[np.ndarray, FramePass]]:
-        for places, batch in self._prepared_batches(check):
-            yield places, FramePass(self.runner, taps, batch, self._axes, self.tracks)
-
-    def frames(self, taps: Taps, check: Callable[[], None]) -> Iterator[tuple[FramePass, Tensor, Tensor, Examples]]:
-        """All frames of each batch or, for windows, the chosen ones in sets that can share a backward pass."""
-        for places, forward in self.passes(taps, check):
-            rows, frames = self._frames_of(forward, places)
-            if self._chosen is None:
-                yield forward, rows, frames, self._examples(forward, places, rows, frames)
-                continue
-            ids = places[rows.cpu().numpy()] * self.longest + frames.cpu().numpy()
-            _, kept, at = np.intersect1d(ids, self._chosen.indices, return_indices=True)
-            rows, frames, weights = rows[kept], frames[kept], forward.logits.new_tensor(self._chosen.weights[at])
-            for part in forward.in_rounds(rows, frames):
-                check()
-                examples = self._examples(forward, places, rows[part], frames[part])
-                yield forward, rows[part], frames[part], replace(examples, weights=examples.weights * weights[part])
-
-    def layers_with_saliency(self, taps: Taps) -> set[str]:
-        forward = FramePass(self.runner, taps, self.trial.batch(), self._axes, self.tracks)
+    def saliency(self, observer: Observer) -> dict[str, Tensor]:
+        forward = self.frame_pass(observer)
         first = torch.zeros(1, dtype=torch.long, device=forward.logits.device)
-        return set(forward.saliency(first, first))
+        return forward.saliency(first, first)
 
-    def _frames_of(self, forward: FramePass, places: np.ndarray) -> tuple[Tensor, Tensor]:
-        sampled = torch.as_tensor(places >= 0, device=forward.valid.device)
-        rows, frames = (forward.valid[:, : self.longest] & sampled[:, None]).nonzero(as_tuple=True)
-        return rows, frames
+    def tally(self, observer: Observer, columns: Columns) -> Tensor:
+        """The frames that are right; for CTC, the symbols less the errors."""
+        forward, blank = self.frame_pass(observer), self.task.blank
+        if blank is None:
+            examples = self.examples(forward, columns, *frames_in(forward, columns))
+            _, right, labelled = examples.score_predictions(Members.of(examples.predicted))
+            return torch.stack([(examples.weights * right).sum(), (examples.weights * labelled).sum()])
+        distance, errors, symbols = require("torchaudio.functional", "speech").edit_distance, 0, 0
+        for row in columns.weights.nonzero().flatten().tolist():
+            heard = forward.logits[row, forward.valid[row]].argmax(1).unique_consecutive()
+            errors += distance(forward.transcripts[row].tolist(), heard[heard != blank].tolist())
+            symbols += len(forward.transcripts[row])
+        return forward.logits.new_tensor([symbols - errors, symbols])
 
-    def _examples(self, forward: FramePass, places: np.ndarray, rows: Tensor, frames: Tensor) -> Examples:
-        def per_utterance(column: np.ndarray) -> Tensor:
-            return torch.as_tensor(column[places], device=rows.device)[rows]
+    def frame_pass(self, observer: Observer) -> FramePass:
+        return FramePass(observer, self.task, self.axes, self.tracks)
 
+    def examples(self, forward: FramePass, columns: Columns, rows: Tensor, frames: Tensor) -> Examples:
         probabilities, labels = forward.logits[rows, frames].softmax(1), forward.labels[rows, frames]
         if (blank := self.task.blank) is not None:
             probabilities = torch.cat([probabilities[:, :blank], probabilities[:, blank:].roll(-1, 1)], 1)
             labels = torch.where(labels == blank, self.classes - 1, labels - (labels > blank).long())
-        metadata = {name: per_utterance(codes) for name, (_, codes) in self.sample.metadata.items()}
+        metadata = {name: codes[rows] for name, codes in columns.metadata.items()}
         return Examples(
-            places=per_utterance(np.arange(len(self.sample))) * self.longest + frames,
-            weights=per_utterance(self.sample.choice.weights.astype(np.float32)),
-            halves=per_utterance(self.sample.choice.halves.astype(np.float32)),  # Neighbouring frames are alike.
+            indices=columns.indices[rows] * _MOST_FRAMES + frames,
+            weights=columns.weights[rows],
+            halves=columns.halves[rows],  # Neighbouring frames are alike.
             probabilities=probabilities,
             labels=labels,
             targets=None,
             multilabel=False,
-            metadata=metadata | {name: self._phones(name, forward)[rows, frames] for name in self._annotations},
+            metadata=metadata | {name: self._phones(name, forward)[rows, frames] for name in self.annotations},
             batch=forward.batch,
             has_blank=blank is not None,
         )
@@ -164,25 +230,26 @@ class FrameObserver(Observer):
         annotation = self.task.annotation(forward.batch)
         steps, rate = forward.steps_in(annotation)
         numbers = frame_labels.hard(annotation, steps)
-        frame_labels.check_symbols(numbers, len(self._phone_names))
-        return numbers if name == PHONE else frame_labels.soft(annotation, steps, rate, len(self._phone_names))
+        frame_labels.check_symbols(numbers, len(self.phone_names))
+        return numbers if name == PHONE else frame_labels.soft(annotation, steps, rate, len(self.phone_names))
 
-    def _strata(self, check: Callable[[], None]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Each frame's place, and one more than its main group in the first grouping; 0 for none."""
-        taps = Taps(self.runner.model, [], ())
-        with taps.attached(), torch.no_grad():
-            for places, forward in self.passes(taps, check):
-                examples = self._examples(forward, places, *self._frames_of(forward, places))
-                members = Members.of(self.groupings[0].assign(examples))
-                strata = torch.zeros_like(examples.places)
-                strata.scatter_reduce_(0, members.rows, (members.groups + 1) * (members.weights >= 0.5), "amax")
-                yield examples.places.cpu().numpy(), strata.cpu().numpy()
+    def _strata(self, sample: Sample, groups: Groups, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
+        """Each frame's index, and one more than its main group in the first grouping; 0 for none."""
+        forward = self.frame_pass(replayed(self.runner, Focus(self.readout), batch))
+        readers = self.columns(groups.groupings, self.annotations)
+        codes = {n: encoded(as_names(n, read(forward.batch)), groups.info.metadata[n]) for n, read in readers.items()}
+        columns = Columns.of(sample.choice.rows(batch.indices), codes, device_of(self.runner.model))
+        examples = self.examples(forward, columns, *frames_in(forward, columns))
+        members = Members.of(groups.groupings[0].assign(examples))
+        strata = torch.zeros_like(examples.indices)
+        strata.scatter_reduce_(0, members.rows, (members.groups + 1) * (members.weights >= 0.5), "amax")
+        return examples.indices.cpu().numpy(), strata.cpu().numpy()
 
-    def _measure(self, layers: list[Layer], raw_batch: Any) -> tuple[int, dict[str, Track]]:
+    def _measure(self, layers: list[Layer], batch: Batch) -> tuple[int, dict[str, Track]]:
         """The frames of a batch, and the tracks around the middle of its longest utterance."""
-        taps = Taps(self.runner.model, layers, {layer.name for layer in layers})
-        with taps.attached(), torch.backends.cudnn.flags(enabled=False):  # Its FFTs leave no exact zeros.
-            forward = FramePass(self.runner, taps, self.runner.prepare(raw_batch), self._axes, {})
+        with without_cudnn():  # Its FFTs leave no exact zeros.
+            focus = Focus(self.readout, layers, {layer.name for layer in layers})
+            forward = self.frame_pass(replayed(self.runner, focus, batch))
             (length, row), frames = forward.valid.sum(1).max(0, keepdim=True), forward.logits.shape[1]
             frame = max(int(length) - PROBE_DISTANCE, 0) // 2
             probes = [frame, frame + PROBE_DISTANCE] if length > PROBE_DISTANCE else []
@@ -193,23 +260,39 @@ class FrameObserver(Observer):
             tracks[name] = Track.measured(first, second, frame, frames)
         return frames, tracks
 
-    def _find_phone_names(self) -> list[str]:
-        names = self.task.phone_names or listed_attribute(self.sample.source.dataset, "phone_names")
+    def _find_phone_names(self, sample: Sample, dataset: Any) -> list[str]:
+        names = self.task.phone_names or listed_attribute(dataset, "phone_names")
         if names is not None:
             return [str(name) for name in names]
 
-        def counts() -> list[int]:
-            annotations = (self.task.annotation(batch) for _, batch in self._prepared_batches(lambda: None))
-            return [found.shape[2] if found.ndim == 3 else int(found.max()) + 1 for found in annotations]
+        def count(batch: Batch) -> int:
+            found = self.task.annotation(self.runner.privately(lambda private: private.prepare(batch)))
+            return found.shape[2] if found.ndim == 3 else int(found.max()) + 1
 
-        return [
-            str(n)
-            for n in range(max(max(share, default=0) for share in self.ranks.gather(self.ranks.together(counts))))
-        ]
+        return [str(number) for number in range(max(sample.ranks.gather(max(sample.map(count)))))]
 
-    def _spectrogram(self, layer: Layer) -> Spectrogram:
-        listed = partial(listed_attribute, self.sample.source.dataset)
-        step_ms, band_hz = self.task.step_ms or listed("step_ms"), self.task.band_hz or listed("band_hz")
-        if band_hz is not None and len(band_hz) not in (layer.units, *layer.size):
-            raise NeurogramError(f"band_hz has {len(band_hz)} frequencies, and the input has no axis of that size.")
+    def _spectrogram(self, dataset: Any) -> Spectrogram:
+        step_ms = self.task.step_ms or listed_attribute(dataset, "step_ms")
+        band_hz = self.task.band_hz or listed_attribute(dataset, "band_hz")
         return Spectrogram(step_ms and float(step_ms), None if band_hz is None else list(map(float, band_hz)))
+
+
+def frames_in(forward: FramePass, columns: Columns) -> tuple[Tensor, Tensor]:
+    """The row and the number of each frame that counts."""
+    rows, frames = (forward.valid & (columns.weights > 0)[:, None]).nonzero(as_tuple=True)
+    return rows, frames
+
+
+def _annotations(groupings: Sequence[Grouping]) -> list[str]:
+    return sorted({chain(grouping)[-1].name for grouping in groupings} & {PHONE, SOFT_PHONE})
+
+
+def _frame_outputs(trial: Trial) -> tuple[Any, int, Tensor, tuple[int, ...]]:
+    outputs = trial.outputs()
+    for location, position, logits in reversed(outputs):
+        if (axes := trial.seen.axes_of(logits)) is not None and len(axes) == 3:
+            return location, position, logits, axes
+    raise NeurogramError(
+        f"Frames needs logits for each utterance, frame and symbol, and for {trial.examples} utterances the model's "
+        f"output has the shape {list(outputs[-1][2].shape) if outputs else None}."
+    )

@@ -7,28 +7,17 @@ from typing import Any
 from torch import Tensor
 
 from lightning_neurogram.capture.data.batches import Key, fields_of, first_of
-from lightning_neurogram.errors import NeurogramError
+from lightning_neurogram.capture.padding import names_lengths
+from lightning_neurogram.errors import ADAPTER_HELP, NeurogramError
 
 Parameters = Mapping[str, inspect.Parameter]
 Inputs = list[Key] | dict[str, Key]
 
-ADAPTER_HELP = """Tell Neurogram how to run your model with a task:
-
-    class MyTask:
-        def forward(self, model, batch):  # returns logits, [examples, classes]
-            return model(batch["image"], batch["text"])
-
-        def targets(self, batch):
-            return batch["label"]
-
-and pass task=MyTask()."""
-
-
-_TARGET_NAMES = ("labels", "label", "targets", "target", "y", "class", "cls")
+TARGET_NAMES = ("labels", "label", "targets", "target", "y", "class", "cls")
 _INPUT_NAMES = (
     "x", "image", "images", "img", "input", "inputs", "pixel_values", "input_ids", "features", "data", "input_values",
 )  # fmt: skip
-_LENGTH_NAMES = ("attention_mask", "lengths", "length", "lens", "input_lengths", "seq_len", "seq_lens")
+LENGTH_NAMES = ("attention_mask", "lengths", "length", "lens", "input_lengths", "seq_len", "seq_lens")
 
 
 def guess_keys(
@@ -37,12 +26,12 @@ def guess_keys(
     """The last three arguments, with those that are None filled in as far as `forward`'s parameters tell."""
     fields = fields_of(batch)
     if length is None:
-        length = first_of(_LENGTH_NAMES, fields)
+        length = first_of(LENGTH_NAMES, fields)
     padding = _position_of_padding(fields, parameters, target) if length is None else length
     if length is None and padding is not None and _tells_what_is_not_padding(fields[padding], parameters):
         length = padding
     if target is None:
-        target = first_of(_TARGET_NAMES, fields)
+        target = first_of(TARGET_NAMES, fields)
     if target is None:
         target = _position_of_target(fields, parameters, padding)
     if inputs is None:
@@ -56,7 +45,7 @@ def _required(parameters: Parameters) -> list[str]:
 
 
 def _is_about_padding(parameter: str) -> bool:
-    return "len" in parameter or "mask" in parameter
+    return names_lengths(parameter) or "mask" in parameter
 
 
 def _position_of_padding(fields: Mapping[Key, Any], parameters: Parameters, target: Key | None) -> Key | None:
@@ -67,7 +56,7 @@ def _position_of_padding(fields: Mapping[Key, Any], parameters: Parameters, targ
     for key, value in others.items():
         if value.ndim == 2 and value.shape == fields[0].shape[:2] and ((value == 0) | (value == 1)).all():
             return key
-    if not any("len" in name for name in parameters):
+    if not any(map(names_lengths, parameters)):
         return None
     fitting = [
         key

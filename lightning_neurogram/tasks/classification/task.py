@@ -1,4 +1,4 @@
-"""The task: the one adapter between a user's model and batches and everything that runs them."""
+"""What users pass as `task` for a model that makes one prediction per example."""
 
 import dataclasses
 import inspect
@@ -6,11 +6,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol, Self, runtime_checkable
 
-from torch import Tensor, nn
+from torch import nn
 
 from lightning_neurogram.capture.data.batches import Key, check_keys, fields_of
-from lightning_neurogram.capture.model.guessing import ADAPTER_HELP, guess_keys
-from lightning_neurogram.errors import NeurogramError
+from lightning_neurogram.capture.readout import named_fields
+from lightning_neurogram.errors import ADAPTER_HELP, NeurogramError
+from lightning_neurogram.integrations.torch_internals import eager
+from lightning_neurogram.tasks.guessing import guess_keys
 
 
 @runtime_checkable
@@ -26,12 +28,13 @@ class Task(Protocol):
 
 @dataclass(frozen=True)
 class Classification:
-    """One prediction per example. What is left out is worked out from the model and a batch.
+    """One prediction per example. What is left out is worked out from the model's step, or else from a batch.
 
     A key is a position in a tuple batch, or a name in a dict or dataclass batch.
 
     Args:
         inputs: The keys to call the model with, in order or by argument name. Empty: the whole batch.
+            With them, `forward` is called instead of the step.
         target: The key of the labels.
         length: The key of each example's unpadded length, or of a mask that is true where it is not padding.
         multilabel: Whether each class has a sigmoid of its own. By default, whether any example has several labels.
@@ -42,11 +45,17 @@ class Classification:
     length: Key | None = None
     multilabel: bool | None = None
 
+    @property
+    def needs_forward(self) -> bool:
+        """Whether it says how to call the model."""
+        return self.inputs is not None or type(self).forward is not Classification.forward
+
     def fitted_to(self, model: nn.Module, batch: Any) -> Self:
         """A copy with the keys filled in."""
         check_keys(batch, self.target, self.length)
-        parameters = inspect.signature(entry_point(model).forward).parameters
-        inputs, target, length = guess_keys(batch, parameters, self.inputs, self.target, self.length)
+        is_own = type(self).forward is not Classification.forward
+        parameters = {} if is_own else inspect.signature(entry_point(model).forward).parameters
+        inputs, target, length = guess_keys(batch, parameters, [] if is_own else self.inputs, self.target, self.length)
         return dataclasses.replace(self, inputs=inputs, target=target, length=length)
 
     def forward(self, model: nn.Module, batch: Any) -> Any:
@@ -62,12 +71,12 @@ class Classification:
         return None if self.length is None else fields_of(batch)[self.length]
 
     def metadata(self, batch: Any) -> dict[str, Any]:
-        return {key: value for key, value in fields_of(batch).items() if isinstance(key, str)}
+        return named_fields(batch)
 
 
 def entry_point(model: nn.Module) -> nn.Module:
     """The model, or its one network if it has no `forward` of its own."""
-    model = getattr(model, "_orig_mod", model)  # torch.compile's wrapper hides the signature.
+    model = eager(model)  # torch.compile's wrapper hides the signature.
     forward = getattr(inspect.unwrap(model.forward), "__qualname__", "")
     if forward not in ("LightningModule.forward", "_forward_unimplemented"):
         return model
@@ -75,17 +84,6 @@ def entry_point(model: nn.Module) -> nn.Module:
     if len(networks) != 1:
         raise NeurogramError(f"{type(model).__name__} has no forward method. {ADAPTER_HELP}")
     return entry_point(networks[0])
-
-
-def logits_of(output: Any, position: int = 0) -> Tensor:
-    """The logits among whatever a model returns."""
-    if isinstance(output, Tensor):
-        return output
-    fields = fields_of(output)
-    logits = getattr(output, "logits", fields.get("logits", fields.get(position)))
-    if not isinstance(logits, Tensor):
-        raise NeurogramError(f"Found no logits in the model's output, a {type(output).__name__}. {ADAPTER_HELP}")
-    return logits
 
 
 def optional(task: Task, method: str) -> Callable[[Any], Any]:

@@ -1,0 +1,85 @@
+"""A validation pass that is watched, against the passes of the same fit that are not."""
+
+import tempfile
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from pytorch_lightning import Callback, LightningModule, Trainer
+from torch.utils.data import DataLoader
+from torchvision.models import resnet18
+from transformers import DistilBertConfig, DistilBertForSequenceClassification
+
+from benchmarks.figure import Figure
+from benchmarks.inputs import Learner, Patterns
+from benchmarks.settings import Settings
+from benchmarks.timing import quiet_trainer
+from lightning_neurogram import Neurogram, Views
+from recipes.vision.models import Classifier
+
+PAIRS = 15
+
+
+class TextClassifier(LightningModule):
+    def __init__(self) -> None:
+        super().__init__()
+        self.model = DistilBertForSequenceClassification(DistilBertConfig()).train()
+
+    def training_step(self, batch: dict[str, torch.Tensor], batch_idx: int) -> torch.Tensor:
+        return self.model(**batch).loss
+
+    def validation_step(self, batch: dict[str, torch.Tensor], batch_idx: int) -> None:
+        self.log("val_loss", self.model(**batch).loss, batch_size=len(batch["labels"]))
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        return torch.optim.SGD(self.parameters(), 1e-4)
+
+
+class Stopwatch(Callback):
+    """From the start of each validation, before the other callbacks, to the end of its last batch, after them."""
+
+    def __init__(self, passes: list[list[float]], starts: bool) -> None:
+        self.passes, self.starts = passes, starts
+
+    def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self.starts:
+            self.passes.append([time.perf_counter()] * 2)
+
+    def on_validation_batch_end(self, trainer: Trainer, pl_module: LightningModule, *args: Any, **kwargs: Any) -> None:
+        next(pl_module.parameters()).flatten()[0].item()  # Waits for the device.
+        self.passes[-1][1] = time.perf_counter()
+
+
+def figures(settings: Settings) -> Iterator[Figure]:
+    for name, module, loader, target in _cases(settings):
+        passes: list[list[float]] = []
+        watching = Neurogram(every_n_epochs=2, align=False, views=Views(pruning=False), strict=True)
+        callbacks = [Stopwatch(passes, starts=True), watching, Stopwatch(passes, starts=False)]
+        limits = {"max_epochs": 2 * PAIRS + 2, "limit_train_batches": 1, "num_sanity_val_steps": 0}
+        with tempfile.TemporaryDirectory() as folder:
+            quiet_trainer(folder, callbacks, accelerator=settings.device, **limits).fit(module, loader, loader)
+        bare, watched = np.diff(passes)[2:].reshape(-1, 2).T
+        ratio = float(np.median(watched / bare))
+        yield Figure(name, float(np.median(watched)), "a pass that is not watched", ratio, most=target)
+
+
+def _cases(settings: Settings) -> Iterator[tuple[str, LightningModule, DataLoader, float | None]]:
+    torch.manual_seed(settings.seed)
+    many = 1 if settings.device == "cpu" else 16
+    for side, count in ((224, 64), (96, 256)):
+        loader = DataLoader(list(Patterns(count * many, 10, side)), 32)  # type: ignore[arg-type, call-overload, var-annotated]
+        yield f"ResNet-18, {side} px", Learner(resnet18(num_classes=10)), loader, 1.05
+    lengths = torch.randint(8, 49, (64 * many,))
+    texts = [
+        {
+            "input_ids": torch.randint(1, 30_000, (48,)),
+            "attention_mask": (torch.arange(48) < length).long(),
+            "labels": n % 2,
+        }
+        for n, length in enumerate(lengths)
+    ]
+    yield "DistilBERT, 48 tokens", TextClassifier(), DataLoader(texts, 32), 1.05  # type: ignore[arg-type]
+    digits = DataLoader([(torch.rand(1, 28, 28), n % 10) for n in range(5000 * many)], 256)  # type: ignore[arg-type, var-annotated]
+    yield "MNIST CNN", Classifier((128, 128)), digits, None

@@ -1,0 +1,49 @@
+"""One layer's part in one batch."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Activity:
+    """`values` and `saliency` are [examples, units, *positions], and `valid`, false on padding, has no units.
+
+    `positive` is [examples, units]: the positive part that sensitivity is taken from, unless that is the values' own.
+    """
+
+    values: Tensor
+    saliency: Tensor | None = None
+    valid: Tensor | None = None
+    positive: Tensor | None = None
+
+    def pooled(self, never_negative: bool = False) -> "Activity":
+        """The means over the positions that are not padding, in float32."""
+        mean = positive = _over_positions(self.values, self.valid)
+        if self.positive is not None:
+            positive = self.positive
+        elif not never_negative:
+            positive = _over_positions(self.values.clamp(min=0), self.valid)
+        return Activity(mean, positive=positive)
+
+    def by_owner(self, owners: Tensor, examples: int) -> "Activity":
+        """Pooled, where the first axis is rows that belong to the examples `owners`."""
+        rows = self.pooled()
+        counts = rows.values.new_zeros(examples).index_add_(0, owners, rows.values.new_ones(len(owners)))
+        mean, positive = (
+            part.new_zeros(examples, part.shape[1]).index_add_(0, owners, part) / counts.clamp(min=1)[:, None]
+            for part in (rows.values, rows.positive)
+            if part is not None
+        )
+        return Activity(mean, positive=positive)
+
+
+def _over_positions(values: Tensor, valid: Tensor | None) -> Tensor:
+    if values.ndim == 2:
+        return values.to(torch.float32, copy=True)
+    positions = tuple(range(2, values.ndim))
+    if valid is None:
+        return values.mean(positions, dtype=torch.float32)
+    inside = valid[:, None]
+    return torch.where(inside, values, 0).sum(positions, dtype=torch.float32) / inside.sum(positions).clamp(min=1)

@@ -1,0 +1,138 @@
+"""What is known of each tensor of a trial pass, from the operations that made it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from operator import or_
+from typing import Any
+
+from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
+
+from lightning_neurogram.integrations.torch_internals import is_weight
+
+CONVOLUTIONS = frozenset(f"conv{kind}{rank}d" for kind in ("", "_transpose") for rank in (1, 2, 3))
+RECURRENT = frozenset({"lstm", "gru", "rnn_tanh", "rnn_relu"})
+DENSE = RECURRENT | {"linear", "addmm", "embedding", "multi_head_attention_forward"}
+PRODUCTS = frozenset({"matmul", "einsum", "bmm", "scaled_dot_product_attention"})
+RESHAPING = frozenset({"view", "reshape", "flatten", "unflatten", "view_as", "reshape_as"})
+_CHANNEL_NORMS = frozenset({"batch_norm", "group_norm", "instance_norm"})
+_CONSTANTS = frozenset(
+    f"{prefix}{name}{suffix}"
+    for name in ("arange", "zeros", "ones", "full", "eye", "empty", "rand", "randn", "randint", "randperm")
+    for prefix, suffix in (("", ""), ("new_", ""), ("", "_like"))
+)
+_NEVER_NEGATIVE = frozenset({"relu", "relu6", "sigmoid", "hardsigmoid", "softplus"})
+_AVERAGING = frozenset({"stack", "cat", "mean", "sum", "add", "iadd", "radd", "mul", "rmul", "div", "truediv", "clamp"})
+_COPYING = RESHAPING | {"to", "float", "clone", "contiguous", "detach", "squeeze", "permute", "transpose", "getitem"}
+
+_RANKING = frozenset({"argmax", "max", "topk"})
+_SHIFTING = frozenset({"add", "radd", "iadd", "sub", "isub", "long", "int", "cpu", "t", "get", "unsqueeze"})
+
+
+@dataclass(frozen=True)
+class Facts:
+    """The defaults describe a tensor from the batch.
+
+    Attributes:
+        unit_axis: The axis that the last operation with weights, or the last norm, worked on.
+        age: When that was. On a residual path, the older tensor tells the axis.
+        learned: It depends on weights.
+        made_up: It comes from constants such as `arange` alone, and so holds no labels.
+        probabilities: It is a softmax or a sigmoid, or an average of some.
+        upstream: A bit for each marked tensor that it depends on.
+        is_argmax: It is the result of one, at most shifted by a constant.
+    """
+
+    unit_axis: int | None = None
+    age: int = 0
+    learned: bool = False
+    made_up: bool = False
+    probabilities: bool = False
+    never_negative: bool = False
+    upstream: int = 0
+    is_argmax: bool = False
+
+
+class Provenance:
+    def __init__(self) -> None:
+        self._facts = WeakIdKeyDictionary()
+        self._used = WeakIdKeyDictionary()
+        self._operations = 0
+
+    def __getitem__(self, tensor: Tensor) -> Facts:
+        return self._facts.get(tensor, Facts(learned=is_weight(tensor)))
+
+    def __contains__(self, tensor: Tensor) -> bool:
+        return tensor in self._facts
+
+    def mark(self, tensor: Tensor, bit: int) -> None:
+        self._facts[tensor] = replace(self[tensor], upstream=self[tensor].upstream | 1 << bit)
+
+    def was_used(self, tensor: Tensor) -> bool:
+        return tensor in self._used
+
+    def note(self, function: str, args: Sequence[Any], kwargs: dict[str, Any], result: Any) -> None:
+        outputs = tensors_in([args[0]] if function == "setitem" else [result])
+        if function == "get" and not outputs:  # Its shape, or the like.
+            return
+        inputs = tensors_in([*args, *kwargs.values()])
+        self._used.update(dict.fromkeys(inputs, True))
+        self._operations += 1
+        known = [self[tensor] for tensor in inputs]
+        constant = function in _CONSTANTS
+        learned = [facts for facts in known if facts.learned and not constant]
+        averaged = function in _AVERAGING | _COPYING and bool(learned) and all(f.probabilities for f in learned)
+        is_shift = (function in _SHIFTING | _COPYING and len(known) == 1) or function == "view_as"
+        stays_argmax = is_shift and bool(known) and known[0].is_argmax
+        for output in outputs:
+            axis, age = self._unit_axis(function, args, inputs, output)
+            self._facts[output] = Facts(
+                axis,
+                age,
+                learned=bool(learned),
+                made_up=constant or (bool(known) and all(facts.made_up for facts in known)),
+                probabilities=function in ("softmax", "sigmoid") or averaged,
+                never_negative=function in _NEVER_NEGATIVE,
+                upstream=reduce(or_, (facts.upstream for facts in known), 0),
+                is_argmax=(function in _RANKING and not output.is_floating_point()) or stays_argmax,
+            )
+
+    def _unit_axis(
+        self, function: str, args: Sequence[Any], inputs: list[Tensor], output: Tensor
+    ) -> tuple[int | None, int]:
+        if output.ndim < 2 or output.is_sparse or output.is_nested:
+            return None, 0
+        if function in CONVOLUTIONS or function in _CHANNEL_NORMS:
+            return 1, self._operations
+        normalises_last = function in ("layer_norm", "rms_norm") and (isinstance(args[1], int) or len(args[1]) == 1)
+        if function in DENSE or normalises_last or (function in PRODUCTS and any(map(is_weight, inputs))):
+            return output.ndim - 1, self._operations
+        sources = [tensor for tensor in inputs if self[tensor].unit_axis is not None and not tensor.is_sparse]
+        for source in sorted(sources, key=lambda tensor: (tensor.shape != output.shape, self[tensor].age)):
+            if (axis := _carried(function, source, self[source].unit_axis or 0, output)) is not None:
+                return axis, self[source].age
+        return None, 0
+
+
+def tensors_in(values: Sequence[Any]) -> list[Tensor]:
+    parts = (part for value in values for part in (value if isinstance(value, tuple | list) else [value]))
+    return [part for part in parts if isinstance(part, Tensor)]
+
+
+def _carried(function: str, source: Tensor, axis: int, output: Tensor) -> int | None:
+    """Where an axis of the source is in the output."""
+    alike = [own for own in range(output.ndim) if output.shape[own] == source.shape[axis]]
+    if function in RESHAPING:
+        fitting = [own for own in alike if math.prod(output.shape[own:]) == math.prod(source.shape[axis:])]
+    elif output.untyped_storage().data_ptr() == source.untyped_storage().data_ptr():
+        strided = [own for own in range(output.ndim) if output.stride(own) == source.stride(axis)]
+        fitting = [own for own in strided if own in alike] or [own for own in strided if own == axis]
+    elif function in PRODUCTS:
+        fitting = [own for own in alike if own == output.ndim - 1 and axis == source.ndim - 1]
+    elif output.ndim == source.ndim:
+        fitting = [axis]
+    else:  # Axes were added or reduced; the outer two stay the outer two.
+        fitting = [own for own in alike if own == (output.ndim - 1 if axis == source.ndim - 1 else axis)] or alike
+    return axis if axis in fitting else fitting[0] if len(fitting) == 1 else None

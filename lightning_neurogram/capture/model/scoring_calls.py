@@ -1,0 +1,121 @@
+"""The calls by which a step scores its predictions: losses, `argmax`, and the comparison with the labels."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+LossKind = Literal["classes", "binary", "ctc", "regression"]
+
+_LOSSES: dict[str, LossKind] = {
+    **dict.fromkeys(("cross_entropy", "nll_loss", "multi_margin_loss"), "classes"),
+    **dict.fromkeys(("binary_cross_entropy", "binary_cross_entropy_with_logits"), "binary"),
+    **dict.fromkeys(("soft_margin_loss", "multilabel_soft_margin_loss"), "binary"),
+    **dict.fromkeys(("mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss"), "regression"),
+    **dict.fromkeys(("poisson_nll_loss", "gaussian_nll_loss"), "regression"),
+    "ctc_loss": "ctc",
+}
+SQUASHING = ("softmax", "log_softmax", "sigmoid")
+_RANKING = ("argmax", "max", "topk")
+_WATCHED = frozenset({*_LOSSES, *SQUASHING, *_RANKING, "eq", "gather", "getitem"})
+
+
+@dataclass(frozen=True)
+class Location:
+    """Where a pass shows a tensor: in its nth "loss", "argmax", "comparison" or "output" of a model, or at a "site"."""
+
+    kind: Literal["loss", "argmax", "comparison", "site", "output"]
+    key: int | str = 0
+
+
+RETURNED = Location("output", "returned")  # What the whole call returns.
+
+
+@dataclass(frozen=True, eq=False)
+class ScoringCall:
+    """`predictions` are from before any softmax or sigmoid just ahead of the call. Ignored targets are negative.
+
+    A comparison has its two sides as `predictions` and `targets`, in the order in which they were written.
+    """
+
+    location: Location
+    predictions: Tensor
+    targets: Tensor | None = None
+    loss: LossKind | None = None
+    function: str = ""
+    blank: int = 0
+    frames: Any = None
+    target_lengths: Any = None
+
+
+class ScoringCalls:
+    """Picks them out of the torch functions of one pass."""
+
+    def __init__(self) -> None:
+        self._counts: Counter[str] = Counter()
+        self._squashed: tuple[Tensor, Tensor] | None = None
+        self._masked: list[tuple[Tensor, Tensor, Tensor]] = []
+
+    def recognise(
+        self, function: str, args: Sequence[Any], kwargs: dict[str, Any], result: Any, in_step: bool
+    ) -> ScoringCall | None:
+        """`in_step`: the call is in the step's own code, where an `argmax` is no part of the model."""
+        if not args or not isinstance(first := args[0], Tensor):
+            return None
+        second = args[1] if len(args) > 1 else None
+        if function in SQUASHING and result is not first:
+            self._squashed = first, result
+        elif function in _LOSSES and isinstance(second, Tensor):
+            return self._loss(function, args, kwargs)
+        elif function == "getitem" and isinstance(second, Tensor) and second.dtype == torch.bool:
+            self._masked = [*self._masked[-3:], (result, first, second)]
+        elif not in_step:
+            return None
+        elif function == "gather" and self.logits_behind(first) is not first and result.numel() == len(first):
+            targets = args[2] if len(args) > 2 else kwargs["index"]  # A loss written by hand.
+            return ScoringCall(self._next("loss"), self.logits_behind(first), targets, "classes", "gather")
+        elif function in _RANKING and first.is_floating_point() and first.ndim > 1:
+            if function == "topk" or isinstance(second, int) or {"dim", "axis"} & kwargs.keys():
+                return ScoringCall(self._next("argmax"), self.logits_behind(first), function=function)
+        elif function == "eq" and isinstance(second, Tensor) and first.numel() == second.numel() and first.ndim:
+            return ScoringCall(self._next("comparison"), first, second)
+        return None
+
+    @staticmethod
+    def may_concern(function: str) -> bool:
+        return function in _WATCHED
+
+    def logits_behind(self, tensor: Tensor) -> Tensor:
+        """If the tensor is a view of the last softmax or sigmoid, the same view of what went into that."""
+        if self._squashed is None:
+            return tensor
+        logits, squashed = self._squashed
+        if tensor.numel() != squashed.numel() or tensor.data_ptr() != squashed.data_ptr():
+            return tensor
+        if tensor.shape == squashed.shape and tensor.stride() == squashed.stride():
+            return logits
+        return logits.contiguous().as_strided(tensor.shape, tensor.stride()) if squashed.is_contiguous() else tensor
+
+    def _loss(self, function: str, args: Sequence[Any], kwargs: dict[str, Any]) -> ScoringCall:
+        kind, (predictions, targets) = _LOSSES[function], args[:2]
+        location = self._next("loss")
+        if kind == "ctc":
+            blank = args[4] if len(args) > 4 else kwargs.get("blank", 0)
+            return ScoringCall(location, self.logits_behind(predictions), targets, kind, function, blank, *args[2:4])
+        if (ignored := kwargs.get("ignore_index", -1)) >= 0 and not targets.is_floating_point():
+            targets = targets.long().masked_fill(targets == ignored, -1)
+        if function == "soft_margin_loss":
+            targets = (targets > 0).to(targets)
+        for subset, whole, mask in self._masked:
+            if subset is predictions and kind != "regression":  # The step left examples or entries out by a mask.
+                all_targets = targets.new_full((*mask.shape, *targets.shape[1:]), -1)
+                all_targets[mask] = targets
+                predictions, targets = whole, all_targets
+        return ScoringCall(location, self.logits_behind(predictions), targets, kind, function)
+
+    def _next(self, kind: Literal["loss", "argmax", "comparison"]) -> Location:
+        self._counts[kind] += 1
+        return Location(kind, self._counts[kind] - 1)

@@ -1,0 +1,92 @@
+"""A Trainer as the host of a run."""
+
+from dataclasses import replace
+from typing import Any
+
+from pytorch_lightning import LightningModule, Trainer
+
+from lightning_neurogram.capture.model.isolation import isolated
+from lightning_neurogram.capture.model.runner import PrivateModel, Runner
+from lightning_neurogram.capture.ranks import Ranks
+from lightning_neurogram.errors import NeurogramError
+from lightning_neurogram.integrations import loggers
+from lightning_neurogram.integrations import trainer as lightning
+from lightning_neurogram.integrations.lightning_module import LightningHarness, loaders_in
+from lightning_neurogram.integrations.resuming import open_store
+from lightning_neurogram.monitor.host import HostData
+from lightning_neurogram.options import Views
+from lightning_neurogram.storage.store import Store
+from lightning_neurogram.views.records import Output
+
+
+class TrainerHost:
+    """`stage` is "fit", "validate" or "test". `number` is that of the Trainer's loader that is meant, if one is."""
+
+    def __init__(self, trainer: Trainer, module: LightningModule, data: Any, stage: str, name: str) -> None:
+        self.trainer, self.module, self.name = trainer, module, name
+        self.ranks: Ranks = lightning.TrainerRanks(trainer)
+        self.trains, self.only_checks = stage == "fit", bool(getattr(trainer, "fast_dev_run", False))
+        self.obstacle = None
+        if lightning.averages_weights(trainer):
+            self.obstacle = "of the weights as trained or loaded, not of the average that validation swaps in"
+        self._given, self._is_test = data, stage == "test"
+        own = (number for number, loader in enumerate(self._loaders()) if loader is data)
+        self.number: int | None = data or 0 if data is None or isinstance(data, int) else next(own, None)
+
+    @property
+    def step_name(self) -> str:
+        return "test_step" if self._is_test else "validation_step"
+
+    def runner(self) -> Runner:
+        datamodule = getattr(self.trainer, "datamodule", None)
+        harness = LightningHarness.of(self.module, self.trainer, datamodule, "test" if self._is_test else "validation")
+        return Runner(self.module, replace(harness, is_running=True, loader_number=self.number or 0))
+
+    def data(self) -> HostData:
+        if self.number is None:
+            return HostData(self._given, "data", None, False, lightning.batches_in_a_dev_run(self.trainer))
+        loaders = self._loaders() or self._loaders_to_come()
+        if not loaders:
+            raise NeurogramError(
+                "Neurogram needs held-out data, and there is no validation loader. Give the Trainer one, or pass "
+                "Neurogram(data=a_loader_or_dataset)."
+            )
+        if not 0 <= self.number < len(loaders):
+            raise NeurogramError(f"data={self.number} names a loader, and they are numbered 0 to {len(loaders) - 1}.")
+        loader, is_validated = loaders[self.number], not self.trains or self.trainer.enable_validation
+        limit = self.trainer.limit_test_batches if self._is_test else self.trainer.limit_val_batches
+        description = f"{'test' if self._is_test else 'validation'} loader {self.number}"
+        most = lightning.most_batches(limit, loader) if is_validated else None
+        return HostData(loader, description, self.data_identity(), is_validated, most)
+
+    def data_identity(self) -> Any:
+        loaders = self._loaders()
+        if self.number is None or self.number >= len(loaders):
+            return None
+        return loaders[self.number], lightning.length_of(loaders[self.number])
+
+    def open_store(self, views: Views, budget: float, saved: dict | None, step: int) -> Store:
+        return open_store(self.trainer, self.name, views, budget, saved, step)
+
+    def outputs(self) -> list[Output]:
+        return loggers.outputs_of(self.trainer)
+
+    def shows_pictures(self) -> bool:
+        return loggers.has_tensorboard(self.trainer)
+
+    def _loaders(self) -> list[Any]:
+        return loaders_in(self.trainer.test_dataloaders if self._is_test else self.trainer.val_dataloaders)
+
+    def _loaders_to_come(self) -> list[Any]:
+        """The Trainer asks for them only when it first validates, so a copy is asked now."""
+        owner = lightning.owner_of_validation_loaders(self.trainer)
+        if not hasattr(owner, "val_dataloader"):
+            return loaders_in(owner)
+
+        def ask(private: PrivateModel) -> list[Any]:
+            loaders = loaders_in(private.copier.copy(owner).val_dataloader())
+            private.copier.files.pop_all()  # The loaders go on reading them.
+            return loaders
+
+        with isolated(self.module):
+            return self.runner().privately(ask)

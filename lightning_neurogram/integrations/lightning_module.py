@@ -1,0 +1,234 @@
+"""Runs a LightningModule's hooks and steps as a Trainer would, on private copies. It imports neither Lightning."""
+
+import inspect
+import re
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from torch import nn
+
+from lightning_neurogram.capture.model.copying import Copier, StandIn, on_private_copies
+from lightning_neurogram.capture.model.isolation import device_of
+from lightning_neurogram.capture.model.runner import Harness
+from lightning_neurogram.capture.model.tracing import StepFinished
+from lightning_neurogram.errors import NeurogramError
+from lightning_neurogram.integrations.torch_internals import eager, without_grad_decorators
+
+_SILENCED = ("log", "log_dict", "print", "toggle_optimizer", "untoggle_optimizer", "toggled_optimizer")
+_WRITING = re.compile(r"open|write|save|dump|mkdir|makedirs|remove|unlink|rmtree|to_csv|print", re.I)
+_TRANSFER_HOOKS = ("on_before_batch_transfer", "transfer_batch_to_device", "on_after_batch_transfer")
+_SHARED_WITH_TRAINER = ("strategy", "accelerator", "precision_plugin", "profiler", "fit_loop", "validate_loop")
+_WITHOUT_A_TRAINER = {
+    "current_epoch": 0, "global_step": 0, "max_epochs": 1, "max_steps": -1, "logger": None, "loggers": (),
+    "callbacks": (), "optimizers": (), "fast_dev_run": False,
+}  # fmt: skip
+_ONE_PROCESS = {"world_size": 1, "global_rank": 0, "local_rank": 0, "num_devices": 1, "is_global_zero": True}
+
+
+def is_a(instance: object, *class_names: str) -> bool:
+    """By name, since each of Lightning's two packages has classes of its own."""
+    return any(cls.__name__ in class_names for cls in type(instance).__mro__)
+
+
+def overrides(instance: object, hook: str) -> bool:
+    method = getattr(instance, hook, None)
+    defined_in = getattr(inspect.unwrap(method), "__module__", None) or "" if callable(method) else None
+    return defined_in is not None and not defined_in.startswith(("pytorch_lightning.core", "lightning.pytorch.core"))
+
+
+def harness_and_data(model: nn.Module, data: Any) -> tuple[Harness, Any]:
+    """For use outside a fit. Of a DataModule, the first validation loader."""
+    model = eager(model)
+    trainer = vars(model).get("_trainer")
+    datamodule = getattr(trainer, "datamodule", None)
+    if is_a(data, "LightningDataModule"):
+        datamodule, data = on_private_copies(partial(_set_up_copy, data, trainer), keeps_connections=True)
+    if not is_a(model, "LightningModule") and datamodule is None:
+        return Harness(), data
+    return LightningHarness.of(model, trainer, datamodule), data
+
+
+def loaders_in(loaders: Any) -> list[Any]:
+    """From whatever `val_dataloader` may return."""
+    if hasattr(loaders, "flattened"):
+        return loaders.flattened
+    if isinstance(loaders, dict | list | tuple):
+        return [
+            one for part in (loaders.values() if isinstance(loaders, dict) else loaders) for one in loaders_in(part)
+        ]
+    return [] if loaders is None else [loaders]
+
+
+@dataclass(frozen=True)
+class LightningHarness(Harness):
+    """`is_running`: the trainer is in a fit or an evaluation, so its precision and its processes apply."""
+
+    trainer: Any
+    datamodule: Any
+    validation_step: str | None
+    training_step: str | None
+    is_running: bool = False
+    loader_number: int = 0
+    runs_start_hooks: bool = False
+
+    @classmethod
+    def of(cls, model: nn.Module, trainer: Any, datamodule: Any, stage: str = "validation") -> "LightningHarness":
+        steps = [name for name in (f"{stage}_step", "validation_step", "test_step") if _takes_a_batch(model, name)]
+        training = "training_step" if _takes_a_batch(model, "training_step") else None
+        return cls(trainer, datamodule, next(iter(steps), None), training)
+
+    def private_model(self, model: nn.Module, copier: Copier) -> nn.Module:
+        trainer = _PrivateTrainer(self, copier)
+        if self.trainer is not None:
+            copier.replace(self.trainer, trainer)
+        twin = trainer.model = trainer.lightning_module = copier.copy(model)
+        for module in twin.modules():
+            if is_a(module, "LightningModule") or module is twin:
+                _detach(module, trainer)
+        getattr(twin, f"on_{self._stage}_model_eval", twin.eval)()
+        for hook in ("start", "epoch_start") if self.runs_start_hooks else ():
+            getattr(twin, f"on_{self._stage}_{hook}")()
+        return twin
+
+    def prepare(self, model: nn.Module, batch: Any) -> Any:
+        batch = self.trainer.precision_plugin.convert_input(batch) if self.is_running else self.cast(model, batch)
+        for hook in _TRANSFER_HOOKS:
+            in_datamodule = overrides(self.datamodule, hook) or not hasattr(model, hook)
+            owner = vars(model)["_trainer"].datamodule if in_datamodule else model
+            device = [device_of(model)] if hook == "transfer_batch_to_device" else []
+            batch = getattr(owner, hook)(batch, *device, self.loader_number)
+        return batch
+
+    def precision(self) -> AbstractContextManager:
+        return self.trainer.precision_plugin.forward_context() if self.is_running else nullcontext()
+
+    def call_step(self, name: str, model: nn.Module, batch: Any) -> Any:
+        if self.runs_start_hooks and name == self.validation_step:
+            self._call(getattr(model, f"on_{self._stage}_batch_start"), batch)
+        return self._call(without_grad_decorators(getattr(model, name)), batch)
+
+    def _call(self, method: Callable, batch: Any) -> Any:
+        signature = inspect.signature(method)
+        for arguments in ([batch, 0, self.loader_number], [batch, 0], [batch]):
+            if _accepts(signature, arguments) and (len(arguments) < 3 or self._numbers_loaders(signature)):
+                break
+        return method(*arguments)
+
+    def with_start_hooks(self, model: nn.Module, is_needed: bool) -> "LightningHarness | None":
+        names = (f"on_{self._stage}_{hook}" for hook in ("start", "epoch_start", "batch_start"))
+        hooks = [inspect.unwrap(getattr(model, name)) for name in names if overrides(model, name)]
+        writes = any(_WRITING.search(name) for hook in hooks for name in hook.__code__.co_names)  # No copy undoes that.
+        return replace(self, runs_start_hooks=True) if hooks and (is_needed or not writes) else None
+
+    def remarks(self) -> list[str]:
+        hooked = any(overrides(self.datamodule, hook) for hook in _TRANSFER_HOOKS) and not self.is_running
+        return [f"batches go through the hooks of {type(self.datamodule).__name__}"] if hooked else []
+
+    @property
+    def _stage(self) -> str:
+        return "test" if self.validation_step == "test_step" else "validation"
+
+    def _numbers_loaders(self, signature: inspect.Signature) -> bool:
+        return self.loader_number > 0 or "dataloader_idx" in signature.parameters or not _accepts(signature, [0, 0])
+
+
+class _PrivateTrainer:
+    """What a copy has for `self.trainer`: a validation is under way, and whatever it asks for is copied too."""
+
+    def __init__(self, harness: LightningHarness, copier: Copier) -> None:
+        self._harness, self._copier = harness, copier
+        self.model: Any = None
+        self.lightning_module: Any = None
+        self.testing = harness.validation_step == "test_step"
+        self.validating, self.evaluating = not self.testing, True
+        self.training = self.sanity_checking = self.predicting = False
+        if not harness.is_running:
+            vars(self).update(_ONE_PROCESS, strategy=_OneProcess())
+
+    def __getattr__(self, name: str) -> Any:
+        trainer = self._harness.trainer
+        if name == "datamodule":
+            value = self._copier.copy(self._harness.datamodule)
+        elif trainer is None and name not in _WITHOUT_A_TRAINER:
+            raise AttributeError(f"The model reads trainer.{name}, and it is not attached to a Trainer")
+        elif trainer is None:
+            value = _WITHOUT_A_TRAINER[name]
+        elif name == "state":
+            value = replace(trainer.state, stage=_stage(trainer, self.testing))
+        elif inspect.ismethod(value := getattr(trainer, name)):
+            value = StandIn(name)
+        elif name not in _SHARED_WITH_TRAINER:
+            value = self._copier.copy(value)
+        setattr(self, name, value)
+        return value
+
+
+class _OneProcess:
+    """A strategy for a model that is profiled by itself, even if it was trained by many."""
+
+    def all_gather(self, tensor: Any, *args: Any, **kwargs: Any) -> Any:
+        return tensor
+
+    reduce = broadcast = all_gather
+
+    def barrier(self, name: str | None = None) -> None:
+        pass
+
+
+def _stage(trainer: Any, testing: bool) -> Any:
+    stages = inspect.getmodule(type(trainer.state)).RunningStage  # type: ignore[union-attr]
+    return stages.TESTING if testing else stages.VALIDATING
+
+
+def _detach(module: nn.Module, trainer: _PrivateTrainer) -> None:
+    """Nothing that a step does reaches the real loggers or optimizers."""
+
+    def several(name: str, *args: Any, **kwargs: Any) -> Any:
+        count = len(getattr(trainer._harness.trainer, name, ()))
+        return [StandIn(name)] * count if count > 1 else StandIn(name)
+
+    def finish(*args: Any, **kwargs: Any) -> None:
+        raise StepFinished
+
+    own = vars(module)
+    own.update(dict.fromkeys(_SILENCED, StandIn("log")), _trainer=trainer, manual_backward=finish)
+    own.update(optimizers=partial(several, "optimizers"), lr_schedulers=partial(several, "lr_scheduler_configs"))
+
+
+def _set_up_copy(datamodule: Any, trainer: Any, copier: Copier) -> tuple[Any, Any]:
+    """The DataModule itself if it is set up already, or else a copy that is; and its validation loader."""
+    if not overrides(datamodule, "val_dataloader"):
+        raise NeurogramError(f"{type(datamodule).__name__} has no val_dataloader. Pass one of its loaders instead.")
+    if trainer is not None:
+        copier.replace(trainer, trainer)
+    twin = copier.copy(datamodule)
+    for stage in (None, "validate", "fit"):
+        try:
+            if stage is not None:
+                twin.prepare_data()
+                twin.setup(stage)
+            loader = loaders_in(twin.val_dataloader())[0]
+            if getattr(loader, "dataset", loader) is not None:
+                copier.files.pop_all()  # The loader goes on reading them.
+                return twin, loader
+        except (AttributeError, TypeError, LookupError, OSError, AssertionError, RuntimeError):
+            if stage == "fit":
+                raise
+    raise NeurogramError(f"The val_dataloader of {type(datamodule).__name__} has no dataset.")
+
+
+def _takes_a_batch(model: nn.Module, name: str) -> bool:
+    if not is_a(model, "LightningModule") or not overrides(model, name):
+        return False
+    return "dataloader_iter" not in inspect.signature(getattr(model, name)).parameters
+
+
+def _accepts(signature: inspect.Signature, arguments: list[Any]) -> bool:
+    try:
+        signature.bind(*arguments)
+    except TypeError:
+        return False
+    return True

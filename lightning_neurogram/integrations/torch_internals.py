@@ -1,0 +1,97 @@
+"""All use of torch's private names."""
+
+import inspect
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from types import FrameType, MethodType
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils.data import DataLoader, DistributedSampler
+
+
+def eager(value: Any) -> Any:
+    """The module or function that torch.compile wrapped, or else the value itself."""
+    own = getattr(value, "__dict__", {})
+    if isinstance(value, nn.Module):
+        return own["_modules"].get("_orig_mod", value)
+    return own.get("_torchdynamo_orig_callable", value)
+
+
+def plain_path(path: str) -> str:
+    """A module's path, the same with and without torch.compile."""
+    return ".".join(part for part in path.split(".") if part != "_orig_mod")
+
+
+def is_compiled(model: nn.Module) -> bool:
+    return any(
+        eager(module) is not module
+        or module._compiled_call_impl is not None
+        or any(inspect.isfunction(value) and eager(value) is not value for value in vars(module).values())
+        for module in model.modules()
+    )
+
+
+def drop_compiled_call(module: nn.Module) -> None:
+    """Undo `module.compile()`."""
+    vars(module).pop("_compiled_call_impl", None)
+
+
+def is_inside_compiled_function() -> bool:
+    """Also true where compilation is suspended, as under `forced_eager`."""
+    frame: FrameType | None = sys._getframe() if _has_compiler() else None
+    while frame is not None:
+        code = frame.f_code
+        wraps = code.co_name == "compile_wrapper" or (code.co_name == "_fn" and "callback" in code.co_freevars)
+        if wraps and code.co_filename.endswith("eval_frame.py"):
+            return True
+        frame = frame.f_back
+    return False
+
+
+def forced_eager() -> AbstractContextManager:
+    return torch.compiler.set_stance("force_eager") if _has_compiler() else nullcontext()
+
+
+def without_grad_decorators(method: Callable) -> Callable:
+    """A method without the `torch.no_grad()` or `torch.inference_mode()` that decorates it."""
+    while isinstance(method, MethodType) and method.__func__.__code__.co_name == "decorate_context":
+        method = MethodType(method.__func__.__wrapped__, method.__self__)  # type: ignore[attr-defined]
+    return method
+
+
+@contextmanager
+def without_cudnn() -> Iterator[None]:
+    """Not by `cudnn.flags`, which raises once the newer precision settings are in use."""
+    before, torch.backends.cudnn.enabled = torch.backends.cudnn.enabled, False
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.enabled = before
+
+
+def version_of(tensor: Tensor) -> int:
+    """A count that rises with each change in place."""
+    return 0 if tensor.is_inference() else tensor._version
+
+
+def is_weight(value: Any) -> bool:
+    """A parameter, or a view of one."""
+    return isinstance(value, Tensor) and isinstance(value if value._base is None else value._base, nn.Parameter)
+
+
+def drop_workers(loader: DataLoader) -> None:
+    """For a copy of a loader, so that persistent workers stay the original's."""
+    loader._iterator = None
+
+
+def wrapped_sampler(sampler: DistributedSampler) -> Any:
+    """The user's own, if Lightning has put it inside a distributed one."""
+    return getattr(sampler.dataset, "_sampler", sampler)
+
+
+def _has_compiler() -> bool:
+    """Nothing is compiled without it, and importing it takes a second."""
+    return "torch._dynamo" in sys.modules

@@ -1,0 +1,314 @@
+"""One fit, validation or test, from its first snapshot to its final view."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, Literal
+
+import torch
+from threadpoolctl import ThreadpoolController
+
+from lightning_neurogram.capture.averaging import NotFinite
+from lightning_neurogram.capture.data.sizes import SnapshotSize
+from lightning_neurogram.capture.groups.specs import resolve
+from lightning_neurogram.capture.model.isolation import same_generators_afterwards
+from lightning_neurogram.capture.ranks import Interrupted
+from lightning_neurogram.errors import NeurogramError, log, warn
+from lightning_neurogram.explaining.utterance import first_utterance
+from lightning_neurogram.monitor import budget
+from lightning_neurogram.monitor.budget import Clock
+from lightning_neurogram.monitor.host import Host, Moment, Settings
+from lightning_neurogram.monitor.recorder import Recorder
+from lightning_neurogram.monitor.schedule import Due, Schedule
+from lightning_neurogram.monitor.sizing import Sizing
+from lightning_neurogram.monitor.snapshots import Snapshots
+from lightning_neurogram.options import MEGABYTE
+from lightning_neurogram.profiling.set_up import SetUp
+from lightning_neurogram.profiling.watch import with_maps_of
+from lightning_neurogram.results.profiles import Profiles
+from lightning_neurogram.results.pruning_curves import PruningCurves
+
+_PASSES_FOR_ONE_AMOUNT = 4  # What measuring the cost of pruning at one amount takes, for each example of the sample.
+_PASSING_TROUBLE = (NotFinite, OSError, MemoryError, torch.OutOfMemoryError)
+
+# How a snapshot was made. A complete one has all that the last needs.
+Kind = Literal["watched", "replayed", "complete"]
+
+
+class RunMonitor:
+    """The host tells it what the loop is doing, on all ranks together.
+
+    `start` raises for whatever cannot work. After that, trouble is a warning unless the settings are strict.
+
+    Attributes:
+        state: What a checkpoint needs in order to go on; None before the start, and if nothing is stored.
+    """
+
+    def __init__(self, host: Host, settings: Settings, saved: dict | None) -> None:
+        self.host, self.settings, self.ranks, self.clock = host, settings, host.ranks, Clock()
+        self.snapshots = Snapshots(host, settings, self.clock, dict(saved["sample"]) if saved else {})
+        self.state: dict[str, Any] | None = None
+        self.recorder: Recorder | None = None
+        self.has_started = self._has_ended = False
+        self._saved, self._step = saved, -1
+        self._due: tuple[Moment, Due] | None = None
+        self._postponed: Moment | None = None  # The first snapshot, while there is no data.
+        self._recorded: Kind | None = None  # The snapshot at `_step`.
+        self._warned: set[type] = set()
+        self._thread_pools = ThreadpoolController()
+
+    def start(self, moment: Moment) -> None:
+        settings, self.has_started = self.settings, True
+        self._schedule = Schedule(settings.every_n_epochs, settings.every_n_steps, moment.step, self.clock, self.ranks)
+        self._sizing = Sizing(self.clock, self._schedule.has_budget and self.host.trains)
+        with self._working("the set-up", before_training=True):
+            self.snapshots.prepare()
+        if self.host.only_checks:
+            return
+        with self.clock.running():
+            self.state, self._step = self.ranks.on_first(lambda: self._open_run(moment))
+        self.state["sample"] = self.snapshots.sample_state
+        if self._step < 0 and self.host.trains:
+            if self.snapshots.set_up is None:
+                self._postpone(moment)
+            else:
+                self._take_first(moment, before_training=True)
+        self.clock.exclude_setup_time()
+
+    def after_step(self, moment: Moment) -> None:
+        """A snapshot that is due waits for `catch_up`, in case a validation comes that it can watch."""
+        if self._is_behind(moment) and (due := self._schedule.after_step(moment.step, moment.epoch)):
+            self._due = moment, due
+        if self.snapshots.can_watch and (self._due or moment.ends_epoch or moment.is_last):
+            self.snapshots.note_weights()
+
+    def catch_up(self) -> None:
+        self.snapshots.forget_weights()
+        if self._due is not None:
+            (moment, due), self._due = self._due, None
+            self._replay(moment, due)
+
+    def after_epoch(self, moment: Moment) -> None:
+        if self._is_behind(moment):
+            self._due = self._reason(moment)
+        self.catch_up()
+
+    def before_validation(self, moment: Moment | None) -> None:
+        """`moment` is None for a check of the first few batches before training."""
+        with self._working("a validation"):
+            self.snapshots.start_keeping()
+            if moment is None or not self._is_behind(moment):
+                return
+            self._due = self._reason(moment)
+            if self._due is None and self.snapshots.can_watch and (due := self._schedule.at_validation()):
+                self._due = moment, due
+            ready = self._due and self.snapshots.can_watch and self.snapshots.prepare(for_replay=False)
+            if self._due and ready and self.snapshots.can_watch and self._sizing.affords_watching(ready, self._due[1]):
+                self.ranks.together(self.snapshots.start_watching)
+
+    def before_batch(self, batch: Any) -> None:
+        with self.clock.running():
+            self.snapshots.before_batch(batch)
+
+    def after_batch(self) -> None:
+        with self.clock.running():
+            self.snapshots.after_batch()
+
+    def after_validation(self, moment: Moment | None) -> None:
+        with self._working("a validation"):
+            self.snapshots.stop_keeping(is_whole=moment is not None)
+            if moment is not None and self.snapshots.set_up is None and self.snapshots.prepare() and self._postponed:
+                self._take_first(self._postponed, before_training=False)
+                self.snapshots.drop_initial_weights()
+        # A snapshot that is still due is replayed later: validation may have other weights swapped in.
+        if self._due is not None and self.snapshots.is_watching:
+            (moment, due), self._due, has_worked = self._due, None, False
+            with self._working(f"the snapshot at step {moment.step}"):
+                has_worked, profiles = self.snapshots.stop_watching()
+                self._due = None if has_worked else (moment, due)
+            if has_worked:
+                self._take(moment, lambda: self._with_maps_if_due(profiles, moment, due))
+            elif self._due is None:
+                self._step, self._recorded = moment.step, None
+
+    def finish(self, moment: Moment) -> None:
+        if self.state is None or self._has_ended:
+            return
+        self._due = None
+        self._replay(Moment(moment.step, moment.logged_step, moment.epoch, is_last=True), Due.ASKED)
+        if self._recorded in ("watched", "replayed"):
+            with self._working("the last feature maps"):  # Training stopped sooner than could be foreseen.
+                self._complete()
+        ready = self.snapshots.set_up if self._recorded == "complete" else None
+        with self._working("the final view"):
+            wants_utterance = ready and self.settings.request.options.example_inputs
+            utterance = first_utterance(ready) if ready and wants_utterance else None
+            self._with_recorder(lambda recorder: recorder.close(ready is not None, utterance, self._sizing.has_budget))
+        if ready and self.settings.views.pruning and self.host.trains:
+            with self._working("the cost of pruning"):
+                measured = self._cost_of_pruning(ready)
+                self._with_recorder(lambda recorder: recorder.record_pruning(measured))
+        self._has_ended = True
+        self._sum_up()
+
+    def how_to_see(self, drawn: bool = True) -> str:
+        assert self.recorder is not None
+        run = self.recorder.store.folder
+        render = "" if drawn and self.host.shows_pictures() else f'neurogram render "{run.url}" && '
+        return f'To see them: {render}tensorboard --logdir "{run.parent.parent.url}"'
+
+    def _is_behind(self, moment: Moment) -> bool:
+        return self.state is not None and not self._has_ended and moment.step != self._step
+
+    def _reason(self, moment: Moment) -> tuple[Moment, Due] | None:
+        """The strongest reason for a snapshot now."""
+        reasons = [
+            Due.ASKED if moment.is_last else None,
+            self._schedule.after_epoch(moment.epoch) if moment.ends_epoch else None,
+            self._due and self._due[1],
+        ]
+        return next(((moment, due) for due in Due if due in reasons), None)
+
+    def _postpone(self, moment: Moment) -> None:
+        with self.clock.running():
+            self._postponed = moment if self.snapshots.keep_initial_weights() else None
+        if self.ranks.rank == 0:
+            log.info(
+                "Neurogram: the validation data cannot be read from a copy, so snapshots wait for the first "
+                f"validation{'; the first is then made from the initial weights' if self._postponed else ''}."
+            )
+
+    def _take_first(self, moment: Moment, before_training: bool) -> None:
+        def first() -> tuple[Profiles | None, Kind]:
+            ready = self.snapshots.set_up
+            assert ready is not None
+            size = ready.sizes[-1 if self._sizing.has_budget else 0]
+            profiles = self.snapshots.replay(size, initial=True)
+            if self._sizing.has_budget and (larger := self._sizing.first(ready)) != size:
+                profiles = self.snapshots.replay(larger, initial=True)
+            return profiles, "replayed"
+
+        self._take(moment, first, before_training)
+
+    def _replay(self, moment: Moment, due: Due) -> None:
+        if not self._is_behind(moment) or self.snapshots.set_up is None:
+            return
+        size: SnapshotSize | None = None
+        with self._working(f"the snapshot at step {moment.step}"):
+            if (moment.is_last or self._sizing.replayed(self.snapshots.set_up, due)) and (
+                ready := self.snapshots.prepare()
+            ):
+                size = self._sizing.last(ready) if moment.is_last else self._sizing.replayed(ready, due)
+        if size is not None:
+            self._take(moment, lambda: (self.snapshots.replay(size), "complete" if moment.is_last else "replayed"))
+
+    def _with_maps_if_due(self, profiles: Profiles | None, moment: Moment, due: Due) -> tuple[Profiles | None, Kind]:
+        with self._working(f"the feature maps at step {moment.step}"):
+            if moment.is_last:
+                return self._with_maps(profiles, self._sizing.last_maps), "complete"
+            return self._with_maps(profiles, lambda ready: self._sizing.maps(ready, due)), "watched"
+        return profiles, "watched"
+
+    def _with_maps(self, watched: Profiles | None, size_for: Callable[[SetUp], SnapshotSize | None]) -> Profiles | None:
+        assert self.snapshots.set_up is not None
+        if size_for(self.snapshots.set_up) and (ready := self.snapshots.prepare()) and (size := size_for(ready)):
+            replayed = self.snapshots.replay(size)
+            return watched and replayed and with_maps_of(replayed, watched)
+        return watched
+
+    def _complete(self) -> None:
+        last = self.recorder and self.recorder.last
+        if self._recorded == "watched":
+            profiles = self._with_maps(last.profiles if last else None, self._sizing.last_maps)
+        else:
+            ready = self.snapshots.prepare()
+            assert ready is not None
+            profiles = self.snapshots.replay(self._sizing.last(ready))
+        self._with_recorder(lambda recorder: recorder.complete(profiles))
+        self._recorded = "complete"
+
+    def _take(
+        self, moment: Moment, capture: Callable[[], tuple[Profiles | None, Kind]], before_training: bool = False
+    ) -> None:
+        self._step, self._recorded = moment.step, None
+        with self._working(f"the snapshot at step {moment.step}", before_training):
+            profiles, kind = capture()
+            captured, drawn = self.clock.now(), self.clock.drawing
+
+            def record(recorder: Recorder) -> None:
+                assert profiles is not None
+                self.clock.drawing += recorder.record(
+                    profiles, moment, moment.is_last or self._sizing.affords_drawing()
+                )
+                recorder.log_time(moment.logged_step, self.clock.spent)
+
+            self._with_recorder(record)
+            self._recorded = kind
+            self.clock.recording = max(self.clock.now() - captured - (self.clock.drawing - drawn), 0)
+        self._schedule.taken(moment.step, self.recorder.change if self.recorder else None)
+
+    def _cost_of_pruning(self, ready: SetUp) -> PruningCurves | str:
+        """A model that cannot be pruned or copied is no trouble: the table says why."""
+        if not ready.task.has_predictions:
+            return "the model makes no predictions that could be scored."
+        seconds = self.clock.granted(budget.FOR_PRUNING)
+        needed = _PASSES_FOR_ONE_AMOUNT * self.clock.per_pass * len(ready.sample)
+        if self.ranks.broadcast(seconds < needed):
+            return "the callback's time budget does not allow it."
+        from lightning_neurogram.pruning.comparison import quick_curves
+
+        try:
+            return quick_curves(ready, seconds)
+        except NeurogramError as error:
+            return str(error)
+
+    def _open_run(self, moment: Moment) -> tuple[dict[str, Any], int]:
+        """What a checkpoint needs in order to go on, and the step that needs no snapshot."""
+        settings, options = self.settings, self.settings.request.options
+        store = self.host.open_store(settings.views, options.storage_mb * MEGABYTE, self._saved, moment.step)
+        asked = [grouping.name for grouping in resolve(settings.request.groups)]
+        self.recorder = Recorder(store, self.host.outputs(), settings.layout, options.seed, asked)
+        return {"id": store.manifest.id, "folder": store.folder.url}, max(store.sizes, default=-1)
+
+    def _sum_up(self) -> None:
+        if self.recorder is None:
+            return
+        last, count = self.recorder.last, len(self.recorder.store.sizes)
+        if last is None:
+            log.info("Neurogram: stored no snapshot. Without a validation, pass the held-out data as data=.")
+            return
+        for finding in last.profiles.findings or ():
+            log.info(f"Neurogram: {finding.message}")
+        stored, mapped = f"{count} snapshot{'s' * (count != 1)}", last.profiles.table.map_counts
+        if mapped is not None:
+            stored += (
+                f" (the last of {last.profiles.counts.sum()} examples, its aligned feature maps of {mapped.sum()})"
+            )
+        log.info(f"Neurogram: stored {stored}; took {self.clock.spent:.1f} s. {self.how_to_see()}")
+
+    def _with_recorder(self, work: Callable[[Recorder], None]) -> None:
+        def on_rank_zero() -> None:
+            if self.recorder is not None:
+                # On small arrays NumPy's threads gain nothing, and afterwards they spin on the cores that train.
+                with self._thread_pools.limit(limits=1, user_api="blas"), same_generators_afterwards():
+                    work(self.recorder)
+
+        self.ranks.together(on_rank_zero)
+
+    @contextmanager
+    def _working(self, what: str, before_training: bool = False) -> Iterator[None]:
+        """Counts the time, and turns trouble into a warning."""
+        try:
+            with self.clock.running():
+                yield
+        except Interrupted:
+            pass
+        except Exception as error:
+            if self.settings.strict or (before_training and not isinstance(error, _PASSING_TROUBLE)):
+                raise
+            if type(error) not in self._warned and self.ranks.rank == 0:
+                cause = str(error) if isinstance(error, NeurogramError) else f"{type(error).__name__}: {error}"
+                warn(
+                    f"Neurogram left out {what}: {cause.rstrip('.')}. Training goes on, and this is not reported "
+                    "again. Neurogram(strict=True) raises instead."
+                )
+            self._warned.add(type(error))

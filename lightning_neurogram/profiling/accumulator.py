@@ -1,0 +1,136 @@
+"""Adds up what the observer sees, batch by batch, and makes profiles of it. Both drivers use it."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lightning_neurogram.analysis.evidence import Evidence
+from lightning_neurogram.analysis.findings import find
+from lightning_neurogram.capture.averaging import averages
+from lightning_neurogram.capture.data.choice import Rows
+from lightning_neurogram.capture.data.labels import as_names
+from lightning_neurogram.capture.data.thumbnails import thumbnail
+from lightning_neurogram.capture.groups.examples import Examples
+from lightning_neurogram.capture.groups.membership import Membership
+from lightning_neurogram.capture.map_sums import MapSums
+from lightning_neurogram.capture.model.isolation import device_of
+from lightning_neurogram.capture.observer import Observer
+from lightning_neurogram.capture.plan import Plan
+from lightning_neurogram.capture.ranks import Ranks
+from lightning_neurogram.capture.sketch import Sketch, encoded
+from lightning_neurogram.capture.sums import UnitSums
+from lightning_neurogram.errors import NeurogramError
+from lightning_neurogram.profiling.set_up import SetUp, left_out_remark
+from lightning_neurogram.results.profiles import Profiles
+from lightning_neurogram.tasks.bound import BoundTask, Columns
+
+
+@dataclass(frozen=True)
+class Result:
+    """`profiles` are on rank 0 only. `left_out` says why a layer has none in this snapshot."""
+
+    profiles: Profiles | None
+    left_out: dict[str, str]
+
+
+class Accumulator:
+    def __init__(self, set_up: SetUp, task: BoundTask, plan: Plan, ranks: Ranks) -> None:
+        self._set_up, self._task, self._ranks = set_up, task, ranks
+        self._device = device_of(task.runner.model)
+        self._sums = UnitSums(plan, self._device)
+        self._maps = MapSums(plan, self._device) if plan.has_maps else None
+        self._sketch = Sketch(self._sums.columns, self._device, ranks.size)
+        self._left_out: dict[str, str] = {}
+        self._pictures: dict[tuple[str, str], tuple[int, np.ndarray]] = {}
+
+    def add(self, observer: Observer, rows: Rows) -> None:
+        """Feature maps are added unless the observer has pooled them."""
+        fields = {name: as_names(name, read(observer.batch)) for name, read in self._set_up.columns.items()}
+        for name, values in fields.items():
+            if len(values) != len(rows.indices):
+                raise NeurogramError(f"A batch of {len(rows.indices)} examples has {len(values)} values for {name!r}.")
+        groups = self._set_up.groups
+        counted = {name: np.array(values, object)[rows.weights > 0] for name, values in fields.items()}
+        if groups.include(counted, self._task.classes_in(observer)):
+            self._regroup()
+        codes = {name: encoded(values, groups.info.metadata[name]) for name, values in fields.items()}
+        self._left_out |= observer.left_out
+        columns = replace(Columns.of(rows, codes, self._device), classes=len(groups.info.class_names))
+        for examples, activity in self._task.observations(observer, columns):
+            if not len(examples.indices):
+                continue
+            memberships = [Membership(grouping, examples) for grouping in self._sums.plan.groupings]
+            means = self._sums.add(examples, memberships, activity)
+            if self._maps is not None and not observer.focus.pools:
+                self._maps.add(memberships, activity)
+            if self._task.independent:
+                self._sketch.add(rows, fields, examples, means)
+                if self._set_up.request.options.example_inputs:
+                    self._keep_pictures(rows, examples, memberships)
+
+    def forget(self) -> None:
+        """Another rank has seen the same examples."""
+        for tensor in self._tensors():
+            tensor.zero_()
+        self._sketch = Sketch(self._sums.columns, self._device, self._ranks.size)
+
+    def evidence(self) -> Evidence:
+        layers = [name for name in self._sums.columns if name not in self._left_out]
+        return self._sketch.evidence(self._ranks.gather(self._sketch.on_host()), self._set_up.groups.info, layers)
+
+    def result(self, is_whole: bool) -> Result:
+        """On all ranks together. `is_whole`: no examples were left out to save time."""
+        ranks, groups = self._ranks, self._set_up.groups
+        own = groups.info, self._left_out, self._pictures, self._sums.ranges.cpu()
+        infos, reasons, pictures, ranges = zip(*ranks.gather(own), strict=True)
+        for info in infos:
+            groups.include({name: info.metadata[name] for name in self._set_up.columns}, len(info.class_names))
+        self._regroup()
+        self._left_out = {name: why for of_rank in reasons for name, why in of_rank.items()}
+        if len(self._left_out) == len(self._sums.columns):
+            raise NeurogramError(f"No layer could be profiled; {left_out_remark(self._left_out)}")
+        self._sums.ranges = torch.stack(ranges).amax(0)
+        for tensor in self._tensors() if ranks.size > 1 else ():
+            tensor.copy_(ranks.sum(tensor))
+        evidence = self.evidence()
+        by_falling_index = sorted((one for own in pictures for one in own.items()), key=lambda one: -one[1][0])
+
+        def profiles() -> Profiles:
+            shown = {key: picture for key, (_, picture) in by_falling_index}
+            by_grouping = averages(self._sums, self._maps, self._left_out, shown)
+            return Profiles(by_grouping, partial(find, by_grouping[0], evidence, groups.info.seed, is_whole))
+
+        return Result(ranks.together(lambda: profiles() if ranks.rank == 0 else None), self._left_out)
+
+    def _tensors(self) -> list[Tensor]:
+        numbers = range(len(self._sums.plan.groupings))
+        return [tensor for sums in (self._sums, self._maps) if sums for n in numbers for tensor in sums.of_grouping(n)]
+
+    def _regroup(self) -> None:
+        """Into sums with a row for each group that there is now."""
+        before, plans = self._sums.plan, self._set_up.groups.plans
+        if not before.groupings or [one.axes for one in before.groupings] == [one.axes for one in plans]:
+            return
+        old, plan = (self._sums, self._maps), replace(before, groupings=plans)
+        self._sums, self._maps = UnitSums(plan, self._device), self._maps and MapSums(plan, self._device)
+        self._sums.ranges = old[0].ranges
+        for number, (earlier, grouping) in enumerate(zip(before.groupings, plans, strict=True)):
+            rows = torch.from_numpy(encoded(earlier.names, grouping.names)).to(self._device)  # type: ignore[arg-type]
+            for source, target in zip(old, (self._sums, self._maps), strict=True):
+                if source is not None and target is not None:
+                    for sums, grown in zip(source.of_grouping(number), target.of_grouping(number), strict=True):
+                        grown[rows] = sums
+
+    def _keep_pictures(self, rows: Rows, examples: Examples, memberships: list[Membership]) -> None:
+        """Of each group's first example."""
+        made: dict[int, np.ndarray] = {}
+        for grouping, membership in zip(self._sums.plan.groupings, memberships, strict=True):
+            members, names = membership.members, grouping.names
+            for row, group in torch.stack([members.rows, members.groups], 1)[membership.weights > 0].tolist():
+                key, index = (grouping.name, names[group]), int(rows.indices[row])
+                if key not in self._pictures or index < self._pictures[key][0]:
+                    made[row] = made[row] if row in made else thumbnail(examples.batch, row)
+                    self._pictures[key] = index, made[row]

@@ -1,0 +1,116 @@
+"""Chooses the code that is replayed, and binds the task. The order of trust: the user's task, the step, `forward`."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import torch
+
+from lightning_neurogram.capture.data.batches import Batch
+from lightning_neurogram.capture.model.runner import Runner
+from lightning_neurogram.errors import ADAPTER_HELP, NeurogramError
+from lightning_neurogram.tasks.bound import BoundTask, OtherTrials
+from lightning_neurogram.tasks.classification.bound import BoundClassification
+from lightning_neurogram.tasks.classification.task import Classification, Task
+from lightning_neurogram.tasks.frames.bound import BoundFrames
+from lightning_neurogram.tasks.frames.task import Frames
+from lightning_neurogram.tasks.trial import Trial, are_equal
+
+# Without a task, they are tried in this order. The last takes any model, and any task of the user's own.
+KINDS: dict[type, type[BoundTask]] = {Frames: BoundFrames, object: BoundClassification}
+
+
+def check_task(task: Any) -> None:
+    if task is not None and (not isinstance(task, Task) or isinstance(task, type)):
+        raise NeurogramError(f"task must be an object with forward and targets, not {task!r}. {ADAPTER_HELP}")
+
+
+def bind(runner: Runner, task: Any, batch: Batch, smaller_batch: Callable[[], Batch | None]) -> BoundTask:
+    """Use inside `isolated`."""
+    check_task(task)
+    kinds = [kind for cls, kind in KINDS.items() if task is None or isinstance(task, cls)][: 1 if task else None]
+    trial, trouble = None, ""
+    if task is None or (isinstance(task, Classification) and not task.needs_forward):
+        trial, trouble = _through_a_step(runner, batch)
+    bound = trial and _bind(kinds, trial, task, smaller_batch)
+    bound = bound or _bind(kinds, _through_forward(runner, task, batch, trouble), task, smaller_batch)
+    assert isinstance(bound, BoundTask)
+    description = bound.readout.description + (f" ({trouble})" if trouble else "")
+    return replace(bound, readout=replace(bound.readout, description=description), has_trouble=bool(trouble))
+
+
+def _bind(
+    kinds: list[type[BoundTask]], trial: Trial, task: Any, smaller_batch: Callable[[], Batch | None]
+) -> BoundTask | None:
+    runner, step = trial.runner, trial.runner.harness.training_step
+
+    def on_a_smaller_batch() -> Trial | None:
+        batch = smaller_batch()
+        return None if batch is None else _attempt(runner, batch)[0]
+
+    def of_training() -> Trial | None:
+        return _attempt(replace(runner, call=step), trial.batch)[0] if step else None
+
+    others = OtherTrials(cache(of_training), cache(on_a_smaller_batch))
+    return next((bound for kind in kinds if (bound := kind.bind(trial, task, others))), None)
+
+
+def _through_a_step(runner: Runner, batch: Batch) -> tuple[Trial | None, str]:
+    """The validation step; if that is empty, a training step that draws no random numbers. Or why not."""
+    harness = runner.harness
+    trouble = ""
+    if step := harness.validation_step:
+        trial, error = _attempt(replace(runner, call=step), batch)
+        if hooked := harness.with_start_hooks(runner.model, is_needed=error is not None):
+            other, other_error = _attempt(replace(runner, harness=hooked, call=step), batch)
+            if trial is None or (other is not None and not _are_alike(trial, other)):
+                trial, error = other, other_error
+        if trial is None:
+            return None, f"{step} failed on a copy of the model with {error!r}"
+        if trial.seen.ran_model:
+            return trial, ""
+        trouble = "" if _is_empty(getattr(runner.model, step)) else f"{step} did not run the model"
+    if step := harness.training_step:
+        first, second = (_attempt(replace(runner, call=step), batch, seed)[0] for seed in (0, 1))
+        if first and second and first.seen.ran_model and first.seen.input is not None and _are_alike(first, second):
+            return first, trouble
+    return None, trouble
+
+
+def _are_alike(first: Trial, second: Trial) -> bool:
+    ends = [[seen.tensor for seen in trial.seen.sightings[-1:]] for trial in (first, second)]
+    return len(ends[0]) == len(ends[1]) and all(map(are_equal, *ends))
+
+
+def _is_empty(step: Callable) -> bool:
+    return not inspect.unwrap(step).__code__.co_names
+
+
+def _through_forward(runner: Runner, task: Any, batch: Batch, trouble: str) -> Trial:
+    task = task or Classification()
+    try:
+        if fitted_to := getattr(task, "fitted_to", None):
+            task = fitted_to(runner.model, runner.privately(lambda private: private.prepare(batch)))
+        return Trial.of(replace(runner, call=task.forward), batch)
+    except torch.OutOfMemoryError:
+        raise
+    except NeurogramError as error:
+        if not trouble:
+            raise
+        raise NeurogramError(f"{trouble}. {error}") from error
+    except Exception as error:
+        before = f"{trouble}. " if trouble else ""
+        raise NeurogramError(
+            f"{before}Running the model on a held-out batch failed with {error!r}. {ADAPTER_HELP}"
+        ) from error
+
+
+def _attempt(runner: Runner, batch: Batch, seed: int = 0) -> tuple[Trial | None, Exception | None]:
+    try:
+        return Trial.of(runner, batch, seed), None
+    except torch.OutOfMemoryError:
+        raise
+    except Exception as error:
+        return None, error

@@ -1,0 +1,193 @@
+"""The extension point: what a kind of task has to say, once it is bound to a model and its data."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from lightning_neurogram.capture.activity import Activity
+from lightning_neurogram.capture.data.choice import Rows
+from lightning_neurogram.capture.data.datasets import listed_class_names
+from lightning_neurogram.capture.data.sample import Sample
+from lightning_neurogram.capture.data.sampling import Drawn, SamplingSpec
+from lightning_neurogram.capture.groups.examples import Examples, SampleInfo
+from lightning_neurogram.capture.groups.groupings import Grouping, Metadata
+from lightning_neurogram.capture.groups.groups import Groups
+from lightning_neurogram.capture.groups.specs import BUILT_IN, chain
+from lightning_neurogram.capture.model.layers import Layer
+from lightning_neurogram.capture.model.runner import Runner
+from lightning_neurogram.capture.observer import Focus, Observer
+from lightning_neurogram.capture.plan import LayerPlan
+from lightning_neurogram.capture.readout import Reader, Readout
+from lightning_neurogram.capture.request import Request
+from lightning_neurogram.errors import ADAPTER_HELP, NeurogramError, unknown
+from lightning_neurogram.tasks.trial import Trial
+
+Observation = tuple[Examples, dict[str, Activity]]
+
+
+@dataclass(frozen=True)
+class OtherTrials:
+    """More evidence, made only if it is asked for. Each gives None if it cannot be had."""
+
+    training_step: Callable[[], Trial | None]
+    smaller_batch: Callable[[], Trial | None]
+
+
+@dataclass(frozen=True)
+class Columns:
+    """A batch's `Rows` and metadata codes as tensors on the model's device."""
+
+    indices: Tensor
+    weights: Tensor
+    halves: Tensor
+    metadata: Mapping[str, Tensor]
+    classes: int = 0  # As many as are known by now, if that may have grown.
+
+    @classmethod
+    def of(cls, rows: Rows, metadata: Mapping[str, np.ndarray], device: torch.device) -> "Columns":
+        def moved(array: np.ndarray, dtype: type) -> Tensor:
+            return torch.from_numpy(array.astype(dtype)).to(device, non_blocking=True)
+
+        codes = {name: moved(values, np.int64) for name, values in metadata.items()}
+        return cls(
+            moved(rows.indices, np.int64), moved(rows.weights, np.float32), moved(rows.halves, np.float32), codes
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class BoundTask(ABC):
+    """Made in two steps, on all ranks together: `bind` from a trial, and `fitted` once the sample is drawn.
+
+    Attributes:
+        task: What the user passed or what was worked out, with its keys filled in.
+        classes: The model's outputs or, if it has no logits, the labels that are known.
+        has_trouble: The model has a validation step, which could not be replayed.
+    """
+
+    trial: Trial
+    task: Any
+    readout: Readout
+    classes: int = 0
+    labelled: bool = False
+    has_predictions: bool = True
+    has_trouble: bool = False
+    trial_logits: Tensor | None = None
+
+    independent: ClassVar[bool] = True  # A row of a batch is one example.
+
+    @classmethod
+    @abstractmethod
+    def bind(cls, trial: Trial, task: Any, others: OtherTrials) -> Self | None:
+        """None if the trial does not show this kind of task. `task` is None if the user named none."""
+
+    @abstractmethod
+    def sampling(self, request: Request, groupings: Sequence[Grouping]) -> SamplingSpec:
+        """What to sample."""
+
+    @abstractmethod
+    def fitted(self, drawn: Drawn, request: Request, groupings: Sequence[Grouping], dataset: Any) -> Self:
+        """With what the sample tells."""
+
+    @abstractmethod
+    def info(self, general: SampleInfo) -> SampleInfo:
+        """The classes and whatever else the task knows better than `general`."""
+
+    @abstractmethod
+    def observations(self, observer: Observer, columns: Columns) -> Iterator[Observation]:
+        """A batch's examples and their activity, with saliency where the observer's focus asks for it."""
+
+    @abstractmethod
+    def saliency(self, observer: Observer) -> dict[str, Tensor]:
+        """Of any one prediction; it shows which layers a backward pass reaches."""
+
+    @abstractmethod
+    def tally(self, observer: Observer, columns: Columns) -> Tensor:
+        """[2]: what a batch adds to the numerator and to the denominator of the model's score."""
+
+    @property
+    def runner(self) -> Runner:
+        return self.trial.runner
+
+    def with_runner(self, runner: Runner) -> Self:
+        return replace(self, trial=replace(self.trial, runner=runner))
+
+    @property
+    def output_readout(self) -> Readout:
+        """Finds the model's output, even if that is no logits."""
+        if self.readout.logits is not None:
+            return replace(self.readout, targets=None, labels=None)
+        if not (outputs := self.trial.outputs()):
+            raise NeurogramError(f"Found no tensor in the model's output. {ADAPTER_HELP}")
+        return Readout(self.readout.count, *outputs[-1][:2], reorders=self.readout.reorders)
+
+    @property
+    def has_head(self) -> bool:
+        return self.readout.logits is not None
+
+    def usable(self, layer: Layer) -> str | None:
+        """Why a layer cannot be profiled for this task, if it cannot."""
+        return None
+
+    def for_layers(self, layers: Sequence[Layer], sample: Sample) -> Self:
+        """For a task that has to measure each layer before it can plan it."""
+        return self
+
+    def plan(self, layer: Layer, align: bool | str, mask: bool) -> LayerPlan:
+        return LayerPlan.of(layer, align, mask)
+
+    def at_largest(self, layers: Sequence[LayerPlan], sample: Sample, per_class: float) -> list[LayerPlan]:
+        """The plans, with room for the largest examples that a replay will meet."""
+        return list(layers)
+
+    def focus(self, layers: Sequence[LayerPlan]) -> Focus:
+        salient = {layer.name for layer in layers if layer.needs_saliency}
+        pools = self.independent and not any(layer.canvas.size or layer.masked for layer in layers)
+        return Focus(self.readout, [layer.layer for layer in layers], salient, pools)
+
+    def for_replay(self, sample: Sample, groups: Groups, request: Request) -> Self:
+        """For a task that has to look at the whole sample before each replay."""
+        return self
+
+    def classes_in(self, observer: Observer) -> int:
+        """How many classes this batch needs, if the model does not limit them."""
+        return 0
+
+    def plain(self) -> Self:
+        """Without the settings that serve only its pictures."""
+        return self
+
+    def reason_not_to_watch(self) -> str | None:
+        return None
+
+    def remarks(self) -> list[str]:
+        return []
+
+    def columns(self, groupings: Sequence[Grouping], own_fields: Collection[str] = ()) -> dict[str, Reader]:
+        """By name, what reads each metadata field that the groupings need."""
+        sources = (chain(grouping)[-1] for grouping in groupings)
+        return {
+            source.name: self._reader(source)
+            for source in sources
+            if isinstance(source, Metadata) and source.name not in own_fields
+        }
+
+    def _reader(self, grouping: Metadata) -> Reader:
+        if grouping.function is not None:
+            return grouping.function
+        metadata = self.readout.metadata
+        if grouping.name not in (fields := metadata(self.trial.content) or {}):
+            raise unknown("grouping", grouping.name, [*BUILT_IN, *fields])
+        return lambda batch: metadata(batch)[grouping.name]
+
+
+def class_names_for(request: Request, dataset: Any, model: nn.Module, classes: int) -> list[str]:
+    given = request.class_names
+    if given is not None and len(given) != classes:
+        raise NeurogramError(f"class_names has {len(given)} names, but the model has {classes} classes.")
+    names = listed_class_names(dataset, model, classes) if given is None else given
+    return [str(name) for name in (range(classes) if names is None else names)]

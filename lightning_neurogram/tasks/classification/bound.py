@@ -1,0 +1,251 @@
+"""A model that makes one prediction per example, or none."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import torch
+from scipy import stats
+from torch import Tensor
+
+from lightning_neurogram.capture.data.batches import Batch, has_same_shapes
+from lightning_neurogram.capture.data.datasets import listed_class_names
+from lightning_neurogram.capture.data.labels import NO_GROUP, LabelForm, as_array, label_form
+from lightning_neurogram.capture.data.sample import Sample
+from lightning_neurogram.capture.data.sampling import Drawn, SamplingSpec
+from lightning_neurogram.capture.groups.examples import Examples, Members, SampleInfo
+from lightning_neurogram.capture.groups.groupings import Grouping, Label, Metadata, Random, Weighted, no_labels
+from lightning_neurogram.capture.groups.specs import chain
+from lightning_neurogram.capture.model.isolation import device_of
+from lightning_neurogram.capture.model.layers import Layer
+from lightning_neurogram.capture.model.row_order import in_batch_order
+from lightning_neurogram.capture.observer import Focus, Observer, replayed
+from lightning_neurogram.capture.plan import LayerPlan
+from lightning_neurogram.capture.request import Request
+from lightning_neurogram.errors import ADAPTER_HELP, NeurogramError
+from lightning_neurogram.tasks.bound import BoundTask, Columns, Observation, OtherTrials, class_names_for
+from lightning_neurogram.tasks.classification.reading import read_classifier, width_of
+from lightning_neurogram.tasks.trial import Trial, are_equal
+
+_EXAMPLES_TO_CONFIRM, _BY_CHANCE = 25, 1e-4  # For each class; and how unlikely their accuracy must be.
+_MOST_CLASSES_WITHOUT_LOGITS = 100_000
+
+
+@dataclass(frozen=True, eq=False)
+class BoundClassification(BoundTask):
+    """`width` is the number of the model's outputs for an example, or 0 if it has nothing of the kind."""
+
+    width: int = 0
+    form: LabelForm = LabelForm()  # noqa: RUF009
+    class_names: Sequence[str] = ()
+    trial_targets: np.ndarray | None = None
+    has_probabilities: bool = True
+    is_activation: bool = False  # The output is that of a ReLU or the like, and so a hidden layer's.
+
+    @classmethod
+    def bind(cls, trial: Trial, task: Any, others: OtherTrials) -> Self:
+        fitted = getattr(trial.runner.call, "__self__", task)
+        reading = read_classifier(trial, task, fitted, others)
+        readout, logits = reading.readout, reading.logits
+        observer = trial.repeated(Focus(readout))
+        facts = None if logits is None else trial.seen.provenance[logits]
+        if facts and facts.probabilities and observer.logits is not None and logits is not None:
+            readout = replace(
+                readout, are_probabilities=are_equal(observer.logits, logits)
+            )  # Or it found their logits.
+        width = 0 if logits is None else width_of(logits, trial.examples) or 0
+        targets = None if observer.targets is None else _per_example(as_array(observer.targets), observer.examples)
+        bound = cls(trial, fitted, readout, trial_logits=logits, width=width, trial_targets=targets)
+        is_activation = bool(facts and facts.never_negative and not facts.probabilities)
+        return replace(bound, labelled=bound._form_of(targets) is not None, is_activation=is_activation)
+
+    @property
+    def has_head(self) -> bool:
+        return bool(self.width) and (self.readout.is_confirmed or not self.is_activation)
+
+    def sampling(self, request: Request, groupings: Sequence[Grouping]) -> SamplingSpec:
+        for source in (chain(grouping)[-1] for grouping in groupings):
+            if isinstance(source, Label) and not self.labelled:  # Said now, rather than after a scan of all the data.
+                hint = "" if self.width else " For one prediction per frame, pass task=Frames()."
+                raise NeurogramError(f"{no_labels(source.name)}{hint}")
+        columns, first = self.columns(groupings), chain(groupings[0])[-1].name
+        return SamplingSpec(
+            total=request.options.max_examples,
+            batch_size=self.trial.suitable_batch_size(),
+            per_group=request.sampled_per_group,
+            labels=self.readout.labels if self.labelled else None,
+            classes=max(self.width, 2) if self.labelled and self.readout.labels is None else None,
+            is_binary=self.width == 1,
+            columns=columns,
+            by_column=first if first in columns else None,
+        )
+
+    def fitted(self, drawn: Drawn, request: Request, groupings: Sequence[Grouping], dataset: Any) -> Self:
+        targets = drawn.targets if drawn.targets is not None else self.trial_targets
+        form = self._form_of(targets) if self.labelled else None
+        labels = _classes_of(targets) if form and targets is not None else 0
+        dataset, outputs = dataset if drawn.trusts_dataset else None, max(self.width, 2)
+        bound = replace(self, labelled=form is not None, form=form or LabelForm(), classes=outputs)
+        could_be_logits = self.width > 0 and self.readout.loss != "regression"
+        is_asked = _asks_for_predictions(groupings) or (request.trusts_output and form is None)
+        has_predictions = bool(self.width) and (self.readout.is_confirmed or is_asked)
+        has_predictions = has_predictions or (
+            could_be_logits
+            and labels <= outputs
+            and (
+                (labels == outputs and not self.is_activation)
+                or len(request.class_names or listed_class_names(dataset, self.runner.model, outputs) or ()) == outputs
+                or (form is not None and bound._beats_chance(drawn.sample))
+            )
+        )
+        is_plain_head = could_be_logits and self.trial.route == "forward" and not self.is_activation
+        if labels > outputs and self.readout.targets is None and (has_predictions or is_plain_head):
+            raise NeurogramError(
+                f"The held-out data has the label {labels - 1}, but the model has {self.width} outputs, "
+                f"for the labels 0 to {self.width - 1}. {ADAPTER_HELP}"
+            )
+        # A rule of the step's own, such as a lookup, may number the classes otherwise than the outputs do.
+        is_alike = self.width == 1 or (labels == outputs and self.readout.loss == "classes")
+        has_probabilities = has_predictions and (not self.readout.has_decisions or (is_alike and labels <= outputs))
+        classes = outputs if has_probabilities else max(labels, len(request.class_names or ()))
+        bound = replace(bound, has_probabilities=has_probabilities)
+        if classes > _MOST_CLASSES_WITHOUT_LOGITS and not has_predictions:
+            raise NeurogramError(f"{self.readout.labels} goes up to {labels - 1}, so it is no label. {ADAPTER_HELP}")
+        names = class_names_for(request, dataset, self.runner.model, classes)
+        readout = self.readout if has_predictions or not form or self.width == 1 else replace(self.readout, logits=None)
+        return replace(bound, readout=readout, has_predictions=has_predictions, classes=classes, class_names=names)
+
+    def info(self, general: SampleInfo) -> SampleInfo:
+        return replace(
+            general,
+            class_names=list(self.class_names),
+            multilabel=self.form.multilabel,
+            has_probabilities=self.has_probabilities,
+        )
+
+    def plan(self, layer: Layer, align: bool | str, mask: bool) -> LayerPlan:
+        has_target = self.readout.logits is not None
+        return LayerPlan.of(layer, has_target and align, has_target and mask)
+
+    def at_largest(self, layers: Sequence[LayerPlan], sample: Sample, per_class: float) -> list[LayerPlan]:
+        focus = Focus(replace(self.readout, logits=None, targets=None), [layer.layer for layer in layers])
+
+        def sizes(batch: Batch) -> dict[str, tuple[int, ...]]:
+            if has_same_shapes(batch, self.trial.batch):
+                return {layer.name: layer.layer.size for layer in layers}
+            return {name: one.values.shape[2:] for name, one in replayed(self.runner, focus, batch).activity.items()}
+
+        found = sample.map_largest(sizes, per_class)
+        return [layer.with_room_for([own[layer.name] for own in found if layer.name in own]) for layer in layers]
+
+    def classes_in(self, observer: Observer) -> int:
+        if self.has_probabilities or not self.labelled or observer.targets is None:
+            return 0
+        columns = (column for column in (observer.targets, observer.decisions) if column is not None)
+        return max(_classes_of(_per_example(as_array(column), observer.examples)) for column in columns)
+
+    def observations(self, observer: Observer, columns: Columns) -> Iterator[Observation]:
+        saliency = self.saliency(observer) if observer.focus.salient else {}
+        activity = {name: replace(one, saliency=saliency.get(name)) for name, one in observer.activity.items()}
+        yield self._examples(observer, columns), activity
+
+    def saliency(self, observer: Observer) -> dict[str, Tensor]:
+        with torch.enable_grad():
+            logits = self._logits(observer)
+            score = (logits * torch.zeros_like(logits).scatter_(1, logits.argmax(1, keepdim=True), 1)).sum()
+        return observer.saliency(score)
+
+    def tally(self, observer: Observer, columns: Columns) -> Tensor:
+        examples = self._examples(observer, columns)
+        _, right, labelled = examples.score_predictions(Members.of(examples.predicted))
+        if examples.multilabel and examples.targets is not None and examples.probabilities is not None:
+            known = examples.targets >= 0
+            right = (((examples.probabilities > 0.5) == (examples.targets > 0.5)) & known).float().mean(1)
+            labelled = known.float().mean(1)
+        return torch.stack([(examples.weights * right).sum(), (examples.weights * labelled).sum()])
+
+    def remarks(self) -> list[str]:
+        if self.has_predictions and not self.has_probabilities:
+            return ["the step's own rule gives the predictions, so there is no confidence"]
+        if self.has_predictions or not self.labelled:
+            return []
+        doubt = f"nothing confirms that the model's {self.width} outputs are the logits of the {self.classes} labels"
+        if not self.width or self.readout.loss == "regression":
+            return ["the model gives no logits for these labels, so there is no alignment, accuracy or confidence"]
+        return [f"{doubt}, so there is no alignment, accuracy or confidence (task=Classification() confirms it)"]
+
+    def _examples(self, observer: Observer, columns: Columns) -> Examples:
+        probabilities, labels, rows = None, torch.full_like(columns.indices, NO_GROUP), None
+        if self.has_probabilities:
+            logits = self._logits(observer).detach()
+            has_sigmoids = self.form.multilabel or (self.readout.loss == "binary" and self.width > 1)
+            probabilities = logits.sigmoid() if has_sigmoids else logits.softmax(1)
+        if self.labelled:
+            if observer.targets is None:
+                raise NeurogramError("The step did not get to the labels that it had in the first batch")
+            targets = torch.as_tensor(observer.targets).to(labels.device).reshape(observer.examples, -1)
+            labels, rows = self.form.read(targets, self.classes if self.has_probabilities else 2**62)
+        classes = columns.classes or self.classes
+        decisions, weights = observer.decisions, columns.weights
+        if decisions is not None:
+            decisions = self.form.read(decisions.reshape(-1, 1), 2**62)[0].clamp(0, classes - 1)
+        if observer.kept is not None:
+            weights = weights * in_batch_order(torch.ones_like(weights[observer.kept]), observer.kept, len(weights))
+        return Examples(
+            columns.indices, weights, columns.halves, probabilities, labels, rows, self.form.multilabel,
+            columns.metadata, observer.batch, decisions=decisions, class_count=classes,
+        )  # fmt: skip
+
+    def _logits(self, observer: Observer) -> Tensor:
+        """[examples, classes]. One logit becomes two, whose softmax is its sigmoid."""
+        logits = observer.logits
+        if logits is None or logits.numel() != observer.examples * self.width:
+            found = "no logits" if logits is None else f"logits of the shape {list(logits.shape)}"
+            raise NeurogramError(f"The model gave {found} for {observer.examples} examples of {self.width} outputs")
+        logits = logits.reshape(observer.examples, -1)
+        if self.readout.are_probabilities:
+            has_sigmoids = self.width == 1 or self.form.multilabel or self.readout.loss == "binary"
+            logits = logits.logit(1e-7) if has_sigmoids else logits.clamp(min=1e-30).log()
+        return torch.cat([-logits, logits], 1) / 2 if self.width == 1 else logits
+
+    def _form_of(self, targets: np.ndarray | None) -> LabelForm | None:
+        form = label_form(targets, getattr(self.task, "multilabel", None), self.readout.loss == "binary")
+        if self.width == 1 and targets is not None and targets.ndim == 1:
+            form = label_form(targets, binary=True) if form else None
+            is_count = np.nanmax(targets) > 1 and self.readout.targets is None
+            return None if is_count else form
+        is_misfit = targets is not None and targets.ndim == 2 and self.readout.is_confirmed
+        return None if is_misfit and targets is not None and targets.shape[1] != self.width else form
+
+    def _beats_chance(self, sample: Sample) -> bool:
+        """Whether the output, taken for logits, is right more often than its choices and the labels' shares explain."""
+
+        def pairs(batch: Batch) -> np.ndarray:
+            observer = replayed(self.runner, Focus(self.readout), batch)
+            examples = self._examples(
+                observer, Columns.of(sample.choice.rows(batch.indices), {}, device_of(self.runner.model))
+            )
+            return torch.stack([examples.labels, examples.predicted], 1)[examples.weights > 0].cpu().numpy()
+
+        own = sample.map(pairs, min((tier for tier in sample.tiers if tier >= _EXAMPLES_TO_CONFIRM), default=np.inf))
+        labels, predicted = np.concatenate([part for parts in sample.ranks.gather(own) for part in parts]).T
+        labels, predicted = labels[labels >= 0], predicted[labels >= 0]
+        shares = [np.bincount(column, minlength=self.classes) / max(len(column), 1) for column in (labels, predicted)]
+        chance, right = float(shares[0] @ shares[1]), int((labels == predicted).sum())
+        return right > len(labels) * (1 + chance) / 2 and stats.binom.sf(right - 1, len(labels), chance) < _BY_CHANCE
+
+
+def _asks_for_predictions(groupings: Sequence[Grouping]) -> bool:
+    """Whoever groups by predictions says that the output is logits."""
+    return not all(isinstance(chain(grouping)[-1], Label | Metadata | Random | Weighted) for grouping in groupings)
+
+
+def _per_example(targets: np.ndarray, examples: int) -> np.ndarray:
+    fits = targets.size and targets.size % examples == 0 and (len(targets) == examples or examples == 1)
+    is_flat = targets.ndim <= 2 or targets.size == examples
+    return as_array(targets.reshape(examples, -1)) if fits and is_flat else targets
+
+
+def _classes_of(targets: np.ndarray) -> int:
+    return targets.shape[1] if targets.ndim == 2 else int(np.nanmax(targets.astype(float).round(), initial=1)) + 1
