@@ -52,7 +52,7 @@ def test_the_demo_the_callback_and_the_tab_work(python, pack, tmp_path):
     assert "neurogram_pruning/accuracy" in events("lightning_logs/demo/version_0")
     example = "".join(text for language, text in code_blocks("docs/getting-started.md") if language == "python")
     output = run_python("-c", example, python=python)
-    assert "layers conv.relu, dense.relu; grouped by label; 718 examples from validation loader 0" in output
+    assert "layers conv.relu, dense.relu; grouped by label; watching all of validation loader 0" in output
     assert "Neurogram left out" not in output
     with tensorboard("--logdir", "lightning_logs", python=python) as url, chromium() as browser:
         expect(open_tab(browser.new_page(), url).locator("figure canvas")).to_have_count(10, timeout=20_000)
