@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint gpu-check
 
 demo: .venv/installed
 	$(BIN)/neurogram demo
 
 test: lint
 	$(BIN)/pytest -n 2 --dist loadgroup
+
+gpu-check: .venv/installed
+	$(BIN)/python -m benchmarks.gpu_check
 
 lint: .venv/installed node_modules/installed
 	$(BIN)/ruff check .

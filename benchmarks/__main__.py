@@ -17,6 +17,7 @@ Section = Literal[
     "commands",
     "dashboard",
     "growth",
+    "sizes",
     "fine_tune",
     "fits",
 ]

@@ -43,6 +43,12 @@ ADAPTER_HELP = """Tell Neurogram how to run your model with a task:
 and pass task=MyTask()."""
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    """Torch has a class for it on CUDA, but a plain RuntimeError on a CPU and on Apple's GPU."""
+    says_so = any(words in str(error) for words in ("out of memory", "allocate memory"))
+    return isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and says_so)
+
+
 def warn(message: str) -> None:
     warnings.warn(message, NeurogramWarning, stacklevel=2)
 

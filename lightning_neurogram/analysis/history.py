@@ -7,6 +7,7 @@ import numpy as np
 
 from lightning_neurogram.analysis.change import relative_change, spread_by_change
 from lightning_neurogram.options import MEGABYTE
+from lightning_neurogram.progress import with_progress
 from lightning_neurogram.results.profiles import LayerProfile
 from lightning_neurogram.results.snapshot import Snapshot
 from lightning_neurogram.storage.run import Run
@@ -33,14 +34,14 @@ class History:
         self.last = last or run.snapshot()
         final = self.last.profiles
         size = sum(2 * layer.values.nbytes for grouping in final.groupings for layer in final.by(grouping).values())
-        self._read = lru_cache(_KEPT_IN_MEMORY // size + 1)(lambda step: run.snapshot(step, maps=False))
+        self._read = lru_cache(_KEPT_IN_MEMORY // size + 1)(lambda step: next(run.snapshots([step]), None))
         self.peaks = dict.fromkeys(final, 0.0)
         self.logged_steps: dict[int, int] = {}
         self._changes: dict[str, dict[int, float]] = {name: {} for name in final}
         self._groupings: dict[int, list[str]] = {}
         since = {name: np.full(len(final.counts), -1) for name in final}
         before: dict[str, LayerProfile] = {}
-        for snapshot in self.snapshots(run.steps):
+        for snapshot in with_progress(self.snapshots(run.steps), "reading the run"):
             step = snapshot.step
             self._groupings[step], self.logged_steps[step] = snapshot.profiles.groupings, snapshot.logged_step
             for name, layer in self.matching(snapshot, final.grouping).items():
@@ -63,7 +64,7 @@ class History:
         return [int(steps[number]) for number in spread_by_change(travelled, count)]
 
     def snapshots(self, steps: Iterable[int]) -> Iterator[Snapshot]:
-        return map(self._read, sorted(steps))
+        return filter(None, map(self._read, sorted(steps)))
 
     def matching(self, snapshot: Snapshot, grouping: str) -> dict[str, LayerProfile]:
         if grouping not in snapshot.profiles.groupings:

@@ -1,5 +1,6 @@
 """How alike the groups' profiles are: their dendrogram, and how well it divides them."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,7 +11,7 @@ from scipy.spatial.distance import squareform
 from lightning_neurogram.results.profiles import LayerProfile
 
 PERCENTILES = (87, 90, 93, 96)
-_MOST_TO_ORDER_OPTIMALLY = 128
+_MOST_TO_ORDER_OPTIMALLY, _MOST_GROUPS_TO_CLUSTER = 128, 512
 _MOST_UNITS_TO_CLUSTER = 4096
 
 
@@ -25,15 +26,38 @@ def distances_between(vectors: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Dendrogram:
-    """Complete linkage over the Euclidean distances between the non-empty `groups` of a layer."""
+    """Complete linkage over the Euclidean distances between the non-empty `groups` of a layer.
+
+    That is quadratic. So of very many groups it takes a fixed sample, and each other one follows its nearest in that.
+
+    Attributes:
+        followers: By group of the sample, those that follow it.
+    """
 
     groups: np.ndarray
     distances: np.ndarray
+    followers: dict[int, list[int]]
 
     @classmethod
-    def of(cls, layer: LayerProfile) -> "Dendrogram":
-        filled = layer.table.filled
-        return cls(np.flatnonzero(filled), distances_between(layer.nap if filled.all() else layer.nap[filled]))
+    def of(cls, layer: LayerProfile, most: float = _MOST_GROUPS_TO_CLUSTER) -> "Dendrogram":
+        filled = np.flatnonzero(layer.table.filled)
+        if len(filled) <= most:
+            return cls(filled, distances_between(layer.nap if len(filled) == len(layer.nap) else layer.nap[filled]), {})
+        groups = np.sort(np.random.default_rng(0).choice(filled, int(most), replace=False))
+        others, vectors = np.setdiff1d(filled, groups), layer.nap.reshape(len(layer.nap), -1)
+        nearest = ((vectors[groups] ** 2).sum(1) - 2 * vectors[others] @ vectors[groups].T).argmin(1)
+        followers = defaultdict(list)
+        for other, leader in zip(others.tolist(), groups[nearest].tolist(), strict=True):
+            followers[leader].append(other)
+        return cls(groups, distances_between(vectors[groups]), dict(followers))
+
+    def with_followers(self, groups: np.ndarray) -> np.ndarray:
+        return np.array([one for group in groups.tolist() for one in (group, *self.followers.get(group, ()))], int)
+
+    @property
+    def whole_order(self) -> np.ndarray:
+        """`order`, of all the non-empty groups."""
+        return self.with_followers(self.order)
 
     @cached_property
     def linkage(self) -> np.ndarray:
@@ -82,7 +106,7 @@ class Dendrogram:
 
 def group_distances(layer: LayerProfile) -> np.ndarray:
     """[groups, groups]: the Euclidean distances between the profiles; NaN for an empty group."""
-    tree = Dendrogram.of(layer)
+    tree = Dendrogram.of(layer, np.inf)
     distances = np.full((len(layer.values),) * 2, np.nan)
     distances[np.ix_(tree.groups, tree.groups)] = tree.distances
     return distances
@@ -90,7 +114,7 @@ def group_distances(layer: LayerProfile) -> np.ndarray:
 
 def group_clusters(layer: LayerProfile, percentile: float = 90) -> list[list[str]]:
     """The groups' names by cluster, in the order of their dendrogram."""
-    tree = Dendrogram.of(layer)
+    tree = Dendrogram.of(layer, np.inf)
     numbers = tree.clusters(percentile)[tree.leaves]
     return [[layer.table.names[group] for group in tree.order[numbers == number]] for number in dict.fromkeys(numbers)]
 

@@ -37,7 +37,7 @@ class Track:
         """From the saliency, [*positions], of `frame` and of the frame `PROBE_DISTANCE` after it."""
         for axis, steps in enumerate(first.shape):
             reaches = [
-                (saliency.movedim(axis, 0).reshape(steps, -1) > 0).any(1).nonzero() for saliency in (first, second)
+                (saliency.movedim(axis, 0).reshape(steps, -1) != 0).any(1).nonzero() for saliency in (first, second)
             ]
             if not all(len(reach) and reach[0] > 0 and reach[-1] < steps - 1 for reach in reaches):
                 continue

@@ -82,7 +82,7 @@ def valid_positions(
     if -1 > axis >= 2 - activations.ndim:
         valid = valid_positions(lengths, activations.movedim(axis, -1), model_input, track)
         return None if valid is None else valid.movedim(-1, axis)
-    lengths = torch.as_tensor(lengths, device=activations.device)
+    lengths = torch.as_tensor(lengths).to(activations.device, non_blocking=not activations.is_cpu)
     examples, steps = len(activations), activations.shape[-1]
     if lengths.ndim == 2 and len(lengths) != examples:
         lengths = lengths.T
@@ -92,21 +92,28 @@ def valid_positions(
         valid = lengths.bool()
     else:
         counts = lengths.bool().sum(1) if lengths.ndim == 2 else lengths
-        padded = lengths.shape[1] if lengths.ndim == 2 else _padded_length(int(counts.max()), steps, model_input)
+        padded = counts.new_full((), lengths.shape[1]) if lengths.ndim == 2 else _padded(counts, steps, model_input)
         valid = torch.arange(steps, device=counts.device) < _scaled(counts, padded, steps, track)[:, None]
     return valid.view(examples, *[1] * (activations.ndim - 3), steps).expand(examples, *activations.shape[2:])
 
 
-def _padded_length(longest: int, steps: int, model_input: Tensor | None) -> int:
-    sizes = [] if model_input is None else [size for size in model_input.shape[1:] if size >= longest]
-    return steps if steps in sizes or steps == longest else min(sizes, default=longest)
+def _padded(counts: Tensor, steps: int, model_input: Tensor | None) -> Tensor:
+    """The input's size that holds the longest example: `steps` if that is one, or else the smallest."""
+    padded = longest = counts.max()
+    sizes = () if model_input is None else model_input.shape[1:]
+    for size in sorted(sizes, key=lambda size: (size == steps, -size)):
+        padded = padded.masked_fill(longest <= size, size)
+    return padded.masked_fill(longest == steps, steps)
 
 
-def _scaled(counts: Tensor, padded: int, steps: int, track: Track | None) -> Tensor:
-    """How many positions each example would have by itself: exactly, if the model's margins are known and equal."""
-    if track is not None and track.frames_of(padded) == steps:
-        return track.frames_of(counts).clamp(min=1)
-    stride = max(round(padded / steps), 1) if track is None else track.rate
-    if track is None and abs(padded / stride - steps) > 0.25 * steps:  # Pooled to a fixed size, or upsampled.
-        return (counts * steps / padded).ceil().clamp(min=1)
-    return (steps - ((padded - counts) / stride).ceil()).clamp(min=1)
+def _scaled(counts: Tensor, padded: Tensor, steps: int, track: Track | None) -> Tensor:
+    """How many positions each example would have by itself: exactly, if the model's margins are known and equal.
+
+    It chooses by `where`, since an `if` would make the host wait for the device.
+    """
+    stride = (padded / steps).round().clamp(min=1) if track is None else track.rate
+    strided = steps - ((padded - counts) / stride).ceil()
+    if track is not None:
+        return torch.where(track.frames_of(padded) == steps, track.frames_of(counts), strided).clamp(min=1)
+    is_resized = (padded / stride - steps).abs() > 0.25 * steps  # Pooled to a fixed size, or upsampled.
+    return torch.where(is_resized, (counts * steps / padded).ceil(), strided).clamp(min=1)

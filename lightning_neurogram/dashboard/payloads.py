@@ -58,7 +58,7 @@ def geometry(run: Run, layer: str, grouping: str, like: Run | None = None) -> Js
         layout = match_layout(last.profiles[layer].values, layout, other.profiles[layer].values, other.layouts[layer])
     table = profile.table
     deciding = table.counts >= (FEWEST_EXAMPLES if len(table.axes) > 1 and table.counts.max() >= FEWEST_EXAMPLES else 1)
-    order = Dendrogram.of(profile).order if len(table.axes) == 1 else np.flatnonzero(table.filled)
+    order = Dendrogram.of(profile).whole_order if len(table.axes) == 1 else np.flatnonzero(table.filled)
     return {
         "points": _packed(layout),
         "triangles": triangles(layout).ravel().tolist(),
@@ -70,16 +70,15 @@ def geometry(run: Run, layer: str, grouping: str, like: Run | None = None) -> Js
 
 def frame(run: Run, layer: str, grouping: str, step: int) -> Json | None:
     """The layer at that step or, if the grouping was not stored then, at the last step before it when it was."""
-    for earlier in reversed([stored for stored in run.steps if stored <= step]):
-        snapshot = run.snapshot(earlier, maps=False, only=layer)
+    for snapshot in run.snapshots((stored for stored in reversed(run.steps) if stored <= step), only=layer):
         if layer not in snapshot.profiles:
             return None
         if grouping in snapshot.profiles.groupings:
-            return _frame(snapshot, snapshot.profiles.by(grouping)[layer], run.manifest.views.overconfidence)
+            return frame_of(snapshot, snapshot.profiles.by(grouping)[layer], run.manifest.views.overconfidence)
     return None
 
 
-def _frame(snapshot: Snapshot, profile: LayerProfile, rule: str) -> Json:
+def frame_of(snapshot: Snapshot, profile: LayerProfile, rule: str) -> Json:
     table, first = profile.table, snapshot.profiles[profile.name]
     payload = {
         "step": snapshot.step,
@@ -99,7 +98,7 @@ def _frame(snapshot: Snapshot, profile: LayerProfile, rule: str) -> Json:
 
 def _newest(run: Run, layer: str | None = None) -> Snapshot:
     """The newest snapshot that was stored with all of its groupings."""
-    snapshots = (run.snapshot(step, maps=False, only=layer) for step in reversed(run.steps))
+    snapshots = run.snapshots(reversed(run.steps), only=layer)
     return next((snapshot for snapshot in snapshots if snapshot.profiles.findings is not None), None) or run.snapshot()
 
 

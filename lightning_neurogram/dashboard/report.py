@@ -12,6 +12,8 @@ import numpy as np
 from lightning_neurogram.dashboard import payloads
 from lightning_neurogram.dashboard.plugin import STATIC
 from lightning_neurogram.options import MEGABYTE
+from lightning_neurogram.progress import with_progress
+from lightning_neurogram.results.snapshot import Snapshot
 from lightning_neurogram.storage.run import Run
 
 _PAGE = """<!doctype html>
@@ -33,16 +35,13 @@ def report(run: Run, megabytes: float = 64) -> str:
     name, overview = f"{run.folder.parent.parent.name}/{run.folder.name}", payloads.overview(run)
     pairs = [(layer, grouping) for layer in overview["layers"] for grouping in overview["groupings"]]
 
-    def frames(step: int) -> Iterator[tuple[str, object]]:
-        for layer, grouping in pairs:
-            yield _key("frame", name, layer, grouping, str(step)), payloads.frame(run, layer, grouping, step)
-
-    answers = dict(frames(run.steps[-1]))
-    count = int(np.clip(megabytes * MEGABYTE // len(json.dumps(answers)), 2, None))
-    steps = sorted(
-        {run.steps[place] for place in np.linspace(0, len(run) - 1, min(count, len(run))).round().astype(int)}
-    )
-    answers |= {key: answer for step in steps[:-1] for key, answer in frames(step)}
+    last = {pair: payloads.frame(run, *pair, run.steps[-1]) for pair in pairs}
+    count = int(np.clip(megabytes * MEGABYTE // len(json.dumps(list(last.values()))), 2, None))
+    shown = {run.steps[place] for place in np.linspace(0, len(run) - 1, min(count, len(run))).round().astype(int)}
+    answers: dict[str, object] = {}
+    for step, frames in _frames(run, pairs, shown):
+        answers |= {_key("frame", name, *pair, str(step)): frame for pair, frame in frames.items()}
+    steps = [step for step in run.steps if step in shown]
     answers |= {_key("geometry", name, *pair): payloads.geometry(run, *pair) for pair in pairs}
     thinned = [f"To stay small, this report shows {len(steps)} of the run's {len(run)} snapshots."] * (
         len(steps) < len(run)
@@ -58,6 +57,19 @@ def report(run: Run, megabytes: float = 64) -> str:
 def in_notebook(run: Run) -> str:
     page = html.escape(report(run, megabytes=16))
     return f'<iframe srcdoc="{page}" title="Neurogram" style="width: 100%; height: 760px; border: 0"></iframe>'
+
+
+def _frames(run: Run, pairs: list[tuple[str, str]], shown: set[int]) -> Iterator[tuple[int, dict]]:
+    """What `payloads.frame` gives at each shown step, from one pass over the run."""
+    latest: dict[tuple[str, str], Snapshot] = {}
+    rule = run.manifest.views.overconfidence
+    for snapshot in with_progress(run.snapshots(run.steps), "reading the run"):
+        profiles = snapshot.profiles
+        latest = {pair: earlier for pair, earlier in latest.items() if pair[0] in profiles}
+        latest |= {pair: snapshot for pair in pairs if pair[0] in profiles and pair[1] in profiles.groupings}
+        if snapshot.step in shown:
+            frames = {(a, b): payloads.frame_of(one, one.profiles.by(b)[a], rule) for (a, b), one in latest.items()}
+            yield snapshot.step, dict.fromkeys(pairs) | frames
 
 
 def _key(*parts: str) -> str:

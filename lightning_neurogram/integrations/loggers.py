@@ -11,6 +11,7 @@ from pytorch_lightning import Trainer
 from lightning_neurogram.drawing.raster import paint
 from lightning_neurogram.drawing.sheet import Sheet
 from lightning_neurogram.integrations.lightning_module import is_a
+from lightning_neurogram.integrations.tensorboard_internals import event_writer_of
 from lightning_neurogram.storage.folder import Folder
 from lightning_neurogram.views.outputs import EventOutput
 from lightning_neurogram.views.records import Output, Record, safe_name
@@ -35,7 +36,7 @@ def outputs_of(trainer: Trainer) -> list[Output]:
     logger: Any
     for logger in trainer.loggers:
         if is_a(logger, "TensorBoardLogger"):
-            outputs.append(EventOutput(logger.experiment._get_file_writer()))
+            outputs.append(EventOutput(event_writer_of(logger.experiment), is_shared=True))
         elif is_a(logger, "MLFlowLogger"):
             outputs.append(partial(_to_tracker, logger, partial(_mlflow_image, logger)))
         elif hasattr(logger, "log_image"):  # W&B's form: log_image(key, images, step).

@@ -57,7 +57,7 @@ def _candidate_layouts(
     seats = sites.seats_like(2 * start - 1)
     homes = np.argsort(seats)
     yield seats
-    for seating, rounds in ((whole, _MENDING), (by_profile, _SMOOTHING)):
+    for seating, rounds in ((whole, _MENDING), (by_profile, _SMOOTHING)) if sites.are_visible else ():
         for pull, noise in rounds:
             seating.improve_near(seats, homes, pull, noise)
             yield seats

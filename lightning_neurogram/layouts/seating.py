@@ -9,6 +9,7 @@ from scipy.optimize import linear_sum_assignment
 from lightning_neurogram.layouts.sites import Patches, Sites
 
 _SHRINK, _NARROWEST = 0.75, 1.4  # The latter in spacings of the sites.
+_TWO_PIXELS = 0.025  # Of a map's radius.
 _PROGRESS = np.linspace(0, 1, 38, dtype=np.float32)
 _NOISE = 0.05 * (1 - _PROGRESS / 0.8).clip(min=0)  # It shakes the seats out of the nearest minimum.
 _MOVE_COSTS = 0.015 * _PROGRESS**3  # All move at once, so without a cost neighbours would chase each other.
@@ -25,10 +26,12 @@ class Seating:
     def annealed(self, guide: np.ndarray, width: float) -> np.ndarray:
         """Seats that start from the points in `guide`: surroundings of `width` shrink to the nearest neighbours."""
         seats, count = self.sites.seats_like(guide), len(guide)
-        while width > _NARROWEST * self.sites.spacing:
+        while width > max(_NARROWEST * self.sites.spacing, 0 if self.sites.are_visible else _TWO_PIXELS):
             blocks, field = self.sites.blocks(5 * width, self.rng), self.sites.smooth(self.features[seats], width)
             _assign(seats, blocks, self._costs(seats, blocks, field, self._of_sites[:, :2]))
             width *= _SHRINK
+        if not self.sites.are_visible:
+            return seats
         draws = self.rng.standard_exponential(count + self.sites.patches[0].entries, np.float32)
         for patches, noise, move_cost in zip(self._patches(len(_NOISE)), _NOISE, _MOVE_COSTS, strict=True):
             costs = self._among_neighbours(seats, patches)

@@ -1,7 +1,7 @@
 """Fixed, evenly spread places in a disc, and their neighbourhoods."""
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 from scipy import sparse
@@ -10,6 +10,7 @@ from scipy.spatial import Delaunay, KDTree
 _NEIGHBOURS = 6
 _RIM_DENSITY = 0.75  # A site on the rim shows only half of its cell, so the rim gets fewer.
 _BLOCK, _PARTITIONS = 64, 24
+_MOST_VISIBLE = 16_384  # Beyond that, neighbours share a pixel, and their order is not worth finding.
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,11 +53,15 @@ class Sites:
         self.points = _filled(ring, count - rim, 1 - 0.55 * self.spacing)
         self.tree = KDTree(self.points)
         self.links = self._links()
-        self.degrees, pairs, rng = self.links.sum(1), self.links.tocoo(), np.random.default_rng(0)
-        self.patches = [Patches.of(self.blocks(0, rng), pairs) for _ in range(_PARTITIONS)]
-        self._grid = np.linspace(-1, 1, int(2.5 / self.spacing) + 2, dtype=np.float32)
+        self.degrees, self.are_visible = self.links.sum(1), count <= _MOST_VISIBLE
+        self._grid = np.linspace(-1, 1, min(int(2.5 / self.spacing) + 2, 200), dtype=np.float32)
         self._splat = self._bilinear()
         self._sample = self._splat.T.tocsr()
+
+    @cached_property
+    def patches(self) -> list[Patches]:
+        pairs, rng = self.links.tocoo(), np.random.default_rng(0)
+        return [Patches.of(self.blocks(0, rng), pairs) for _ in range(_PARTITIONS)]
 
     def layout(self, seats: np.ndarray) -> np.ndarray:
         """[units, 2] in the unit square, from the unit at each site."""

@@ -12,6 +12,7 @@ from lightning_neurogram.errors import log
 from lightning_neurogram.layouts.methods import LayoutMethod, compute_layout
 from lightning_neurogram.monitor.host import Moment
 from lightning_neurogram.options import MEGABYTE
+from lightning_neurogram.progress import with_progress
 from lightning_neurogram.results.profiles import Profiles, UtteranceActivity
 from lightning_neurogram.results.pruning_curves import PruningCurves
 from lightning_neurogram.results.snapshot import Snapshot
@@ -35,7 +36,8 @@ class Recorder:
     ) -> None:
         self.store, self.outputs, self.layout, self.seed, self.asked = store, outputs, layout, seed, asked
         self.view, self.prefix = LiveView(store.manifest.views), live_prefix(store.folder, store.manifest)
-        self.last = Run(store.folder).snapshot() if store.sizes else None
+        run = Run(store.folder)
+        self.last = next(run.snapshots(reversed(run.steps), maps=True), None)
         self._final_prefix: list[str] = []
         self.change: float | None = None
         self._drawn = self.last.step if self.last else -1
@@ -102,7 +104,8 @@ class Recorder:
     def _layouts(self, profiles: Profiles, renews: bool = True) -> dict[str, np.ndarray]:
         earlier = self.last.layouts if self.last else {}
         layouts = {}
-        for name, layer in profiles.by(self.store.manifest.views.layout_from or profiles.grouping).items():
+        placing = profiles.by(self.store.manifest.views.layout_from or profiles.grouping)
+        for name, layer in with_progress(placing.items(), "placing units"):
             start = earlier.get(name) if len(earlier.get(name, ())) == layer.units else None
             if start is not None and not renews:
                 layouts[name] = start

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Literal
 
-import torch
 from threadpoolctl import ThreadpoolController
 
 from lightning_neurogram.capture.averaging import NotFinite
@@ -12,7 +11,7 @@ from lightning_neurogram.capture.data.sizes import SnapshotSize
 from lightning_neurogram.capture.groups.specs import resolve
 from lightning_neurogram.capture.model.isolation import same_generators_afterwards
 from lightning_neurogram.capture.ranks import Interrupted
-from lightning_neurogram.errors import NeurogramError, log, warn
+from lightning_neurogram.errors import NeurogramError, is_out_of_memory, log, warn
 from lightning_neurogram.explaining.utterance import first_utterance
 from lightning_neurogram.monitor import budget
 from lightning_neurogram.monitor.budget import Clock
@@ -28,7 +27,6 @@ from lightning_neurogram.results.profiles import Profiles
 from lightning_neurogram.results.pruning_curves import PruningCurves
 
 _PASSES_FOR_ONE_AMOUNT = 4  # What measuring the cost of pruning at one amount takes, for each example of the sample.
-_PASSING_TROUBLE = (NotFinite, OSError, MemoryError, torch.OutOfMemoryError)
 
 # How a snapshot was made. A complete one has all that the last needs.
 Kind = Literal["watched", "replayed", "complete"]
@@ -68,9 +66,9 @@ class RunMonitor:
             self.state, self._step = self.ranks.on_first(lambda: self._open_run(moment))
         self.state["sample"] = self.snapshots.sample_state
         if self._step < 0 and self.host.trains:
-            if self.snapshots.set_up is None:
+            if self.snapshots.waits_for_data:
                 self._postpone(moment)
-            else:
+            elif self.snapshots.set_up is not None:
                 self._take_first(moment, before_training=True)
         self.clock.exclude_setup_time()
 
@@ -190,13 +188,13 @@ class RunMonitor:
         self._take(moment, first, before_training)
 
     def _replay(self, moment: Moment, due: Due) -> None:
-        if not self._is_behind(moment) or self.snapshots.set_up is None:
+        if not self._is_behind(moment) or self.snapshots.waits_for_data:
             return
         size: SnapshotSize | None = None
         with self._working(f"the snapshot at step {moment.step}"):
-            if (moment.is_last or self._sizing.replayed(self.snapshots.set_up, due)) and (
-                ready := self.snapshots.prepare()
-            ):
+            ready = self.snapshots.set_up
+            is_worth_setting_up = ready is None or moment.is_last or self._sizing.replayed(ready, due)
+            if is_worth_setting_up and (ready := self.snapshots.prepare()):
                 size = self._sizing.last(ready) if moment.is_last else self._sizing.replayed(ready, due)
         if size is not None:
             self._take(moment, lambda: (self.snapshots.replay(size), "complete" if moment.is_last else "replayed"))
@@ -267,7 +265,8 @@ class RunMonitor:
         store = self.host.open_store(settings.views, options.storage_mb * MEGABYTE, self._saved, moment.step)
         asked = [grouping.name for grouping in resolve(settings.request.groups)]
         self.recorder = Recorder(store, self.host.outputs(), settings.layout, options.seed, asked)
-        return {"id": store.manifest.id, "folder": store.folder.url}, max(store.sizes, default=-1)
+        last = self.recorder.last
+        return {"id": store.manifest.id, "folder": store.folder.url}, last.step if last else -1
 
     def _sum_up(self) -> None:
         if self.recorder is None:
@@ -303,7 +302,8 @@ class RunMonitor:
         except Interrupted:
             pass
         except Exception as error:
-            if self.settings.strict or (before_training and not isinstance(error, _PASSING_TROUBLE)):
+            may_pass = isinstance(error, NotFinite | OSError) or is_out_of_memory(error)
+            if self.settings.strict or (before_training and not may_pass):
                 raise
             if type(error) not in self._warned and self.ranks.rank == 0:
                 cause = str(error) if isinstance(error, NeurogramError) else f"{type(error).__name__}: {error}"

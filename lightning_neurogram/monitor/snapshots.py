@@ -63,6 +63,10 @@ class Snapshots:
         return self._watch is not None
 
     @property
+    def waits_for_data(self) -> bool:
+        return self._data is not None and self._held_out is None
+
+    @property
     def can_watch(self) -> bool:
         obstacle = self.set_up is None or self.set_up.obstacle or self.host.obstacle
         return not obstacle and self._failures < _FAILURES_BEFORE_REPLAYING

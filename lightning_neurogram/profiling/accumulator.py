@@ -9,6 +9,7 @@ from torch import Tensor
 
 from lightning_neurogram.analysis.evidence import Evidence
 from lightning_neurogram.analysis.findings import find
+from lightning_neurogram.capture.arithmetic import any_algorithms, exact_products
 from lightning_neurogram.capture.averaging import averages
 from lightning_neurogram.capture.data.choice import Rows
 from lightning_neurogram.capture.data.labels import as_names
@@ -62,14 +63,15 @@ class Accumulator:
         for examples, activity in self._task.observations(observer, columns):
             if not len(examples.indices):
                 continue
-            memberships = [Membership(grouping, examples) for grouping in self._sums.plan.groupings]
-            means = self._sums.add(examples, memberships, activity)
-            if self._maps is not None and not observer.focus.pools:
-                self._maps.add(memberships, activity)
-            if self._task.independent:
-                self._sketch.add(rows, fields, examples, means)
-                if self._set_up.request.options.example_inputs:
-                    self._keep_pictures(rows, examples, memberships)
+            with exact_products(self._device), any_algorithms(self._device):
+                memberships = [Membership(grouping, examples) for grouping in self._sums.plan.groupings]
+                means = self._sums.add(examples, memberships, activity)
+                if self._maps is not None and not observer.focus.pools:
+                    self._maps.add(memberships, activity)
+                if self._task.independent:
+                    self._sketch.add(rows, fields, examples, means)
+            if self._task.independent and self._set_up.request.options.example_inputs:
+                self._keep_pictures(rows, examples, memberships)
 
     def forget(self) -> None:
         """Another rank has seen the same examples."""
@@ -100,7 +102,8 @@ class Accumulator:
 
         def profiles() -> Profiles:
             shown = {key: picture for key, (_, picture) in by_falling_index}
-            by_grouping = averages(self._sums, self._maps, self._left_out, shown)
+            with exact_products(self._device):
+                by_grouping = averages(self._sums, self._maps, self._left_out, shown)
             return Profiles(by_grouping, partial(find, by_grouping[0], evidence, groups.info.seed, is_whole))
 
         return Result(ranks.together(lambda: profiles() if ranks.rank == 0 else None), self._left_out)

@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import torch
 from torch import nn
 
 from lightning_neurogram.capture.data.sample import Sample
@@ -26,7 +25,7 @@ from lightning_neurogram.capture.plan import LayerPlan, Plan, affordable_groups
 from lightning_neurogram.capture.ranks import Ranks
 from lightning_neurogram.capture.readout import Reader
 from lightning_neurogram.capture.request import Request
-from lightning_neurogram.errors import NeurogramError, shortlist, warn
+from lightning_neurogram.errors import NeurogramError, is_out_of_memory, shortlist, warn
 from lightning_neurogram.integrations.torch_internals import is_compiled
 from lightning_neurogram.profiling.held_out import HeldOut
 from lightning_neurogram.results.groups import CONFIDENCE
@@ -34,6 +33,7 @@ from lightning_neurogram.tasks.binding import bind
 from lightning_neurogram.tasks.bound import BoundTask
 
 _TRIAL_EXAMPLES, _FEWER_EXAMPLES = 7, 5  # Primes, which few layers have as a size.
+_MOST_UNITS = 2**18
 
 
 @dataclass(frozen=True)
@@ -169,6 +169,8 @@ def resolve_layers(bound: BoundTask, request: Request, strict: bool = True) -> t
     seen = bound.trial.seen
     found, others = seen.layers(bound.has_head, bound.trial_logits if bound.readout.is_confirmed else None)
     others |= {layer.name: (why, layer.natural) for layer in found if (why := bound.usable(layer))}
+    too_wide = (layer for layer in found if layer.units > _MOST_UNITS)
+    others |= {one.name: (f"it has {one.units} units, and the limit is {_MOST_UNITS}", one.natural) for one in too_wide}
     ran = {sighting.site.name.partition("#")[0] for sighting in seen.sightings}
     idle = dict.fromkeys(
         (path for path in seen.tree.paths.values() if path and path not in ran),
@@ -229,9 +231,9 @@ def _layer_plans(bound: BoundTask, layers: list[Layer], request: Request, warns:
         return plans
     try:
         reached, reason = set(bound.saliency(bound.trial.repeated(focus))), "no gradient reaches them"
-    except torch.OutOfMemoryError:
-        raise
     except RuntimeError as error:
+        if is_out_of_memory(error):
+            raise
         reached, reason = set(), f"the backward pass failed with: {str(error).splitlines()[0]}"
     missing = [layer.name for layer in plans if layer.needs_saliency and layer.name not in reached]
     if missing and warns:

@@ -14,11 +14,12 @@ from lightning_neurogram.capture.model.runner import tensors_of
 from lightning_neurogram.capture.ranks import Ranks
 from lightning_neurogram.capture.request import Request
 from lightning_neurogram.errors import NeurogramError, check_choice
-from lightning_neurogram.options import Options
+from lightning_neurogram.options import MEGABYTE, Options
 from lightning_neurogram.profiling.compute import set_up_alone
 from lightning_neurogram.profiling.set_up import SetUp
+from lightning_neurogram.progress import with_progress
 from lightning_neurogram.pruning.criteria import BEST, CRITERIA
-from lightning_neurogram.pruning.pruner import Pruner
+from lightning_neurogram.pruning.pruner import MOST_UNITS, Pruner
 from lightning_neurogram.pruning.scoring import accuracy
 from lightning_neurogram.pruning.structure import copy_of
 from lightning_neurogram.results.pruning_curves import Pruned, PruningCurves
@@ -26,6 +27,7 @@ from lightning_neurogram.tasks.classification.task import Task
 
 AMOUNTS = (0.5, 0.8, 0.2, 0.9, 0.7, 0.4, 0.1, 0.6, 0.3)  # Those that say most come first, in case time runs out.
 _PATIENCE_SECONDS = 2
+_COPIES, _UNITS_IN_A_SECOND, _MOST_UNITS_IN_A_FIT = 3, 1024, 2048
 Method = tuple[str, bool]  # A criterion, and whether the model is refitted.
 
 
@@ -68,24 +70,32 @@ def quick_curves(ready: SetUp, seconds: float) -> PruningCurves:
     Every rank does all of it, step by step with the others, since a model may gather over the ranks.
     """
     deadline, ranks = time.perf_counter() + seconds, ready.sample.ranks
+    megabytes = sum(tensor.nbytes for tensor in tensors_of(ready.runner.model).values()) / MEGABYTE
+    if _COPIES * megabytes > ready.request.options.sums_mb:
+        raise NeurogramError(f"{_COPIES} copies of the model's {megabytes:.0f} MB exceed Options(sums_mb).")
+    most_units = ranks.broadcast(min(int(_UNITS_IN_A_SECOND * max(seconds, 1) ** (1 / 3)), _MOST_UNITS_IN_A_FIT))
+
+    has_measured = False
 
     def is_past(moment: float) -> bool:
         return ranks.broadcast(ranks.together(lambda: time.perf_counter() > moment))
 
-    def while_finding_layers() -> None:
-        if is_past(deadline + _PATIENCE_SECONDS):
-            raise NeurogramError("the callback's time budget ran out while it looked for layers that can shrink.")
+    def check() -> None:
+        if is_past(deadline + _PATIENCE_SECONDS) and not has_measured:
+            raise NeurogramError("the callback's time budget ran out before it had measured anything.")
 
     def while_there_is_time() -> Iterator[float]:
+        nonlocal has_measured
         for amount in AMOUNTS:
             start = time.perf_counter()
             yield amount
+            has_measured = True
             if is_past(deadline - (time.perf_counter() - start)):
                 return
 
     with isolated(ready.runner.model):
         seed_host_generators(ready.request.options.seed)
-        trials = Trials.on_halves(_on_a_copy(ready), while_finding_layers, thorough=False)
+        trials = Trials.on_halves(_on_a_copy(ready), check, thorough=False, most_units=most_units)
         return trials.curves([(BEST, True), ("entropy", False), ("random", False)], while_there_is_time())
 
 
@@ -120,16 +130,23 @@ class Trials:
     """Units are chosen on one set-up's sample, and scored on the other's."""
 
     def __init__(
-        self, choosing: SetUp, scoring: SetUp, check: Callable[[], None] = lambda: None, thorough: bool = True
+        self,
+        choosing: SetUp,
+        scoring: SetUp,
+        check: Callable[[], None] = lambda: None,
+        thorough: bool = True,
+        most_units: int = MOST_UNITS,
     ) -> None:
         self._scoring, self._thorough = scoring, thorough
         self.accuracy = accuracy(choosing.runner.model, scoring.task, scoring.sample)
-        self.pruner = Pruner(choosing, check)
+        self.pruner = Pruner(choosing, check, most_units)
 
     @classmethod
-    def on_halves(cls, ready: SetUp, check: Callable[[], None] = lambda: None, thorough: bool = True) -> "Trials":
+    def on_halves(
+        cls, ready: SetUp, check: Callable[[], None] = lambda: None, thorough: bool = True, most_units: int = MOST_UNITS
+    ) -> "Trials":
         choosing, scoring = (replace(ready, sample=half) for half in ready.sample.halves(Ranks()))
-        return cls(choosing, scoring, check, thorough)
+        return cls(choosing, scoring, check, thorough, most_units)
 
     def measured(self, criterion: str, refit: bool, amount: float) -> tuple[nn.Module, Pruned]:
         kept = self.pruner.kept(criterion, amount)
@@ -139,7 +156,9 @@ class Trials:
         return model, Pruned(criterion, refit, amount, score, _parameters(model), lists)
 
     def curves(self, methods: Sequence[Method], amounts: Iterator[float] | Sequence[float]) -> PruningCurves:
-        points = [self.measured(*method, amount)[1] for amount in amounts for method in methods]
+        points = [
+            self.measured(*method, amount)[1] for amount in with_progress(amounts, "pruning") for method in methods
+        ]
         units = {layer.name: layer.units for layer in self.pruner.layers}
         return PruningCurves(
             self.accuracy, _parameters(self.pruner.runner.model), units, self.pruner.left_alone, points

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from lightning_neurogram.capture.arithmetic import exact_products
 from lightning_neurogram.capture.data.batches import Batch
 from lightning_neurogram.capture.model.runner import PrivateModel, Runner
 from lightning_neurogram.capture.model.tracing import StepFinished
@@ -27,7 +28,8 @@ class Moments:
         rows = rows - self._origin
         self.count += len(rows)
         self._sum += rows.sum(0).cpu()
-        self._products.addmm_(rows.T, rows)
+        with exact_products(rows.device):
+            self._products.addmm_(rows.T, rows)
 
     @property
     def mean(self) -> Tensor:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from lightning_neurogram.errors import NeurogramError, log, shortlist
 from lightning_neurogram.integrations.torch_internals import plain_path
 from lightning_neurogram.options import Options
+from lightning_neurogram.progress import with_progress
 from lightning_neurogram.pruning.comparison import Trials, check_request, for_pruning
 from lightning_neurogram.pruning.criteria import BEST
 from lightning_neurogram.pruning.pruner import Pruner
@@ -91,7 +92,7 @@ def load_pruned(model: Model, checkpoint: str | PathLike[str] | Mapping[str, Any
 
 def _smallest_within(trials: Trials, criterion: str, refit: bool, loss: float) -> nn.Module:
     best, low, high = copy_of(trials.pruner.runner.model), 0.0, 1.0
-    for _ in range(_BISECTIONS):
+    for _ in with_progress(range(_BISECTIONS), "pruning"):
         model, point = trials.measured(criterion, refit, (low + high) / 2)
         if point.accuracy >= trials.accuracy - loss:
             best, low = model, point.amount

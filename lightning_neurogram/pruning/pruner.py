@@ -15,11 +15,13 @@ from lightning_neurogram.capture.groups.groups import Groups
 from lightning_neurogram.errors import NeurogramError, shortlist
 from lightning_neurogram.profiling.replay import replay
 from lightning_neurogram.profiling.set_up import SetUp
+from lightning_neurogram.progress import with_progress
 from lightning_neurogram.pruning import criteria, refitting
 from lightning_neurogram.pruning.moments import Moments, inputs_and_outputs, output_rows, patch_rows, unit_rows
 from lightning_neurogram.pruning.structure import Hidden, copy_of, find_hidden, shrink
 from lightning_neurogram.results.profiles import LayerProfile
 
+MOST_UNITS = 8192  # Choosing among them takes their square in memory, and their cube in time.
 _MOST_FEATURES = 6000  # A reader with more keeps the first refit alone: the second needs their square in memory.
 _ROWS_PER_FEATURE = 40  # Beyond that, more rows cost time and change nothing.
 
@@ -27,9 +29,10 @@ _ROWS_PER_FEATURE = 40  # Beyond that, more rows cost time and change nothing.
 class Pruner:
     """Use inside `isolated`. The set-up's model must come from `copy_of`, so that its paths are those of the copies."""
 
-    def __init__(self, ready: SetUp, check: Callable[[], None] = lambda: None) -> None:
+    def __init__(self, ready: SetUp, check: Callable[[], None] = lambda: None, most_units: int = MOST_UNITS) -> None:
         self.ready, self.runner, self.sample, self.options = ready, ready.runner, ready.sample, ready.request.options
-        self.layers, self.left_alone = find_hidden(ready.task, check)
+        self._check = check
+        self.layers, self.left_alone = find_hidden(ready.task, check, most_units)
         if not self.layers:
             reasons = shortlist((f"{name}: {reason}" for name, reason in self.left_alone.items()), 5)
             raise NeurogramError(f"No layer of this model can be pruned safely ({reasons}).")
@@ -81,10 +84,11 @@ class Pruner:
 
     def _best(self, criterion: str, layer: Hidden, count: int) -> np.ndarray:
         if criterion == "redundancy":
+            self._check()
             if layer.name not in self._orders:
                 self._orders[layer.name] = [], self._by_redundancy(layer)
             order, rest = self._orders[layer.name]
-            order += itertools.islice(rest, max(count - len(order), 0))
+            order += with_progress(itertools.islice(rest, max(count - len(order), 0)), f"ranking {layer.name}")
             return np.array(order[:count])
         if criterion == "random":
             scores = np.random.default_rng([self.options.seed, self.layers.index(layer)]).random(layer.units)
@@ -107,6 +111,7 @@ class Pruner:
         moments = {(layer.name, path): Moments() for layer in self.layers for path in layer.readers}
 
         def add(batch: Batch) -> None:
+            self._check()
             seen = inputs_and_outputs(self.runner, batch, {path for _, path in moments})
             for layer in self.layers:
                 for path in layer.readers:

@@ -40,5 +40,5 @@ def _update(reader: nn.Module, weights: Tensor, added_bias: Tensor) -> None:
     if reader.bias is None:
         reader.bias = nn.Parameter(weight.new_zeros(len(weight)), weight.requires_grad)
     bias: Tensor = reader.bias  # type: ignore[assignment]
-    weight.data.copy_(weights.view_as(weight))
+    weight.data.copy_(weights.view(weight.shape))
     bias.data += added_bias.to(bias)

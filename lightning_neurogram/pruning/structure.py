@@ -51,7 +51,7 @@ def copy_of(model: nn.Module) -> nn.Module:
     return twin
 
 
-def find_hidden(task: BoundTask, check: Callable[[], None]) -> tuple[list[Hidden], dict[str, str]]:
+def find_hidden(task: BoundTask, check: Callable[[], None], most_units: int) -> tuple[list[Hidden], dict[str, str]]:
     """The layers that can shrink, in the order in which they run; and the others, each with the reason.
 
     Args:
@@ -60,6 +60,8 @@ def find_hidden(task: BoundTask, check: Callable[[], None]) -> tuple[list[Hidden
     """
     check()
     found = task.runner.privately(partial(_trace, task))
+    too_wide = (one for one in found.values() if isinstance(one, Hidden) and one.units > most_units)
+    found |= {one.name: f"it has {one.units} units, and the limit is {most_units}" for one in too_wide}
     safe = _proven([layer for layer in found.values() if isinstance(layer, Hidden)], task, check)
     doubted = "the model depends on how many units it has"
     return safe, {

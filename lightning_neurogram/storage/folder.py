@@ -2,17 +2,18 @@
 
 import copy
 import json
+import os
 import re
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from os import PathLike
 from typing import IO, Any, Self, TypeVar
 
 import fsspec
 
-from lightning_neurogram.errors import NeurogramError
+from lightning_neurogram.errors import NeurogramError, warn
 from lightning_neurogram.options import Views
 from lightning_neurogram.storage.snapshot import FORMAT, check_format
 
@@ -21,7 +22,11 @@ T = TypeVar("T")
 RUNS = "neurogram"
 MANIFEST = "run.json"
 PRUNING, CANDIDATES = "pruning.json", "pruning-candidates.csv"
-SNAPSHOT, MAPS = "step", "maps"
+SNAPSHOT, MAPS, RESUMED = "step", "maps", "resumed"
+
+
+class Damaged(NeurogramError):
+    """A file that is cut short, altered or gone."""
 
 
 @dataclass(frozen=True)
@@ -88,37 +93,64 @@ class Folder:
         return {name: self / RUNS / entry for _, name, entry in numbered if (self / RUNS / entry).is_run()}
 
     def manifest(self) -> Manifest:
+        """Keys that this version does not know are ignored. A damaged one gives the defaults, with no id."""
+
         def parse(file: IO[bytes]) -> Manifest:
             stored = json.load(file)
             check_format(stored)
-            return Manifest(**(stored | {"views": Views(**stored["views"])}))
+            return Manifest(**_known(Manifest, stored | {"views": Views(**_known(Views, stored["views"]))}))
 
-        return self.read(MANIFEST, parse)
+        try:
+            return self.read(MANIFEST, parse)
+        except Damaged as error:
+            if isinstance(error.__cause__, OSError):  # It may be whole, and only out of reach.
+                raise
+            warn(f"{error} The run is read with the default views.")
+            return Manifest(id="", final_views=1)  # It may have had one, whose tags are taken.
 
     def write_manifest(self, manifest: Manifest) -> None:
         self.write(MANIFEST, json.dumps(asdict(manifest), indent=2).encode())
 
     def read(self, name: str, parse: Callable[[IO[bytes]], T]) -> T:
+        self.fs.invalidate_cache(self.path)  # S3 refuses to read a file that has changed since it was listed.
         try:
             with self.fs.open(f"{self.path}/{name}", "rb") as file:
                 return parse(file)
+        except NeurogramError as error:
+            raise NeurogramError(f"Cannot read {self.url}/{name}: {error}.") from error
         except Exception as error:
-            cause = str(error) if isinstance(error, NeurogramError) else f"it is missing or damaged ({error!r})"
-            raise NeurogramError(f"Cannot read {self.url}/{name}: {cause}.") from error
+            raise Damaged(f"Cannot read {self.url}/{name}: it is missing or damaged ({error!r}).") from error
 
     def write(self, name: str, content: bytes) -> None:
         """The file appears whole or not at all."""
-        partial = f"{self.path}/.partial"
+        path, partial = f"{self.path}/{name}", f"{self.path}/.partial"
+        if self.fs.async_impl or "memory" in self.fs.protocol:  # An object store shows nothing but whole objects.
+            self.fs.pipe_file(path, content)
+            return
         try:
             self.fs.pipe_file(partial, content)
-            self.fs.mv(partial, f"{self.path}/{name}")
+            (os.replace if "file" in self.fs.protocol else self.fs.mv)(partial, path)
         except OSError:
             with suppress(OSError):  # On a full disk, leave the room to the user's checkpoints.
                 self.fs.rm_file(partial)
             raise
 
+    def claim(self, name: str) -> bool:
+        """Make an empty file; false if it is there already. On a local disk, only one of two processes succeeds."""
+        if name in self.sizes():
+            return False
+        try:
+            self.fs.open(f"{self.path}/{name}", "xb" if "file" in self.fs.protocol else "wb").close()
+        except FileExistsError:
+            return False
+        return True
+
     def remove(self, name: str) -> None:
         self.fs.rm_file(f"{self.path}/{name}")
+
+
+def _known(kind: Any, stored: dict[str, Any]) -> dict[str, Any]:
+    return {one.name: stored[one.name] for one in fields(kind) if one.name in stored}
 
 
 def file_name(step: int, kind: str = SNAPSHOT) -> str:

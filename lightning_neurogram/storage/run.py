@@ -1,19 +1,20 @@
 """Reads a stored run."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from os import PathLike
 from typing import IO, TYPE_CHECKING
 
 import numpy as np
 
-from lightning_neurogram.errors import NeurogramError, shortlist, unknown
+from lightning_neurogram.errors import NeurogramError, shortlist, unknown, warn
 from lightning_neurogram.results import plotting
 from lightning_neurogram.results.finding import Finding
 from lightning_neurogram.results.profiles import Profiles, UnknownName
 from lightning_neurogram.results.pruning_curves import Pruned, PruningCurves
 from lightning_neurogram.results.snapshot import Snapshot
-from lightning_neurogram.storage.folder import MANIFEST, MAPS, PRUNING, RUNS, Folder, file_name
+from lightning_neurogram.storage.folder import MANIFEST, MAPS, PRUNING, RUNS, Damaged, Folder, file_name
 from lightning_neurogram.storage.snapshot import decode, open_arrays
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ class Run:
         self.folder = folder
         self.manifest = folder.manifest()
         self.steps: list[int] = list(folder.steps())
-        self._steps_with_maps = set(folder.steps(MAPS))
+        self._stored, self._steps_with_maps = set(self.steps), set(folder.steps(MAPS))
 
     def __getitem__(self, step: int) -> Profiles:
         return self.snapshot(step).profiles
@@ -45,20 +46,33 @@ class Run:
 
         `only` names the one layer to read.
         """
-        if not self.steps:
-            raise NeurogramError(f"The run in {self.folder.url} has no snapshot yet.")
-        step = self.steps[-1] if step is None else step
-        if step not in self.steps:
+        if step is None:
+            if (last := next(self.snapshots(self.steps[::-1], maps, only), None)) is None:
+                raise NeurogramError(f"The run in {self.folder.url} has no snapshot yet.")
+            return last
+        if step not in self._stored:
             raise UnknownName("step", step, self.steps)
         whole: dict[str, np.ndarray] = {}
-        if maps and step == self.steps[-1] and step in self._steps_with_maps:
-            whole = self.folder.read(file_name(step, MAPS), lambda file: dict(open_arrays(file)))
+        if maps and step in self._steps_with_maps and [step] == self.steps[-1:]:
+            with self._unless_damaged():
+                whole = self.folder.read(file_name(step, MAPS), lambda file: dict(open_arrays(file)))
         return self.folder.read(file_name(step), lambda file: decode(open_arrays(file), whole, only))
+
+    def snapshots(self, steps: Iterable[int], maps: bool = False, only: str | None = None) -> Iterator[Snapshot]:
+        """Those that can be read. A damaged one is named in a warning, and leaves `steps`."""
+        for step in list(steps):
+            snapshot = None
+            with self._unless_damaged():
+                snapshot = self.snapshot(step, maps, only)
+            if snapshot is None:
+                self.steps = [other for other in self.steps if other != step]
+            else:
+                yield snapshot
 
     @property
     def findings(self) -> list[Finding]:
         """What the maps suggest, at the last snapshot that was examined."""
-        examined = (self.snapshot(step, maps=False).profiles.findings for step in reversed(self.steps))
+        examined = (snapshot.profiles.findings for snapshot in self.snapshots(reversed(self.steps)))
         return next((findings for findings in examined if findings is not None), [])
 
     @property
@@ -72,7 +86,9 @@ class Run:
             curves = stored["curves"] | {"points": [Pruned(**point) for point in stored["curves"]["points"]]}
             return PruningCurves(**curves) if [stored["step"]] == self.steps[-1:] else None
 
-        return self.folder.read(PRUNING, parse)
+        with self._unless_damaged():
+            return self.folder.read(PRUNING, parse)
+        return None
 
     def layout(self, layer: str) -> np.ndarray:
         """[units, 2]: the last snapshot's layout."""
@@ -82,6 +98,13 @@ class Run:
     def plot(self, layer: str | None = None) -> "Figure":
         """One layer's filmstrip; by default the last layer's."""
         return plotting.backend().plot_run(self, layer)
+
+    @contextmanager
+    def _unless_damaged(self) -> Iterator[None]:
+        try:
+            yield
+        except Damaged as error:
+            warn(f"{error} It is passed over.")
 
     def _repr_html_(self) -> str | None:
         return plotting.backend().html_of(self) if self.steps else None

@@ -10,7 +10,17 @@ import numpy as np
 from lightning_neurogram.options import Views
 from lightning_neurogram.results.pruning_curves import PruningCurves
 from lightning_neurogram.results.snapshot import Snapshot
-from lightning_neurogram.storage.folder import CANDIDATES, MAPS, PRUNING, RUNS, SNAPSHOT, Folder, Manifest, file_name
+from lightning_neurogram.storage.folder import (
+    CANDIDATES,
+    MAPS,
+    PRUNING,
+    RESUMED,
+    RUNS,
+    SNAPSHOT,
+    Folder,
+    Manifest,
+    file_name,
+)
 from lightning_neurogram.storage.snapshot import encode, encode_maps
 
 
@@ -36,10 +46,11 @@ class Store:
         raise AssertionError
 
     @classmethod
-    def resume(cls, earlier: Folder, step: int, log_folder: Folder, name: str, views: Views, budget: float) -> "Store":
-        """Go on from `step`: in place if the run is in this log folder, or else on a copy of its history."""
-        manifest = earlier.manifest()
-        if earlier.parent.parent.url != log_folder.url:
+    def resume(
+        cls, earlier: Folder, manifest: Manifest, step: int, log_folder: Folder, name: str, views: Views, budget: float
+    ) -> "Store":
+        """Go on from `step`. The first fit to do so in the run's log folder goes on in place, any other on a copy."""
+        if earlier.parent.parent.url != log_folder.url or not earlier.claim(f"{RESUMED}-{step:09d}"):
             store = cls.start(log_folder, name, Manifest(manifest.id, views), budget)
             for kept in (kept for kept in earlier.steps() if kept <= step):
                 store._write(kept, earlier.read(file_name(kept), lambda file: file.read()))
@@ -48,6 +59,9 @@ class Store:
         store = cls(earlier, replace(manifest, views=views, rewinds=manifest.rewinds + bool(stale)), budget)
         for outdated in {PRUNING, CANDIDATES} & earlier.sizes().keys():  # They are of weights that now train on.
             earlier.remove(outdated)
+        for claim in earlier.sizes():
+            if claim.startswith(RESUMED) and claim > f"{RESUMED}-{step:09d}":  # Such checkpoints will be new ones.
+                earlier.remove(claim)
         for later, kind in stale:
             earlier.remove(file_name(later, kind))
             store.sizes.pop(later, None)

@@ -6,11 +6,10 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-import torch
-
 from lightning_neurogram.capture.data.batches import Batch
+from lightning_neurogram.capture.model.isolation import device_generator_state, device_of, has_drawn_since
 from lightning_neurogram.capture.model.runner import Runner
-from lightning_neurogram.errors import ADAPTER_HELP, NeurogramError
+from lightning_neurogram.errors import ADAPTER_HELP, NeurogramError, is_out_of_memory
 from lightning_neurogram.tasks.bound import BoundTask, OtherTrials
 from lightning_neurogram.tasks.classification.bound import BoundClassification
 from lightning_neurogram.tasks.classification.task import Classification, Task
@@ -30,6 +29,7 @@ def check_task(task: Any) -> None:
 def bind(runner: Runner, task: Any, batch: Batch, smaller_batch: Callable[[], Batch | None]) -> BoundTask:
     """Use inside `isolated`."""
     check_task(task)
+    generator = device_generator_state(device_of(runner.model))
     kinds = [kind for cls, kind in KINDS.items() if task is None or isinstance(task, cls)][: 1 if task else None]
     trial, trouble = None, ""
     if task is None or (isinstance(task, Classification) and not task.needs_forward):
@@ -37,6 +37,8 @@ def bind(runner: Runner, task: Any, batch: Batch, smaller_batch: Callable[[], Ba
     bound = trial and _bind(kinds, trial, task, smaller_batch)
     bound = bound or _bind(kinds, _through_forward(runner, task, batch, trouble), task, smaller_batch)
     assert isinstance(bound, BoundTask)
+    draws_on_device = has_drawn_since(generator, device_of(runner.model))
+    bound = bound.with_runner(replace(bound.runner, draws_on_device=draws_on_device))
     description = bound.readout.description + (f" ({trouble})" if trouble else "")
     return replace(bound, readout=replace(bound.readout, description=description), has_trouble=bool(trouble))
 
@@ -94,13 +96,13 @@ def _through_forward(runner: Runner, task: Any, batch: Batch, trouble: str) -> T
         if fitted_to := getattr(task, "fitted_to", None):
             task = fitted_to(runner.model, runner.privately(lambda private: private.prepare(batch)))
         return Trial.of(replace(runner, call=task.forward), batch)
-    except torch.OutOfMemoryError:
-        raise
     except NeurogramError as error:
         if not trouble:
             raise
         raise NeurogramError(f"{trouble}. {error}") from error
     except Exception as error:
+        if is_out_of_memory(error):
+            raise
         before = f"{trouble}. " if trouble else ""
         raise NeurogramError(
             f"{before}Running the model on a held-out batch failed with {error!r}. {ADAPTER_HELP}"
@@ -110,7 +112,7 @@ def _through_forward(runner: Runner, task: Any, batch: Batch, trouble: str) -> T
 def _attempt(runner: Runner, batch: Batch, seed: int = 0) -> tuple[Trial | None, Exception | None]:
     try:
         return Trial.of(runner, batch, seed), None
-    except torch.OutOfMemoryError:
-        raise
     except Exception as error:
+        if is_out_of_memory(error):
+            raise
         return None, error

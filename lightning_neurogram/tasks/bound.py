@@ -1,6 +1,7 @@
 """The extension point: what a kind of task has to say, once it is bound to a model and its data."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
@@ -190,4 +191,6 @@ def class_names_for(request: Request, dataset: Any, model: nn.Module, classes: i
     if given is not None and len(given) != classes:
         raise NeurogramError(f"class_names has {len(given)} names, but the model has {classes} classes.")
     names = listed_class_names(dataset, model, classes) if given is None else given
-    return [str(name) for name in (range(classes) if names is None else names)]
+    texts = [str(name) for name in (range(classes) if names is None else names)]
+    counts = Counter(texts)  # ImageNet has two classes called "crane".
+    return [text if counts[text] == 1 else f"{text} ({number})" for number, text in enumerate(texts)]

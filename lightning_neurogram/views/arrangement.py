@@ -56,6 +56,8 @@ class Arrangement:
         if most_pages is not None and len(tree.groups) > most_pages * per_page:
             return cls([[branch(tree, groups, names) for groups in tree.branches(per_page)]], tree.order, True)
         pages = tree.pages(per_page)
+        if tree.followers:
+            pages = np.array_split(order := tree.whole_order, -(-len(order) // per_page))
         if len(names) <= per_page or not len(tree.groups):  # Empty groups are shown while there is room.
             pages = [np.r_[tree.order, np.flatnonzero(~layer.table.filled)][:per_page]]
         return cls([[Slot(names[group], np.array([group])) for group in page] for page in pages], tree.order)
@@ -75,4 +77,5 @@ def branch(tree: Dendrogram, groups: np.ndarray, names: list[str]) -> Slot:
     """Several groups as one, named for the most central."""
     places = np.searchsorted(tree.groups, groups)
     central = groups[tree.distances[np.ix_(places, places)].sum(1).argmin()]
+    groups = tree.with_followers(groups)
     return Slot(names[central] + (f" +{len(groups) - 1}" if len(groups) > 1 else ""), groups)

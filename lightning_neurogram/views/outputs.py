@@ -7,17 +7,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import google_crc32c
 import numpy as np
 from PIL import Image
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.compat.proto.tensor_pb2 import TensorProto
 from tensorboard.compat.proto.types_pb2 import DT_STRING
-from tensorboard.summary.writer import record_writer
 
 from lightning_neurogram.drawing import raster
 from lightning_neurogram.drawing.sheet import Sheet
+from lightning_neurogram.errors import warn
+from lightning_neurogram.integrations.tensorboard_internals import append_event
 from lightning_neurogram.views.records import Animation, Histogram, Record, Table
 
 _LAST_FRAME_MS = 2000
@@ -31,21 +31,19 @@ def image_bytes(content: Sheet | Animation) -> bytes:
     return raster.png(raster.paint(content))
 
 
-def masked_crc32c(data: bytes) -> int:
-    """The checksum of a record in an event file."""
-    checksum = google_crc32c.value(bytes(data))
-    return int((checksum >> 15 | checksum << 17) + 0xA282EAD8) % 2**32
-
-
 class EventOutput:
-    """Writes through anything with `add_event`. Images go in as they were encoded, not as arrays to encode again."""
+    """Writes to the file of an `EventFileWriter`. Images go in as they were encoded, not as arrays to encode again.
 
-    def __init__(self, writer: Any) -> None:
-        self.writer = writer
-        # TensorBoard's own takes 0.1 s a megabyte, in Python, on a thread that holds up training meanwhile.
-        record_writer.masked_crc32c = masked_crc32c
+    Args:
+        is_shared: The file is the user's logger's too. Then a lack of room ends the pictures, with one warning.
+    """
+
+    def __init__(self, writer: Any, is_shared: bool = False) -> None:
+        self.writer, self._is_shared, self._is_full = writer, is_shared, False
 
     def __call__(self, tag: str, record: Record) -> None:
+        if self._is_full:
+            return
         value, content = Summary.Value(tag=tag), record.content
         if isinstance(content, float):
             value.simple_value = content
@@ -63,7 +61,17 @@ class EventOutput:
             value.image.encoded_image_string = encoded = image_bytes(content)
             value.image.width, value.image.height = Image.open(io.BytesIO(encoded)).size
             value.image.colorspace = 3
-        self.writer.add_event(Event(wall_time=time.time(), step=record.step, summary=Summary(value=[value])))
+        event = Event(wall_time=time.time(), step=record.step, summary=Summary(value=[value]))
+        if not value.HasField("image"):
+            self.writer.add_event(event)
+            return
+        try:
+            append_event(self.writer, event.SerializeToString())
+        except OSError as error:
+            if not self._is_shared:
+                raise
+            self._is_full = True
+            warn(f"Neurogram logs nothing more to TensorBoard: {error}. `neurogram render` can draw the run later.")
 
 
 class FigureOutput:

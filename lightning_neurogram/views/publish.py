@@ -6,6 +6,7 @@ from pathlib import Path
 
 from lightning_neurogram.analysis.history import History
 from lightning_neurogram.options import Views
+from lightning_neurogram.progress import with_progress
 from lightning_neurogram.results.profiles import UtteranceActivity
 from lightning_neurogram.storage.folder import Folder, Manifest
 from lightning_neurogram.storage.run import DEFAULT_NAME, Run
@@ -22,7 +23,7 @@ from lightning_neurogram.views.similarity import similarity_views
 
 
 def publish(records: Iterable[Record], outputs: Sequence[Output], prefix: Sequence[str] = ()) -> None:
-    for record in records if outputs else ():
+    for record in with_progress(records, "drawing") if outputs else ():
         for output in outputs:
             output(record.tag(prefix), record)
 

@@ -1,13 +1,18 @@
 """Lists the utterances of CMU ARCTIC, LibriSpeech and TIMIT, in their public layouts."""
 
 import re
+import tarfile
+import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from torch.hub import download_url_to_file
+
 from lightning_neurogram import NeurogramError
 
+ARCTIC_URL = "http://festvox.org/cmu_arctic/cmu_arctic/packed/cmu_us_{}_arctic-0.95-release.tar.bz2"
 _AUDIO = (".wav", ".flac")
 _TIMIT_RATE = 16000
 
@@ -78,12 +83,15 @@ CORPORA: dict[str, Callable[[Path], Iterator[Utterance]]] = {
 
 
 def download_arctic(root: Path, speaker: str) -> None:
-    from torchaudio.datasets import CMUARCTIC
-
+    """The release that has the phone labels; torchaudio's later one is not known to."""
     try:
         root.mkdir(parents=True, exist_ok=True)
-        CMUARCTIC(root, speaker, download=True)
-    except (OSError, RuntimeError, ValueError, KeyError) as error:
+        with tempfile.TemporaryDirectory(dir=root) as folder:  # So that half a download is never taken for the corpus.
+            download_url_to_file(ARCTIC_URL.format(speaker), archive := f"{folder}/archive")
+            with tarfile.open(archive) as files:
+                files.extractall(folder, filter="data")
+            Path(folder, name := f"cmu_us_{speaker}_arctic").rename(root / name)
+    except (OSError, EOFError, tarfile.TarError) as error:
         raise NeurogramError(
             f"Found no speaker {speaker!r} in {root}, and could not download one. Unpack cmu_us_{speaker}_arctic "
             "from festvox.org there, or pass the folder that holds it as --data.root."

@@ -48,6 +48,8 @@ class Gathering(Watched):
     """Hangs if the ranks do not run the same batches side by side."""
 
     def forward(self, x):
+        if self.training:  # As synchronised batch norm and vector quantisers do.
+            torch.distributed.all_reduce(x.mean(0))
         return self.net(x - self.all_gather(x).mean((0, 1)))
 
 

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
-from lightning_neurogram import Neurogram, NeurogramError, Options, compute_profiles, load_run
+from lightning_neurogram import Neurogram, NeurogramError, NeurogramWarning, Options, compute_profiles, load_run
 from lightning_neurogram.cli import main
 from tests.support import Lit, assert_same_profiles, fit, images, loaders, mlp
 
@@ -78,7 +78,7 @@ def test_a_damaged_snapshot_is_named_and_never_run(damage):
     damage(Path(run.folder.path, "step-000000000.npz"))
     with pytest.raises(NeurogramError, match=r"step-000000000\.npz: it is missing or damaged"):
         run[0]
-    with pytest.raises(SystemExit, match=r"step-000000000\.npz"):
+    with pytest.warns(NeurogramWarning, match=r"step-000000000\.npz"):
         main(["render", "."])
     assert run[5].counts.sum() == 60
     assert not Path("exploded").exists()
@@ -90,8 +90,8 @@ def test_a_newer_or_damaged_manifest_is_named():
     with pytest.raises(NeurogramError, match=r"run\.json: it has format 99.*Upgrade"):
         load_run(".")
     manifest.write_text("{")
-    with pytest.raises(NeurogramError, match=r"run\.json: it is missing or damaged"):
-        load_run(".")
+    with pytest.warns(NeurogramWarning, match=r"run\.json: it is missing or damaged"):
+        assert load_run(".").steps[-1] == 5
     manifest.unlink()
     with pytest.raises(NeurogramError, match=r"lost their run\.json"):
         load_run(".")

@@ -23,10 +23,11 @@ from lightning_neurogram.drawing import raster, vector
 from lightning_neurogram.drawing.fonts import fitted, width_of
 from lightning_neurogram.drawing.map_page import Cell, MapPage
 from lightning_neurogram.drawing.sheet import Box, Map, Text
+from lightning_neurogram.integrations.tensorboard_internals import masked_crc32c
 from lightning_neurogram.views.arrangement import Arrangement
 from lightning_neurogram.views.confidence import confidence_maps
 from lightning_neurogram.views.final import final_view
-from lightning_neurogram.views.outputs import csv_bytes, masked_crc32c
+from lightning_neurogram.views.outputs import csv_bytes
 from lightning_neurogram.views.records import Table
 from lightning_neurogram.views.similarity import clusters, heat_map
 from tests.capture.test_profiles import profile_of

@@ -14,6 +14,7 @@ from lightning_neurogram.capture.model.isolation import seed_host_generators
 from lightning_neurogram.capture.ranks import Ranks
 from lightning_neurogram.errors import NeurogramError
 from lightning_neurogram.options import MEGABYTE, Options
+from lightning_neurogram.progress import with_progress
 
 T = TypeVar("T")
 
@@ -115,7 +116,7 @@ class Sample:
             return work(batch)
 
         reader, results = self._read(numbers), []
-        for _ in numbers:
+        for _ in with_progress(numbers, "running the sample", self.ranks.rank == 0):
             batches = self.ranks.together(lambda: next(reader))
             results += self.ranks.together(lambda batches=batches: list(map(seeded, batches)))  # type: ignore[misc]
         return results

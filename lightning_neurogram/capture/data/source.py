@@ -19,6 +19,7 @@ from lightning_neurogram.capture.model.copying import Copier, on_private_copies
 from lightning_neurogram.capture.model.isolation import seed_host_generators
 from lightning_neurogram.capture.model.write_guard import SharedWrite
 from lightning_neurogram.errors import NeurogramError
+from lightning_neurogram.progress import with_progress
 
 T = TypeVar("T")
 
@@ -93,7 +94,7 @@ class Source:
             if workers:
                 workers.update(num_workers=min(loader.num_workers, len(chunks)))
                 workers.update(multiprocessing_context=loader.multiprocessing_context)
-            for batches in DataLoader(chunked, batch_size=None, collate_fn=_as_is, **workers):
+            for batches in with_progress(DataLoader(chunked, batch_size=None, collate_fn=_as_is, **workers), "reading"):
                 kept.append(keep(batches))
                 if is_enough(kept):
                     break

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from lightning_neurogram.capture.arithmetic import any_algorithms
 from lightning_neurogram.integrations.torch_internals import forced_eager, without_cudnn
 
 
@@ -18,6 +19,7 @@ def isolated(model: nn.Module) -> Iterator[None]:
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.no_grad())
         stack.enter_context(forced_eager())
+        stack.enter_context(any_algorithms(device_of(model)))
         stack.callback(torch.clear_autocast_cache)
         stack.callback(torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled())
         torch.backends.mha.set_fastpath_enabled(False)  # It hides the layers inside it, and nests their tensors.
@@ -33,14 +35,27 @@ def same_generators_afterwards(device: torch.device | None = None) -> Iterator[N
         stack.callback(torch.set_rng_state, torch.get_rng_state())
         stack.callback(np.random.set_state, np.random.get_state())  # noqa: NPY002
         stack.callback(random.setstate, random.getstate())
-        if device is not None and device.type != "cpu":
-            stack.callback(_restore_device_generator, device, torch.get_device_module(device).get_rng_state(device))
+        if device is not None:
+            stack.callback(_restore_device_generator, device, device_generator_state(device))
         yield
 
 
 def device_of(model: nn.Module) -> torch.device:
     tensor = next(model.parameters(), None)
     return torch.device("cpu") if tensor is None else tensor.device
+
+
+def device_generator_state(device: torch.device) -> torch.Tensor | None:
+    return None if device.type == "cpu" else torch.get_device_module(device).get_rng_state(device)
+
+
+def has_drawn_since(state: torch.Tensor | None, device: torch.device) -> bool:
+    return state is not None and not torch.equal(torch.get_device_module(device).get_rng_state(device), state)
+
+
+def seed_device_generator(device: torch.device) -> None:
+    """From the host's. Only for a model that draws from it, since it then has to be set back."""
+    torch.get_device_module(device).manual_seed(int(torch.randint(2**31, ())))
 
 
 def seed_host_generators(seed: int) -> None:
@@ -52,6 +67,5 @@ def seed_host_generators(seed: int) -> None:
 
 def _restore_device_generator(device: torch.device, state: torch.Tensor | None) -> None:
     """Only if it changed: setting CUDA's makes cuDNN rebuild its dropout state."""
-    backend = torch.get_device_module(device)
-    if state is not None and not torch.equal(backend.get_rng_state(device), state):
-        backend.set_rng_state(state, device)
+    if has_drawn_since(state, device):
+        torch.get_device_module(device).set_rng_state(state, device)

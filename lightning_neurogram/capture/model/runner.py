@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from lightning_neurogram.capture.data.batches import Batch, map_tensors
 from lightning_neurogram.capture.model.copying import Copier, copied, on_private_copies
-from lightning_neurogram.capture.model.isolation import device_of
+from lightning_neurogram.capture.model.isolation import device_of, seed_device_generator
 from lightning_neurogram.capture.ranks import Ranks
 from lightning_neurogram.integrations.torch_internals import is_weight
 
@@ -92,17 +92,21 @@ class Runner:
         model: It is only ever copied.
         call: The name of one of the harness's steps, or a function of the model and the batch.
         tensors: By name, values that the copies get instead of the model's own parameters or buffers.
+        draws_on_device: The code uses the random generator of the model's device.
     """
 
     model: nn.Module
     harness: Harness
     call: str | Callable[[nn.Module, Any], Any] = ""
     tensors: Mapping[str, Tensor] = field(default_factory=dict)
+    draws_on_device: bool = False
 
     def privately(self, work: Callable[[PrivateModel], T]) -> T:
         """`work` may be started twice: see `on_private_copies`."""
 
         def on_a_copy(copier: Copier) -> T:
+            if self.draws_on_device:
+                seed_device_generator(device_of(self.model))
             for name, own in tensors_of(self.model).items() if self.tensors else ():
                 if name in self.tensors and self.tensors[name].shape == own.shape:  # A cache may differ in size.
                     values = copier.copy(self.tensors[name].to(own.device))

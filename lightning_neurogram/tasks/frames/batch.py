@@ -82,10 +82,10 @@ class FramePass:
             activity[name] = Activity(window, own_saliency, inside.expand_as(window[:, 0]), positive)
         return activity
 
-    def saliency(self, rows: Tensor, frames: Tensor) -> dict[str, Tensor]:
+    def saliency(self, rows: Tensor, frames: Tensor, scale: float = 1) -> dict[str, Tensor]:
         """Of the sum of these frames' highest logits, over whole layers."""
         with torch.enable_grad():
-            score = self._attached[rows, frames, self.logits[rows, frames].argmax(1)].sum()
+            score = self._attached[rows, frames, self.logits[rows, frames].argmax(1)].sum() * scale
         return self.observer.saliency(score, keep_graph=True)
 
     def in_rounds(self, rows: Tensor, frames: Tensor) -> Iterator[Tensor]:

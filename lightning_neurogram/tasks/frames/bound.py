@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from lightning_neurogram.capture.alignment import Canvas
 from lightning_neurogram.capture.data.batches import Batch
@@ -89,6 +89,7 @@ class BoundFrames(BoundTask):
             if task.target is None and trial.route != "forward" and type(task).targets is Frames.targets:
                 return None  # Only the arguments of `forward` can tell which part of the batch is what.
             readout = replace(readout, logits=location, position=position, description=trial.route)
+            task = replace(task, blank=_configured_blank(trial.runner.model)) if task.blank == 0 else task
         classes, blank = logits.shape[axes[1]], task.blank
         if blank is not None and not -classes <= blank < classes:
             raise NeurogramError(f"The blank is symbol {blank}, but the model has {classes} symbols.")
@@ -247,13 +248,19 @@ class BoundFrames(BoundTask):
 
     def _measure(self, layers: list[Layer], batch: Batch) -> tuple[int, dict[str, Track]]:
         """The frames of a batch, and the tracks around the middle of its longest utterance."""
+        # A layer that starts at zero passes no gradient yet, and float16 would lose the faint ones at a field's edge.
+        weights = {
+            name: one for name, one in self.runner.model.named_parameters() if "weight" in name and not one.any()
+        }
+        runner = self.runner.with_tensors({name: 0.1 * torch.rand_like(one) for name, one in weights.items()})
+        is_half = any(seen.tensor.dtype == torch.float16 for seen in self.trial.seen.sightings)
         with without_cudnn():  # Its FFTs leave no exact zeros.
             focus = Focus(self.readout, layers, {layer.name for layer in layers})
-            forward = self.frame_pass(replayed(self.runner, focus, batch))
+            forward = self.frame_pass(replayed(runner, focus, batch))
             (length, row), frames = forward.valid.sum(1).max(0, keepdim=True), forward.logits.shape[1]
             frame = max(int(length) - PROBE_DISTANCE, 0) // 2
             probes = [frame, frame + PROBE_DISTANCE] if length > PROBE_DISTANCE else []
-            saliency = [forward.saliency(row, torch.full_like(row, at)) for at in probes]
+            saliency = [forward.saliency(row, torch.full_like(row, at), 2**15 if is_half else 1) for at in probes]
         tracks = {name: Track.from_sizes(values.shape[2:], frames) for name, values in forward.activations.items()}
         for name in saliency[0] if saliency else ():
             first, second = (found[name][int(row)].sum(0) for found in saliency)
@@ -281,6 +288,12 @@ def frames_in(forward: FramePass, columns: Columns) -> tuple[Tensor, Tensor]:
     """The row and the number of each frame that counts."""
     rows, frames = (forward.valid & (columns.weights > 0)[:, None]).nonzero(as_tuple=True)
     return rows, frames
+
+
+def _configured_blank(model: nn.Module) -> int:
+    """A Hugging Face CTC model's is its padding token."""
+    configs = (getattr(module, "config", None) for module in model.modules() if "CTC" in type(module).__name__)
+    return next((getattr(config, "pad_token_id", None) or 0 for config in configs), 0)
 
 
 def _annotations(groupings: Sequence[Grouping]) -> list[str]:
