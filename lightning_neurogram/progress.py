@@ -1,6 +1,7 @@
 """Shows how far a wait has come, once it is longer than a few seconds."""
 
-from collections.abc import Iterable
+import time
+from collections.abc import Iterable, Iterator
 from operator import length_hint
 from typing import TypeVar
 
@@ -11,7 +12,11 @@ T = TypeVar("T")
 _PATIENCE_SECONDS = 3
 
 
-def with_progress(items: Iterable[T], what: str, is_shown: bool = True) -> Iterable[T]:
-    # An iterator, since tqdm would start a loader twice, and with it two sets of workers.
-    total, title = length_hint(items) or None, f"Neurogram: {what}"
-    return tqdm(iter(items), title, total, leave=False, delay=_PATIENCE_SECONDS, mininterval=0.5, disable=not is_shown)
+def with_progress(items: Iterable[T], what: str, is_shown: bool = True) -> Iterator[T]:
+    """The bar is made only when it is due: a Ctrl-C that meets the finaliser of one is lost."""
+    start, total, rest = time.monotonic(), length_hint(items) or None, iter(items)
+    for done, item in enumerate(rest, 1):
+        yield item
+        if is_shown and done != total and time.monotonic() - start >= _PATIENCE_SECONDS:
+            yield from tqdm(rest, f"Neurogram: {what}", total, leave=False, initial=done, mininterval=0.5)
+            return

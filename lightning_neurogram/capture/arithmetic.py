@@ -10,11 +10,12 @@ import torch
 def exact_products(device: torch.device) -> Iterator[None]:
     """In float32: with TF32's ten bits, the small differences between groups drown in their common mean."""
     with ExitStack() as stack:
-        stack.enter_context(torch.autocast(device.type, enabled=False))
+        if torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(device.type):
+            stack.enter_context(torch.autocast(device.type, enabled=False))
         try:
             before = torch.get_float32_matmul_precision()
         except RuntimeError:  # It refuses once the newer settings, one for each backend, are in use.
-            for backend in (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul):
+            for backend in (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul):  # type: ignore[attr-defined]
                 stack.callback(setattr, backend, "fp32_precision", backend.fp32_precision)
                 backend.fp32_precision = "ieee"
         else:

@@ -85,10 +85,10 @@ def test_two_classes_of_one_name_both_appear():
 
 
 def test_a_long_wait_shows_progress(monkeypatch, capsys):
-    compute_profiles(mlp(), images())
+    compute_profiles(mlp(), DataLoader(images(), 8))
     assert "running the sample" not in capsys.readouterr().err
     monkeypatch.setattr("lightning_neurogram.progress._PATIENCE_SECONDS", 0)
-    compute_profiles(mlp(), images())
+    assert compute_profiles(mlp(), DataLoader(images(), 8)).counts.sum() == 60
     assert "Neurogram: running the sample" in capsys.readouterr().err
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytorch_lightning as pl
 import torch
 from pytorch_lightning.loggers import TensorBoardLogger
+from torch import nn
 from torch.utils.data import DataLoader, DistributedSampler, IterableDataset, Subset, SubsetRandomSampler
 
 from lightning_neurogram import Neurogram, NeurogramError, NeurogramWarning, Views
@@ -47,10 +48,21 @@ class Watched(Lit):
 class Gathering(Watched):
     """Hangs if the ranks do not run the same batches side by side."""
 
+    def __init__(self):
+        super().__init__()
+        self.net[1] = Synchronised(6)
+
     def forward(self, x):
-        if self.training:  # As synchronised batch norm and vector quantisers do.
-            torch.distributed.all_reduce(x.mean(0))
         return self.net(x - self.all_gather(x).mean((0, 1)))
+
+
+class Synchronised(nn.BatchNorm2d):
+    """Talks to the other ranks when `SyncBatchNorm`, which needs a GPU, does."""
+
+    def forward(self, x):
+        if self.training:
+            torch.distributed.all_reduce(x.detach().mean((0, 2, 3)))
+        return super().forward(x)
 
 
 def fit(strategy, case, callbacks, held_out, model):
