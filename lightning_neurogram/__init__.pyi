@@ -19,6 +19,7 @@ from .explaining.alignment import evaluate_alignment as evaluate_alignment
 from .explaining.regions import explain as explain
 from .explaining.utterance import utterance_activity as utterance_activity
 from .integrations.callback import Neurogram as Neurogram
+from .integrations.plain_loop import Monitor as Monitor
 from .layouts.matching import match_layout as match_layout
 from .layouts.methods import compute_layout as compute_layout
 from .layouts.quality import map_quality as map_quality
@@ -33,6 +34,7 @@ from .results.alignment_report import AlignmentReport as AlignmentReport
 from .results.explanation import Explanation as Explanation
 from .results.finding import Finding as Finding
 from .results.groups import GroupTable as GroupTable
+from .results.measure import Measure as Measure
 from .results.profiles import LayerProfile as LayerProfile
 from .results.profiles import Profiles as Profiles
 from .results.profiles import UtteranceActivity as UtteranceActivity
@@ -43,6 +45,9 @@ from .storage.run import Run as Run
 from .storage.run import load_run as load_run
 from .tasks.classification.task import Classification as Classification
 from .tasks.classification.task import Task as Task
+from .tasks.features.bound import Features as Features
 from .tasks.frames.task import Frames as Frames
+from .tasks.positions.task import Positions as Positions
+from .tasks.regression import Regression as Regression
 
 __version__: str

@@ -16,7 +16,8 @@ def exact_products(device: torch.device) -> Iterator[None]:
             before = torch.get_float32_matmul_precision()
         except RuntimeError:  # It refuses once the newer settings, one for each backend, are in use.
             for backend in (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul):  # type: ignore[attr-defined]
-                stack.callback(setattr, backend, "fp32_precision", backend.fp32_precision)
+                own, backend.fp32_precision = backend.fp32_precision, "none"  # It then reads as its parent's.
+                stack.callback(setattr, backend, "fp32_precision", "none" if own == backend.fp32_precision else own)
                 backend.fp32_precision = "ieee"
         else:
             if before != "highest":

@@ -63,10 +63,10 @@ def averages(
 def _table(grouping: GroupingPlan, totals: np.ndarray) -> tuple[GroupTable, np.ndarray]:
     if not np.isfinite(totals).all():
         raise NotFinite("The model's output has NaN or infinite values")
-    counts, weights, squared, signed, predicted, confidence, right, labelled = totals.T
+    counts, weights, squared, signed, predicted, confidence, right, labelled, error, measured = totals.T
     accuracy, confidence = right / _or_nan(labelled), confidence / _or_nan(predicted)
     table = GroupTable(grouping.name, grouping.axes, counts.round().astype(int), weights, squared, accuracy, confidence)
-    return table, signed
+    return replace(table, mean_error=error / _or_nan(measured) if measured.any() else None), signed
 
 
 def _layer_profile(

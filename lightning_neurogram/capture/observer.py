@@ -20,6 +20,7 @@ from lightning_neurogram.capture.model.scoring_calls import RETURNED, Location, 
 from lightning_neurogram.capture.model.tracing import ModuleTree, Site, StepFinished, Tracer
 from lightning_neurogram.capture.padding import padding_in_call, valid_positions
 from lightning_neurogram.capture.readout import Readout, logits_in
+from lightning_neurogram.integrations.torch_internals import is_distributed
 
 
 @dataclass(frozen=True)
@@ -55,11 +56,13 @@ class Observer(Tracer):
 
     Args:
         ends_early: End the step as soon as everything has been seen. Only for a private copy.
+        is_whole: If not, the batch has only the model's inputs so far, and `complete` brings the rest.
 
     Attributes:
         activity: By layer, without saliency.
         left_out: Why a layer has none.
         logits: Joined to the graph, if any layer is salient. None if the step did not get to them.
+        summary: What the readout makes of them instead.
         runs: How often the step had run a model by then.
         loss: The call that gave the targets, if one did.
         decisions: The step's own predictions, if the readout asks for them.
@@ -67,16 +70,21 @@ class Observer(Tracer):
         failure: What went wrong in observing a real step, which must not notice.
     """
 
-    def __init__(self, tree: ModuleTree, focus: Focus, batch: Any, ends_early: bool = False) -> None:
+    def __init__(
+        self, tree: ModuleTree, focus: Focus, batch: Any, ends_early: bool = False, is_whole: bool = True
+    ) -> None:
         super().__init__(tree, needs_gradients=focus.attached or bool(focus.salient))
         readout = focus.readout
         self.focus, self.examples, self._ends_early = focus, readout.count(batch), ends_early
         self.batch = map_tensors(batch, lambda tensor: tensor)
-        self.targets = copied(readout.labels(batch)) if readout.labels and not readout.targets else None
+        self.targets = copied(readout.labels(batch)) if readout.labels and not readout.targets and is_whole else None
         self.lengths = readout.lengths(batch) if readout.lengths else None
         self.activity: dict[str, Activity] = {}
         self.left_out = {layer.name: "it does not run for every batch" for layer in focus.layers}
         self.logits: Tensor | None = None
+        self.summary: tuple[Tensor, ...] | None = None
+        self._unsummarised: Tensor | None = None
+        self._is_visiting = False
         self.runs = self._outputs = 0
         self.loss: ScoringCall | None = None
         self.decisions: Tensor | None = None
@@ -97,6 +105,12 @@ class Observer(Tracer):
             self._take_logits(logits_in(output, self.focus.readout.position))
         self._scoring, self._rows = ScoringCalls(), None
         return output
+
+    def complete(self, batch: Any) -> None:
+        readout, self.batch = self.focus.readout, batch
+        if readout.labels and not readout.targets:
+            self.targets = readout.labels(batch)
+            self._take_logits(self._unsummarised)
 
     def saliency(self, score: Tensor, keep_graph: bool = False) -> dict[str, Tensor]:
         """The absolute gradient of `score`, for those layers that it reaches."""
@@ -121,6 +135,7 @@ class Observer(Tracer):
         is_layer = is_layer and (name == site.name or bool(self._layer_calls[name]))
         is_logits = Location("site", site.name) == self.focus.readout.logits and bool(self._awaited)
         arrived = [site.name] if is_logits else []
+        self._is_visiting = True
         try:
             if is_layer:
                 tensor, is_complete = self._take_layer(self._layers[name], site, tensor)
@@ -129,6 +144,7 @@ class Observer(Tracer):
                 self._take_logits(tensor)
         except Exception as error:
             self._fail(error)
+        self._is_visiting = False
         for one in arrived:
             self._arrived(Location("site", one))
         return tensor
@@ -141,7 +157,12 @@ class Observer(Tracer):
     def saw_output(self, output: Any) -> None:
         self._outputs += 1
         if (location := Location("output", self._outputs - 1)) in self._awaited:
-            self._take_logits(logits_in(output, self.focus.readout.position))
+            self._is_visiting = True
+            try:
+                self._take_logits(logits_in(output, self.focus.readout.position))
+            except Exception as error:
+                self._fail(error)
+            self._is_visiting = False
             self._arrived(location)
 
     def saw_call(self, function: str, args: Sequence[Any], kwargs: dict[str, Any], result: Any) -> None:
@@ -152,7 +173,7 @@ class Observer(Tracer):
                 self._rows.note(function, args, kwargs, result)
             if self.lengths is None and (padding := padding_in_call(function, args, kwargs)) is not None:
                 self.lengths = self._in_order(padding, like=result[0] if isinstance(result, tuple) else result)
-            if not self._scoring.may_concern(function):
+            if self._is_visiting or not self._scoring.may_concern(function):
                 return
             call = self._scoring.recognise(function, args, kwargs, result, not self.is_inside_model)
             if call is None or call.location not in self._awaited:
@@ -164,28 +185,51 @@ class Observer(Tracer):
             self._arrived(call.location)
 
     def _take_call(self, call: ScoringCall, args: Sequence[Any]) -> None:
-        readout = self.focus.readout
+        readout, side = self.focus.readout, self.focus.readout.target_side
+        sides: list[Any] = [call.predictions, call.targets]
+        likes = sides if call.function == "gather" else args  # A loss's sides may be remade from these.
+        is_a_pair = call.location == readout.logits == readout.targets
+        if is_a_pair and readout.summarise is not None:
+            self._take_summary(call.predictions, call.targets, call.grid, args[0])
+            return
         if call.location == readout.logits:
-            self._take_logits(call.predictions, like=args[0])
+            at = 1 - side if is_a_pair or call.location.kind == "difference" or call.loss == "regression" else 0
+            self._take_logits(sides[at], like=args[at])
         if call.location == readout.targets and call.targets is not None:
-            sides = [call.predictions, call.targets]
-            likes = sides if call.function == "gather" else args  # A loss's sides may be remade from these.
 
             def taken(side: int) -> Tensor:
+                if readout.loss == "regression":
+                    return self._in_order(sides[side].detach().float(), likes[side], missing=torch.nan).clone()
                 return self._in_order(sides[side].detach(), likes[side], missing=-1).clone()
 
-            self.loss, self.targets = call, taken(readout.target_side)
+            self.loss, self.targets = call, taken(side)
             self.targets = self.targets + readout.target_offset if readout.target_offset else self.targets
-            self.decisions = taken(1 - readout.target_side) if readout.has_decisions else None
+            self.decisions = taken(1 - side) if readout.has_decisions else None
 
     def _take_logits(self, tensor: Tensor | None, like: Tensor | None = None) -> None:
-        if tensor is not None:  # A copy, since the step may go on to change its own.
+        if tensor is None:
+            return
+        readout, like = self.focus.readout, tensor if like is None else like
+        logits = tensor if readout.loss == "regression" else self._scoring.logits_behind(tensor)
+        if readout.summarise is None:  # A copy, since the step may go on to change its own.
             with torch.set_grad_enabled(self.needs_gradients):
-                logits = self._scoring.logits_behind(tensor).to(torch.float32, copy=True)
-                self.logits, self.runs = self._in_order(logits, tensor if like is None else like), self._outputs
+                self.logits, self.runs = self._in_order(logits.to(torch.float32, copy=True), like), self._outputs
+        elif self.targets is None:
+            self._unsummarised = logits
+        else:
+            order = None if self._rows is None else self._rows.of(like)
+            self._take_summary(logits, self.targets if order is None else self.targets[order], None, like)
+
+    def _take_summary(self, logits: Tensor, targets: Any, grid: tuple[int, ...] | None, like: Tensor) -> None:
+        assert self.focus.readout.summarise is not None
+        parts = self.focus.readout.summarise(logits.detach(), targets, grid)
+        self.summary, self.runs = tuple(self._in_order(part, like, missing=-1) for part in parts), self._outputs
 
     def _take_layer(self, layer: Layer, site: Site, tensor: Tensor) -> tuple[Tensor, bool]:
         """What the model goes on with; and false if more chunks of the batch may follow."""
+        if is_distributed(tensor):
+            self.left_out[layer.name] = "it is split over the ranks"
+            return tensor, True
         dense, order, calls = site.dense(tensor.detach()), self._order_at(site, tensor), self._layer_calls[layer.name]
         wanted = self.examples if self.kept is None else len(self.kept)
         is_chunk = layer.fold is None and order is None and dense.ndim == len(layer.axes)

@@ -1,10 +1,12 @@
 """The processes that share a snapshot, and whether they were told to stop."""
 
-from collections.abc import Callable
-from typing import TypeVar
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from lightning_neurogram.errors import NeurogramError
 
@@ -13,6 +15,23 @@ T = TypeVar("T")
 
 class Interrupted(Exception):
     """The process was told to stop, so the snapshot is dropped without a word."""
+
+
+class _FailedElsewhere(BaseException):
+    """Not an `Exception`, so that the user's own handlers let it pass."""
+
+
+class _BeforeCollectives(TorchFunctionMode):
+    """A model that gathers over the ranks would wait forever for one that has failed. So it asks first."""
+
+    def __init__(self, ask: Callable[[], Exception | None]) -> None:
+        super().__init__()
+        self._ask = ask
+
+    def __torch_function__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
+        if getattr(func, "__module__", None) == "torch.distributed.distributed_c10d" and (failure := self._ask()):
+            raise _FailedElsewhere(failure)
+        return func(*args, **kwargs or {})
 
 
 class Ranks:
@@ -36,26 +55,32 @@ class Ranks:
 
     def together(self, work: Callable[[], T]) -> T:
         """Run `work` on every rank. If one fails or was told to stop, all raise, so none is left waiting."""
+        if self.size == 1:
+            if self.is_interrupted():
+                raise Interrupted
+            return work()
         failure: Exception | None = None
         try:
-            if self.size == 1 and self.is_interrupted():
+            with _BeforeCollectives(partial(self._agree, None)):
+                result = work()
+            if self.is_interrupted():  # Only now: the others' work may have waited for this rank's.
                 raise Interrupted
-            result = work()
-            if self.size > 1 and self.is_interrupted():  # Only now: the others' work may have waited for this rank's.
-                raise Interrupted
+        except _FailedElsewhere as stop:
+            raise stop.args[0] from None
         except Exception as error:
-            if self.size == 1:
-                raise
             failure = error
-        if self.size == 1:
-            return result
+        if (agreed := self._agree(failure)) is not None:
+            raise agreed
+        return result
+
+    def _agree(self, failure: Exception | None) -> Exception | None:
+        """What this rank should raise, if any has failed."""
         failed = torch.zeros(self.size)
         failed[self.rank] = failure is not None
-        culprits = self.sum(failed).nonzero().flatten().tolist()
-        if not culprits:
-            return result
+        if not (culprits := self.sum(failed).nonzero().flatten().tolist()):
+            return None
         interrupted, cause = self.broadcast((isinstance(failure, Interrupted), repr(failure)), culprits[0])
-        raise failure or (Interrupted() if interrupted else NeurogramError(f"rank {culprits[0]} failed with {cause}"))
+        return failure or (Interrupted() if interrupted else NeurogramError(f"rank {culprits[0]} failed with {cause}"))
 
     def on_first(self, work: Callable[[], T]) -> T:
         """Run `work` on rank 0 alone, and give every rank its result or its failure."""

@@ -25,7 +25,7 @@ class Readout:
         logits: None if the model has none.
         position: Of the logits, in an output that is a tuple.
         are_probabilities: What stands at `logits` has been through a softmax or a sigmoid.
-        targets: A loss, or a comparison with the labels on its side `target_side`. If None, `labels` are the targets.
+        targets: A loss, or a comparison, with the labels on its side `target_side`. If None, `labels` are the targets.
         target_offset: Makes the comparison's labels count as the logits do.
         has_decisions: The comparison's other side is a prediction by a rule of the step's own, such as a threshold.
         labels: Reads the labels, or what the step makes them from. The sample is even over them.
@@ -33,6 +33,8 @@ class Readout:
         is_confirmed: The step or the user says that these are the logits of these labels.
         lengths: Reads the unpadded lengths or a mask, along the input's `padded_axis`.
         reorders: The code sorts the batch, or picks some of its examples.
+        summarise: Reduces the logits at once, with the targets and their `ScoringCall.grid`, to a few tensors with a
+            row for each example. The observer then keeps those, and no copy of the logits.
         description: For the log.
     """
 
@@ -51,6 +53,7 @@ class Readout:
     padded_axis: int = -1
     metadata: Callable[[Any], dict[str, Any]] = named_fields
     reorders: bool = False
+    summarise: Callable[[Tensor, Any, tuple[int, ...] | None], tuple[Tensor, ...]] | None = None
     description: str = ""
 
 

@@ -23,6 +23,7 @@ class Request:
     options: Options = field(default_factory=Options)
     add_confidence: bool = False  # Also group by confidence, wherever there are labels.
     trusts_output: bool = False  # Without labels, take the model's output for logits.
+    samples_all: bool = False  # Unless `examples_per_group` is a number, as many as the options allow.
 
     def __post_init__(self) -> None:
         resolve(self.groups)
@@ -39,4 +40,5 @@ class Request:
 
     @property
     def sampled_per_group(self) -> int | None:
-        return _USUAL_PER_GROUP if isinstance(self.examples_per_group, str) else self.examples_per_group
+        usual = None if self.samples_all else _USUAL_PER_GROUP
+        return usual if isinstance(self.examples_per_group, str) else self.examples_per_group

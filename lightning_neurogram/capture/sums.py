@@ -17,8 +17,8 @@ class UnitSums:
 
     Attributes:
         columns: By layer, where its units are.
-        groups: [groups, 8]: count, weight, squared weight, signed weight; and the weight of predictions, their
-            confidence, the right ones and the labelled ones.
+        groups: [groups, 10]: count, weight, squared weight, signed weight; the weight of predictions, their
+            confidence, the right ones and the labelled ones; a regression's error, and the weight that has one.
         units: [groups, statistics, units]: mean, positive part and, unless the grouping has values only, whether
             the unit fired, and the mean signed by half.
         ranges: [2, 2, units]: the highest of the mean and the positive part, and of their negatives.
@@ -29,7 +29,7 @@ class UnitSums:
         ends = list(itertools.accumulate(layer.units for layer in plan.layers))
         self.columns = {layer.name: slice(end - layer.units, end) for layer, end in zip(plan.layers, ends, strict=True)}
         self.ranges = torch.full((2, 2, ends[-1]), -torch.inf, dtype=torch.float32, device=device)
-        self.groups = [self.ranges.new_zeros(grouping.size, 8) for grouping in plan.groupings]
+        self.groups = [self.ranges.new_zeros(grouping.size, 10) for grouping in plan.groupings]
         self.units = [self.ranges.new_zeros(one.size, one.statistics, ends[-1]) for one in plan.groupings]
 
     def add(self, examples: Examples, memberships: Sequence[Membership], activity: Mapping[str, Activity]) -> Tensor:
@@ -45,7 +45,9 @@ class UnitSums:
         statistics = torch.stack([mean, positive, positive > 0, mean * examples.halves[:, None]], 1)
         extremes = torch.stack([statistics[:, :2].amax(0), -statistics[:, :2].amin(0)])
         torch.maximum(self.ranges, extremes, out=self.ranges)
-        for groups, units, membership in zip(self.groups, self.units, memberships, strict=True):
+        names = [grouping.name for grouping in self.plan.groupings]
+        for membership in memberships:
+            groups, units = self.of_grouping(names.index(membership.name))
             _add_outcomes(groups, membership, examples)
             membership.add(units, statistics[:, : units.shape[1]])
         return mean
@@ -57,9 +59,13 @@ class UnitSums:
 
 def _add_outcomes(sums: Tensor, membership: Membership, examples: Examples) -> None:
     members, weights = membership.members, membership.weights
-    if examples.probabilities is None and examples.decisions is None:
-        outcomes = [torch.zeros_like(weights)] * 4
-    else:
-        outcomes = [torch.full_like(weights, examples.probabilities is not None), *examples.score_predictions(members)]
-    facts = torch.stack([weights, examples.halves[members.rows], *outcomes], 1)
-    sums.index_add_(0, members.groups, torch.column_stack([weights > 0, weights, facts * weights[:, None]]))
+    zeros, has_confidence = torch.zeros_like(weights), examples.probabilities is not None or bool(examples.outcomes)
+    outcomes, errors = [zeros] * 4, [zeros] * 2
+    if has_confidence or examples.decisions is not None:
+        outcomes = [zeros + has_confidence, *examples.score_predictions(members)]
+    if examples.errors is not None:
+        error = examples.errors.get(membership.name, examples.errors[""])[members.rows]
+        errors = [error.nan_to_num(0, torch.inf), ~error.isnan()]
+    sizes = zeros + 1 if examples.sizes is None else examples.sizes[members.rows]
+    facts = torch.stack([weights / sizes.clamp(min=1), examples.halves[members.rows], *outcomes, *errors], 1)
+    sums.index_add_(0, members.groups, torch.column_stack([(weights > 0) * sizes, weights, facts * weights[:, None]]))

@@ -14,6 +14,7 @@ from lightning_neurogram.layouts.interpolation import triangles
 from lightning_neurogram.layouts.matching import match_layout
 from lightning_neurogram.results.groups import CONFIDENCE, FEWEST_EXAMPLES
 from lightning_neurogram.results.profiles import LayerProfile
+from lightning_neurogram.results.pruning_curves import PruningCurves
 from lightning_neurogram.results.snapshot import Snapshot
 from lightning_neurogram.storage.run import Run
 
@@ -34,18 +35,12 @@ def overview(run: Run) -> Json:
     last, curves = _newest(run), run.pruning
     layers = list(last.profiles.hidden or last.profiles)
     entropies = {name: last.profiles[name].entropy for name in layers}
-    best = curves and curves.within()
     return revision(run) | {
         "layers": layers,
         "groupings": last.profiles.groupings,
         "findings": [asdict(finding) for finding in run.findings],
         "candidates": {name: units.tolist() for name, units in pruning_candidates(entropies, last.profiles).items()},
-        "pruning": curves
-        and {
-            "accuracy": curves.accuracy,
-            "curves": {name: [[p.amount, p.accuracy] for p in points] for name, points in curves.by_method().items()},
-            "best": best and {"method": best.method, "amount": best.amount, "accuracy": best.accuracy},
-        },
+        "pruning": curves and _pruning(curves),
     }
 
 
@@ -89,11 +84,25 @@ def frame_of(snapshot: Snapshot, profile: LayerProfile, rule: str) -> Json:
         "dead": np.flatnonzero(first.dead).tolist(),
         "rare": np.flatnonzero(first.rare).tolist(),
     }
+    if table.mean_error is not None:
+        payload["meanError"] = [error if np.isfinite(error) else None for error in table.mean_error.tolist()]
     if table.grouping == CONFIDENCE:
         calibration = Calibration.of(table)
         payload["accuracy"] = np.nan_to_num(calibration.accuracy).ravel().round(4).tolist()
         payload["overconfident"] = np.flatnonzero(calibration.overconfident(rule)).tolist()
     return payload
+
+
+def _pruning(curves: PruningCurves) -> Json:
+    measure, best = curves.measure, curves.within()
+    verdict = f"At none of the measured shares can units go within {measure.tolerance}."
+    if best is not None:
+        verdict = (
+            f"{best.amount:.0%} of the hidden units can go within {measure.tolerance}, by {best.method}: "
+            f"{measure.text(best.score)} from {measure.text(curves.score)}."
+        )
+    lines = {name: np.array(line).T.tolist() for name, line in curves.lines().items()}
+    return {"axis": measure.axis, "curves": lines, "verdict": verdict}
 
 
 def _newest(run: Run, layer: str | None = None) -> Snapshot:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from lightning_neurogram.drawing.fonts import width_of
 from lightning_neurogram.drawing.limits import largest
 from lightning_neurogram.drawing.page import NOTE, PAD, SOFT, WIDTH, Page
 from lightning_neurogram.drawing.sheet import SERIES, Box, Grid, Line, Photo, Sheet
@@ -50,6 +51,8 @@ def input_gallery(
 
 def explanation_sheet(found: Explanation) -> Sheet:
     """Examples over their saliency, beside an optimised input."""
+    if found.optimised is None:
+        return _passages(found)
     headings = [f"#{index}: {drive:.3g}" for index, drive in zip(found.indices, found.drives, strict=True)]
     headings.append(f"optimised: {found.optimised_drive:.3g}")
     left = PAD if found.spectrogram is None else PAD + _AXIS_ROOM
@@ -66,6 +69,22 @@ def explanation_sheet(found: Explanation) -> Sheet:
                 _example(page, *box, array, is_saliency)
             else:
                 _spectrogram(page, *box, array / (abs(array).max() or 1), found.spectrogram, leftmost=not number)
+    return page.finish()
+
+
+def _passages(found: Explanation) -> Sheet:
+    """A line of tokens for each example, each as red as it drives the units."""
+    widths = [[max(round(width_of(token, NOTE)) + 4, 8) for token in tokens] for tokens in found.tokens or ()]
+    left, limit = PAD + _PITCH, largest(found.saliency) or 1
+    width = max(left + max(map(sum, widths), default=0) + PAD, WIDTH)
+    page = Page(found.layer, "example and its drive; red tokens drive the units", f"{len(found.units)} units", width)
+    for row, tokens in enumerate(found.tokens or ()):
+        top, x = page.room(2 * NOTE), left
+        page.text(PAD, top + NOTE - 2, f"#{found.indices[row]}: {found.drives[row]:.3g}", NOTE, _PITCH - 6, grey=SOFT)
+        for token, room, drive in zip(tokens, widths[row], found.saliency[row], strict=False):
+            page.add(Grid(x, top, room, 2 * NOTE - 4, np.full((1, 1), 0.6 * drive / limit)))
+            page.text(x + room / 2, top + NOTE - 2, token, NOTE, room + 4, align=0.5)
+            x += room
     return page.finish()
 
 

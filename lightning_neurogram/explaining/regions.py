@@ -15,10 +15,12 @@ from lightning_neurogram.capture.groups.groupings import Random
 from lightning_neurogram.capture.model.isolation import seed_host_generators
 from lightning_neurogram.capture.model.layers import Layer
 from lightning_neurogram.capture.model.runner import PrivateModel
+from lightning_neurogram.capture.model.selection import INPUT_IF_ANY
 from lightning_neurogram.capture.model.tracing import ModuleTree, Site, StepFinished, Tracer
 from lightning_neurogram.capture.padding import valid_positions
 from lightning_neurogram.capture.request import Request
 from lightning_neurogram.errors import NeurogramError, check_count
+from lightning_neurogram.explaining.tokens import explain_by_tokens
 from lightning_neurogram.options import Options
 from lightning_neurogram.profiling.compute import set_up_alone
 from lightning_neurogram.profiling.set_up import SetUp
@@ -43,7 +45,7 @@ def explain(
     """Explain a region of a map, or any other set of a layer's units. Its drive is their mean activation.
 
     Args:
-        model: Its input must be images or spectrograms. It is left as it was.
+        model: It is left as it was. If it reads tokens, no input is optimised.
         data: Held-out data, of which `options.max_examples` are searched.
         layer: The layer's name.
         units: Their numbers.
@@ -54,13 +56,24 @@ def explain(
     """
     check_count("count", count)
     check_count("steps", steps, least=0)
-    request = Request([INPUT, layer], Random(1), None, align=False, options=options or Options())
+    request = Request([INPUT_IF_ANY, layer], Random(1), None, align=False, options=options or Options())
     with set_up_alone(model, data, task, request) as ready:
+        _check_region(ready, layer, np.asarray(units))
+        if ready.layers[0].name != INPUT:
+            return explain_by_tokens(ready, layer, np.asarray(units), count)
         region = _Region(ready, layer, np.asarray(units))
         drives, indices, inputs, saliency = map(np.array, zip(*region.strongest(count), strict=True))
         seed_host_generators(request.options.seed)
         optimised = region.optimised(steps)
     return Explanation(layer, np.asarray(units), indices, drives, inputs, saliency, *optimised, region.spectrogram)
+
+
+def _check_region(ready: SetUp, name: str, units: np.ndarray) -> None:
+    hidden = {plan.name: plan.units for plan in ready.layers if plan.name != INPUT}
+    if name not in hidden:
+        raise NeurogramError(f"Name exactly one hidden layer; {name!r} stands for {list(hidden)}.")
+    if units.ndim != 1 or units.dtype.kind not in "iu" or not len(units) or set(units) - {*range(hidden[name])}:
+        raise NeurogramError(f"units must be a list of numbers from 0 to {hidden[name] - 1}, not {units.tolist()}.")
 
 
 class _Drive(Tracer):
@@ -83,13 +96,7 @@ class _Drive(Tracer):
 class _Region:
     def __init__(self, ready: SetUp, name: str, units: np.ndarray) -> None:
         layers = {plan.name: plan for plan in ready.layers}
-        if name not in layers or name == INPUT:
-            raise NeurogramError(f"Name exactly one hidden layer; {name!r} stands for {list(layers)[1:]}.")
         self.ready, self.source, self.layer = ready, layers[INPUT].layer, layers[name].layer
-        if units.ndim != 1 or units.dtype.kind not in "iu" or not len(units) or set(units) - {*range(self.layer.units)}:
-            raise NeurogramError(
-                f"units must be a list of numbers from 0 to {self.layer.units - 1}, not {units.tolist()}."
-            )
         self.units, self.spectrogram = units.tolist(), layers[INPUT].spectrogram
         self._substitute: Tensor | None = None
         self._ranges: list[Any] = []

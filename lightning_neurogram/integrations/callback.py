@@ -1,6 +1,5 @@
 """The callback."""
 
-import re
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
@@ -14,16 +13,13 @@ from torch.utils.data import DataLoader, Dataset
 
 from lightning_neurogram.capture.groups.groupings import Grouping
 from lightning_neurogram.capture.model.copying import NeverCopied
-from lightning_neurogram.capture.request import Request
-from lightning_neurogram.errors import NeurogramError, check_count, log, warn
+from lightning_neurogram.errors import NeurogramError, log, warn
 from lightning_neurogram.integrations import trainer as lightning
 from lightning_neurogram.integrations.host import TrainerHost
-from lightning_neurogram.layouts.methods import check_layout
-from lightning_neurogram.monitor.host import Moment, Settings
+from lightning_neurogram.monitor.host import Moment
 from lightning_neurogram.monitor.run import RunMonitor
-from lightning_neurogram.monitor.schedule import ADAPTIVE
+from lightning_neurogram.monitor.settings import Settings
 from lightning_neurogram.options import Options, Views
-from lightning_neurogram.tasks.binding import check_task
 from lightning_neurogram.tasks.classification.task import Classification, Task
 from lightning_neurogram.tasks.frames.task import Frames
 
@@ -41,7 +37,8 @@ class Neurogram(lightning.EitherCallback, NeverCopied):
         examples_per_group: Replay so many examples of each label, or of each group of a leading metadata field. By
             default all examples of a validation are watched, and 200 a group replayed at other steps.
         layout: How units are placed: "disc", one of the thesis's methods such as "umap_pso", or a function.
-        task: By default it is worked out from the validation step; or `Classification`, `Frames` or your own.
+        task: By default it is worked out from the validation step; or `Classification`, `Frames`, `Positions`,
+            `Regression`, `Features` or your own.
         class_names: In label order. By default the dataset's, if it has any.
         align: Move each feature map until its saliency peak is at the centre. "time" moves the time axis only;
             "tokens" moves token sequences too.
@@ -73,19 +70,12 @@ class Neurogram(lightning.EitherCallback, NeverCopied):
         name: str | None = None,
         strict: bool = False,
     ) -> None:
-        check_layout(layout)
-        check_task(task)
-        if every_n_epochs is not None:
-            check_count("every_n_epochs", every_n_epochs)
-        if every_n_steps not in (None, ADAPTIVE):
-            check_count(f"every_n_steps, unless it is {ADAPTIVE!r},", every_n_steps)
-        if name is not None and not re.fullmatch(r"[\w-]{1,64}", name):
-            raise NeurogramError(f"name becomes a folder's name: use letters, digits, '_' and '-', not {name!r}.")
-        if not isinstance(views, Views | None):
-            raise NeurogramError(f"views must be a Views(...), not {views!r}.")
-        request = Request(layers, groups, examples_per_group, align, mask, class_names, options or Options(), True)
-        self.settings = Settings(request, data, task, layout, views or Views(), every_n_epochs, every_n_steps, strict)
         self.name = name
+        self.settings = Settings.of(
+            data, layers, groups, examples_per_group, layout, task, class_names, align=align, mask=mask,
+            every_n_epochs=every_n_epochs, every_n_steps=every_n_steps, options=options, views=views, name=name,
+            strict=strict,
+        )  # fmt: skip
         self._monitor: RunMonitor | None = None
         self._moment: Moment | None = None
         self._wrapping: ExitStack | None = None

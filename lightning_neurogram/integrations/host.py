@@ -12,9 +12,11 @@ from lightning_neurogram.errors import NeurogramError
 from lightning_neurogram.integrations import loggers
 from lightning_neurogram.integrations import trainer as lightning
 from lightning_neurogram.integrations.lightning_module import LightningHarness, loaders_in
-from lightning_neurogram.integrations.resuming import open_store
+from lightning_neurogram.integrations.torch_internals import is_sharded
 from lightning_neurogram.monitor.host import HostData
 from lightning_neurogram.options import Views
+from lightning_neurogram.storage.folder import Folder
+from lightning_neurogram.storage.resuming import open_store
 from lightning_neurogram.storage.store import Store
 from lightning_neurogram.views.records import Output
 
@@ -40,7 +42,11 @@ class TrainerHost:
     def runner(self) -> Runner:
         datamodule = getattr(self.trainer, "datamodule", None)
         harness = LightningHarness.of(self.module, self.trainer, datamodule, "test" if self._is_test else "validation")
-        return Runner(self.module, replace(harness, is_running=True, loader_number=self.number or 0))
+        return Runner(
+            self.module,
+            replace(harness, is_running=True, loader_number=self.number or 0),
+            is_sharded=is_sharded(self.module),
+        )
 
     def data(self) -> HostData:
         if self.number is None:
@@ -66,7 +72,9 @@ class TrainerHost:
         return loaders[self.number], lightning.length_of(loaders[self.number])
 
     def open_store(self, views: Views, budget: float, saved: dict | None, step: int) -> Store:
-        return open_store(self.trainer, self.name, views, budget, saved, step)
+        checkpoint = self.trainer.ckpt_path and Folder(self.trainer.ckpt_path)
+        beside = checkpoint.parent.parent if checkpoint else None
+        return open_store(loggers.log_folder(self.trainer), self.name, views, budget, saved, step, beside)
 
     def outputs(self) -> list[Output]:
         return loggers.outputs_of(self.trainer)

@@ -2,8 +2,8 @@
 
 import inspect
 import re
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -19,6 +19,7 @@ from lightning_neurogram.integrations.torch_internals import eager, without_grad
 
 _SILENCED = ("log", "log_dict", "print", "toggle_optimizer", "untoggle_optimizer", "toggled_optimizer")
 _WRITING = re.compile(r"open|write|save|dump|mkdir|makedirs|remove|unlink|rmtree|to_csv|print", re.I)
+_LOSS = re.compile(r"((val|valid|validation|test|eval)[\W_]*)?(total_)?loss([\W_]+(val\w*|test))?", re.I)
 _TRANSFER_HOOKS = ("on_before_batch_transfer", "transfer_batch_to_device", "on_after_batch_transfer")
 _SHARED_WITH_TRAINER = ("strategy", "accelerator", "precision_plugin", "profiler", "fit_loop", "validate_loop")
 _WITHOUT_A_TRAINER = {
@@ -108,7 +109,34 @@ class LightningHarness(Harness):
     def call_step(self, name: str, model: nn.Module, batch: Any) -> Any:
         if self.runs_start_hooks and name == self.validation_step:
             self._call(getattr(model, f"on_{self._stage}_batch_start"), batch)
-        return self._call(without_grad_decorators(getattr(model, name)), batch)
+        try:
+            return self._call(without_grad_decorators(getattr(model, name)), batch)
+        except Exception:
+            if vars(model)["_trainer"].is_past_a_loss:  # What follows needs the gradients that were not computed.
+                raise StepFinished from None
+            raise
+
+    def loss_of_step(self, name: str, model: nn.Module, batch: Any) -> Any:
+        """What a training step returns, or what another logs under a name such as "val_loss"."""
+        logged: list[Any] = []
+
+        def log_dict(values: Any = (), *args: Any, **kwargs: Any) -> None:
+            logged.extend(
+                value for key, value in dict(kwargs.get("dictionary", values)).items() if _LOSS.fullmatch(key)
+            )
+            if logged:
+                raise StepFinished
+
+        if name != self.training_step:
+            vars(model).update(log_dict=log_dict, log=lambda name, value, *args, **kwargs: log_dict({name: value}))
+        with suppress(StepFinished):
+            returned = self.call_step(name, model, batch)
+            if isinstance(returned, Mapping) or name == self.training_step:
+                return returned.get("loss") if isinstance(returned, Mapping) else returned
+        return next(iter(logged), None)
+
+    def companions(self) -> list[Any]:
+        return [self.datamodule]
 
     def _call(self, method: Callable, batch: Any) -> Any:
         signature = inspect.signature(method)
@@ -144,7 +172,7 @@ class _PrivateTrainer:
         self.lightning_module: Any = None
         self.testing = harness.validation_step == "test_step"
         self.validating, self.evaluating = not self.testing, True
-        self.training = self.sanity_checking = self.predicting = False
+        self.training = self.sanity_checking = self.predicting = self.is_past_a_loss = False
         if not harness.is_running:
             vars(self).update(_ONE_PROCESS, strategy=_OneProcess())
 
@@ -190,11 +218,11 @@ def _detach(module: nn.Module, trainer: _PrivateTrainer) -> None:
         count = len(getattr(trainer._harness.trainer, name, ()))
         return [StandIn(name)] * count if count > 1 else StandIn(name)
 
-    def finish(*args: Any, **kwargs: Any) -> None:
-        raise StepFinished
+    def skip_backward(*args: Any, **kwargs: Any) -> None:
+        trainer.is_past_a_loss = True
 
     own = vars(module)
-    own.update(dict.fromkeys(_SILENCED, StandIn("log")), _trainer=trainer, manual_backward=finish)
+    own.update(dict.fromkeys(_SILENCED, StandIn("log")), _trainer=trainer, manual_backward=skip_backward)
     own.update(optimizers=partial(several, "optimizers"), lr_schedulers=partial(several, "lr_scheduler_configs"))
 
 

@@ -9,6 +9,8 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+from torch.utils import _pytree
 from torch.utils.data import DataLoader, DistributedSampler
 
 
@@ -95,3 +97,30 @@ def wrapped_sampler(sampler: DistributedSampler) -> Any:
 def _has_compiler() -> bool:
     """Nothing is compiled without it, and importing it takes a second."""
     return "torch._dynamo" in sys.modules
+
+
+def is_distributed(tensor: Any) -> bool:
+    """A `DTensor`; importing that class takes a second."""
+    return type(tensor).__name__ == "DTensor"
+
+
+def is_sharded(model: nn.Module) -> bool:
+    """By FSDP2 or by tensor parallelism."""
+    return any(map(is_distributed, model.parameters())) or any(sharding_state(module) for module in model.modules())
+
+
+def sharding_state(module: nn.Module) -> list[Any]:
+    return [value for name, value in vars(module).items() if name.startswith("__composable_api_state")]
+
+
+def sharding_hooks(module: nn.Module) -> list[Callable]:
+    hooks = (*module._forward_pre_hooks.values(), *module._forward_hooks.values())
+    return [hook for hook in hooks if (getattr(hook, "__module__", None) or "").startswith("torch.distributed")]
+
+
+def is_innermost(mode: TorchFunctionMode) -> bool:
+    return torch.overrides._get_current_function_mode() is mode
+
+
+def map_leaves(function: Callable[[Any], Any], arguments: Any) -> Any:
+    return _pytree.tree_map(function, arguments)

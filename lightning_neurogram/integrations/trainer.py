@@ -27,7 +27,7 @@ if not TYPE_CHECKING and find_spec("lightning") and find_spec("lightning.pytorch
 else:
     EitherCallback = Callback
 
-_SHARDING_STRATEGIES = ("FSDPStrategy", "DeepSpeedStrategy", "ModelParallelStrategy", "XLAStrategy")
+_SHARDING_STRATEGIES = ("FSDPStrategy", "DeepSpeedStrategy", "XLAStrategy")
 _WEIGHT_AVERAGERS = ("WeightAveraging", "StochasticWeightAveraging")
 
 
@@ -49,8 +49,8 @@ class TrainerRanks(Ranks):
 def check_strategy(trainer: Trainer) -> None:
     if is_a(trainer.strategy, *_SHARDING_STRATEGIES):
         raise NeurogramError(
-            f"Neurogram cannot run under {type(trainer.strategy).__name__}: it needs the whole model on each device. "
-            'Use strategy="ddp", or call compute_profiles on a checkpoint.'
+            f"Neurogram cannot run under {type(trainer.strategy).__name__}, on which it has never been tested. "
+            'Use strategy="ddp" or ModelParallelStrategy, or call compute_profiles on a checkpoint.'
         )
 
 

@@ -6,23 +6,9 @@ from typing import Any, Protocol
 
 from lightning_neurogram.capture.model.runner import Runner
 from lightning_neurogram.capture.ranks import Ranks
-from lightning_neurogram.capture.request import Request
-from lightning_neurogram.layouts.methods import LayoutMethod
 from lightning_neurogram.options import Views
 from lightning_neurogram.storage.store import Store
 from lightning_neurogram.views.records import Output
-
-
-@dataclass(frozen=True)
-class Settings:
-    request: Request
-    data: Any
-    task: Any
-    layout: LayoutMethod
-    views: Views
-    every_n_epochs: int | None
-    every_n_steps: int | str | None
-    strict: bool
 
 
 @dataclass(frozen=True)
@@ -44,6 +30,7 @@ class HostData:
         identity: Changes when the data is replaced.
         is_validated: The host's validation reads it too.
         most_batches: How far validation reads it, if not to its end.
+        is_recorded: It is known only from the batches of a validation. `loader`, if any, is for names and order.
     """
 
     loader: Any
@@ -51,6 +38,7 @@ class HostData:
     identity: Any
     is_validated: bool
     most_batches: int | None = None
+    is_recorded: bool = False
 
 
 class Host(Protocol):

@@ -15,9 +15,10 @@ from lightning_neurogram.errors import NeurogramError, is_out_of_memory, log, wa
 from lightning_neurogram.explaining.utterance import first_utterance
 from lightning_neurogram.monitor import budget
 from lightning_neurogram.monitor.budget import Clock
-from lightning_neurogram.monitor.host import Host, Moment, Settings
+from lightning_neurogram.monitor.host import Host, Moment
 from lightning_neurogram.monitor.recorder import Recorder
 from lightning_neurogram.monitor.schedule import Due, Schedule
+from lightning_neurogram.monitor.settings import Settings
 from lightning_neurogram.monitor.sizing import Sizing
 from lightning_neurogram.monitor.snapshots import Snapshots
 from lightning_neurogram.options import MEGABYTE
@@ -68,7 +69,7 @@ class RunMonitor:
         if self._step < 0 and self.host.trains:
             if self.snapshots.waits_for_data:
                 self._postpone(moment)
-            elif self.snapshots.set_up is not None:
+            elif self.snapshots.set_up is not None and self.snapshots.can_replay:
                 self._take_first(moment, before_training=True)
         self.clock.exclude_setup_time()
 
@@ -103,13 +104,17 @@ class RunMonitor:
             if self._due and ready and self.snapshots.can_watch and self._sizing.affords_watching(ready, self._due[1]):
                 self.ranks.together(self.snapshots.start_watching)
 
-    def before_batch(self, batch: Any) -> None:
+    def before_batch(self, batch: Any, size: int | None = None) -> None:
         with self.clock.running():
-            self.snapshots.before_batch(batch)
+            self.snapshots.before_batch(batch, size)
 
-    def after_batch(self) -> None:
+    def after_batch(self, whole_batch: Any = None) -> None:
         with self.clock.running():
-            self.snapshots.after_batch()
+            self.snapshots.after_batch(whole_batch)
+
+    def abandon_validation(self) -> None:
+        self._due = None
+        self.snapshots.abandon_validation()
 
     def after_validation(self, moment: Moment | None) -> None:
         with self._working("a validation"):
@@ -128,17 +133,21 @@ class RunMonitor:
             elif self._due is None:
                 self._step, self._recorded = moment.step, None
 
-    def finish(self, moment: Moment) -> None:
+    def finish(self, moment: Moment, has_its_weights: bool = True) -> None:
+        """`has_its_weights`: the model is still as it was at that moment."""
         if self.state is None or self._has_ended:
             return
         self._due = None
-        self._replay(Moment(moment.step, moment.logged_step, moment.epoch, is_last=True), Due.ASKED)
+        if has_its_weights:
+            self._replay(Moment(moment.step, moment.logged_step, moment.epoch, is_last=True), Due.ASKED)
+        else:
+            self._recorded = None
         if self._recorded in ("watched", "replayed"):
             with self._working("the last feature maps"):  # Training stopped sooner than could be foreseen.
                 self._complete()
         ready = self.snapshots.set_up if self._recorded == "complete" else None
         with self._working("the final view"):
-            wants_utterance = ready and self.settings.request.options.example_inputs
+            wants_utterance = self.snapshots.can_replay and self.settings.request.options.example_inputs
             utterance = first_utterance(ready) if ready and wants_utterance else None
             self._with_recorder(lambda recorder: recorder.close(ready is not None, utterance, self._sizing.has_budget))
         if ready and self.settings.views.pruning and self.host.trains:
@@ -168,7 +177,9 @@ class RunMonitor:
 
     def _postpone(self, moment: Moment) -> None:
         with self.clock.running():
-            self._postponed = moment if self.snapshots.keep_initial_weights() else None
+            self._postponed = (
+                moment if not self.host.runner().is_sharded and self.snapshots.keep_initial_weights() else None
+            )
         if self.ranks.rank == 0:
             log.info(
                 "Neurogram: the validation data cannot be read from a copy, so snapshots wait for the first "
@@ -188,7 +199,7 @@ class RunMonitor:
         self._take(moment, first, before_training)
 
     def _replay(self, moment: Moment, due: Due) -> None:
-        if not self._is_behind(moment) or self.snapshots.waits_for_data:
+        if not self._is_behind(moment) or not self.snapshots.can_replay:
             return
         size: SnapshotSize | None = None
         with self._working(f"the snapshot at step {moment.step}"):
@@ -208,6 +219,8 @@ class RunMonitor:
 
     def _with_maps(self, watched: Profiles | None, size_for: Callable[[SetUp], SnapshotSize | None]) -> Profiles | None:
         assert self.snapshots.set_up is not None
+        if not self.snapshots.can_replay:
+            return watched
         if size_for(self.snapshots.set_up) and (ready := self.snapshots.prepare()) and (size := size_for(ready)):
             replayed = self.snapshots.replay(size)
             return watched and replayed and with_maps_of(replayed, watched)
@@ -246,8 +259,8 @@ class RunMonitor:
 
     def _cost_of_pruning(self, ready: SetUp) -> PruningCurves | str:
         """A model that cannot be pruned or copied is no trouble: the table says why."""
-        if not ready.task.has_predictions:
-            return "the model makes no predictions that could be scored."
+        if reason := "the model is sharded" if ready.runner.is_sharded else ready.task.reason_not_to_score():
+            return f"{reason}."
         seconds = self.clock.granted(budget.FOR_PRUNING)
         needed = _PASSES_FOR_ONE_AMOUNT * self.clock.per_pass * len(ready.sample)
         if self.ranks.broadcast(seconds < needed):
@@ -273,7 +286,8 @@ class RunMonitor:
             return
         last, count = self.recorder.last, len(self.recorder.store.sizes)
         if last is None:
-            log.info("Neurogram: stored no snapshot. Without a validation, pass the held-out data as data=.")
+            advice = " Without a validation, pass the held-out data as data=." * (not self._warned)
+            log.info(f"Neurogram: stored no snapshot.{advice}")
             return
         for finding in last.profiles.findings or ():
             log.info(f"Neurogram: {finding.message}")

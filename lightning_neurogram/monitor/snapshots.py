@@ -14,11 +14,13 @@ from lightning_neurogram.capture.data.sizes import SnapshotSize
 from lightning_neurogram.capture.data.source import Prefix
 from lightning_neurogram.capture.model.isolation import isolated
 from lightning_neurogram.capture.model.runner import tensors_of
+from lightning_neurogram.capture.observer import Observer
 from lightning_neurogram.capture.ranks import Interrupted
 from lightning_neurogram.errors import check_choice, log, require, shortlist
 from lightning_neurogram.layouts.methods import check_layout
 from lightning_neurogram.monitor.budget import Clock
-from lightning_neurogram.monitor.host import Host, HostData, Settings
+from lightning_neurogram.monitor.host import Host, HostData
+from lightning_neurogram.monitor.settings import Settings
 from lightning_neurogram.options import MEGABYTE
 from lightning_neurogram.profiling.accumulator import Result
 from lightning_neurogram.profiling.held_out import HeldOut
@@ -67,6 +69,10 @@ class Snapshots:
         return self._data is not None and self._held_out is None
 
     @property
+    def can_replay(self) -> bool:
+        return not self.waits_for_data and not (self.set_up and self.set_up.runner.is_sharded)
+
+    @property
     def can_watch(self) -> bool:
         obstacle = self.set_up is None or self.set_up.obstacle or self.host.obstacle
         return not obstacle and self._failures < _FAILURES_BEFORE_REPLAYING
@@ -76,7 +82,9 @@ class Snapshots:
         runner, ranks = self.host.runner(), self.host.ranks
         structure = [(name, tensor.shape, tensor.device) for name, tensor in runner.model.named_parameters()]
         structure += [(name, type(module)) for name, module in runner.model.named_modules()]  # type: ignore[misc]
-        is_new = self._data is None or (for_replay and self._data.identity != self.host.data_identity())
+        follows_data = for_replay or bool(self.set_up and self.set_up.task.depends_on_data)
+        has_fast_attention = torch.backends.mha.get_fastpath_enabled()
+        is_new = self._data is None or (follows_data and self._data.identity != self.host.data_identity())
         is_new, has_changed = np.any(ranks.gather((is_new, structure != self._structure)), 0)
         if self.set_up is not None and not is_new and not has_changed:
             return self.set_up
@@ -87,7 +95,13 @@ class Snapshots:
                 return None
             may_hurry = self.host.trains and self.settings.every_n_epochs is self.settings.every_n_steps is None
             may_watch = self._data.is_validated and not self.host.obstacle
-            purpose = Purpose(may_watch, _SCAN_SECONDS if may_hurry else np.inf, self.sample_state, bool(self._said))
+            purpose = Purpose(
+                may_watch,
+                _SCAN_SECONDS if may_hurry else np.inf,
+                self.sample_state,
+                bool(self._said),
+                has_fast_attention,
+            )
             ready = set_up(runner, self._held_out, self.settings.task, self.settings.request, ranks, purpose)
         ranks.on_first(lambda: _check_views(self.settings, ready))
         self.set_up, self._structure = ready, structure
@@ -120,7 +134,7 @@ class Snapshots:
 
     def note_weights(self) -> None:
         """After a training step, to tell whether the next validation has other weights swapped in, as EMA does."""
-        self._trained, self._validated = self._some_weights(), None
+        self._trained, self._validated = self.some_weights(), None
 
     def forget_weights(self) -> None:
         self._trained = None
@@ -140,18 +154,29 @@ class Snapshots:
         assert self.set_up is not None
         self._watch = Watch(self.set_up, self.host.data().loader)
 
-    def before_batch(self, batch: Any) -> None:
+    @property
+    def is_keeping(self) -> bool:
+        return self._prefix is not None and not self._prefix.is_full
+
+    def before_batch(self, batch: Any, size: int | None = None) -> None:
         if self._watch is not None and self._trained is not None and self._validated is None:
-            self._validated = self._some_weights()
-        if self._prefix is not None and not self._prefix.is_full:
-            self._prefix.add(batch, is_prepared=True)
+            self._validated = self.some_weights()
+        if self._prefix is not None and self.is_keeping:
+            self._prefix.add(batch, is_prepared=True, size=size)
 
     def observe(self, batch: Any, step: Callable[[], Any]) -> Any:
         return step() if self._watch is None else self._watch.observe(batch, step)
 
-    def after_batch(self) -> None:
+    def begin(self, inputs: Any) -> Observer | None:
+        """For a host that has no step to wrap, and knows only the model's inputs so far."""
+        return None if self._watch is None else self._watch.begin(inputs, is_whole=False)
+
+    def after_batch(self, whole_batch: Any = None) -> None:
         if self._watch is not None:
-            self._watch.add()
+            self._watch.add(whole_batch)
+
+    def abandon_validation(self) -> None:
+        self._watch = self._prefix = None
 
     def stop_watching(self) -> tuple[bool, Profiles | None]:
         """Whether it worked, and the profiles. If it did not, the next snapshot starts with a new set-up."""
@@ -168,11 +193,15 @@ class Snapshots:
         except (NotFinite, Interrupted):
             raise
         except Exception as error:
+            if not self.can_replay:
+                raise
             self._say(f"watching the validation failed ({error}), so the sample is replayed instead")
             self._failures, self._structure = self._failures + 1, None
             return False, None
 
-    def _some_weights(self) -> Tensor:
+    def some_weights(self) -> Tensor:
+        if self.set_up is not None and self.set_up.runner.is_sharded:
+            return torch.zeros(0)
         trained = [one for one in self.host.runner().model.parameters() if one.requires_grad and not is_lazy(one)]
         parts = [one.detach().flatten()[:8].float().to(trained[0].device) for one in trained[-2:]]
         return torch.cat(parts).nan_to_num() if parts else torch.zeros(0)
@@ -182,10 +211,11 @@ class Snapshots:
         if not data.is_validated:
             self._held_out = HeldOut.given(data.loader, options, ranks, data.most_batches)
         elif not self._is_kept:
-            self._held_out = HeldOut.validated(data.loader, options, ranks, data.most_batches)
+            readable = None if data.is_recorded else data.loader
+            self._held_out = HeldOut.validated(readable, options, ranks, data.most_batches)
             self._is_kept = self._held_out is None
         if self._is_kept and is_first:
-            self._take_prefix(data, is_whole=False)
+            self._take_prefix(data, is_whole=data.is_recorded)
         elif is_first:
             self._prefix = None
         self._has_whole_prefix &= is_first

@@ -55,23 +55,28 @@ class Accumulator:
                 raise NeurogramError(f"A batch of {len(rows.indices)} examples has {len(values)} values for {name!r}.")
         groups = self._set_up.groups
         counted = {name: np.array(values, object)[rows.weights > 0] for name, values in fields.items()}
-        if groups.include(counted, self._task.classes_in(observer)):
+        if groups.include(counted | self._task.values_in(observer), self._task.classes_in(observer)):
             self._regroup()
         codes = {name: encoded(values, groups.info.metadata[name]) for name, values in fields.items()}
         self._left_out |= observer.left_out
-        columns = replace(Columns.of(rows, codes, self._device), classes=len(groups.info.class_names))
-        for examples, activity in self._task.observations(observer, columns):
-            if not len(examples.indices):
-                continue
-            with exact_products(self._device), any_algorithms(self._device):
-                memberships = [Membership(grouping, examples) for grouping in self._sums.plan.groupings]
+        columns = replace(Columns.of(rows, codes, self._device), groups=groups)
+        with exact_products(self._device), any_algorithms(self._device):
+            for examples, activity in self._task.observations(observer, columns):
+                if not len(examples.indices):
+                    continue
+                wanted = (
+                    one
+                    for one in self._sums.plan.groupings
+                    if examples.assigned is None or one.name in examples.assigned
+                )
+                memberships = [Membership(grouping, examples) for grouping in wanted]
                 means = self._sums.add(examples, memberships, activity)
                 if self._maps is not None and not observer.focus.pools:
                     self._maps.add(memberships, activity)
                 if self._task.independent:
                     self._sketch.add(rows, fields, examples, means)
-            if self._task.independent and self._set_up.request.options.example_inputs:
-                self._keep_pictures(rows, examples, memberships)
+                if self._task.independent and self._set_up.request.options.example_inputs:
+                    self._keep_pictures(rows, examples, memberships)
 
     def forget(self) -> None:
         """Another rank has seen the same examples."""
@@ -83,13 +88,21 @@ class Accumulator:
         layers = [name for name in self._sums.columns if name not in self._left_out]
         return self._sketch.evidence(self._ranks.gather(self._sketch.on_host()), self._set_up.groups.info, layers)
 
+    def leave_out_split_layers(self, twin: int) -> None:
+        """On all ranks together. `twin` has seen the same examples, so a layer that differs there is a part only."""
+        own = self._sums.ranges.cpu()
+        theirs = self._ranks.gather(own)[twin]
+        for name, columns in self._sums.columns.items():
+            if not torch.allclose(own[..., columns], theirs[..., columns], rtol=1e-2, atol=1e-4, equal_nan=True):
+                self._left_out[name] = "it is split over the ranks"
+
     def result(self, is_whole: bool) -> Result:
         """On all ranks together. `is_whole`: no examples were left out to save time."""
         ranks, groups = self._ranks, self._set_up.groups
         own = groups.info, self._left_out, self._pictures, self._sums.ranges.cpu()
         infos, reasons, pictures, ranges = zip(*ranks.gather(own), strict=True)
         for info in infos:
-            groups.include({name: info.metadata[name] for name in self._set_up.columns}, len(info.class_names))
+            groups.include(info.metadata, len(info.class_names))
         self._regroup()
         self._left_out = {name: why for of_rank in reasons for name, why in of_rank.items()}
         if len(self._left_out) == len(self._sums.columns):

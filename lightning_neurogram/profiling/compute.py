@@ -12,9 +12,9 @@ from lightning_neurogram.capture.model.runner import Runner
 from lightning_neurogram.capture.model.selection import LayerSpec
 from lightning_neurogram.capture.ranks import Ranks
 from lightning_neurogram.capture.request import Request
-from lightning_neurogram.errors import log
+from lightning_neurogram.errors import NeurogramError, log
 from lightning_neurogram.integrations.lightning_module import harness_and_data
-from lightning_neurogram.integrations.torch_internals import eager
+from lightning_neurogram.integrations.torch_internals import eager, is_sharded
 from lightning_neurogram.options import Options
 from lightning_neurogram.profiling.held_out import HeldOut
 from lightning_neurogram.profiling.replay import replay
@@ -54,6 +54,10 @@ def compute_profiles(
 @contextmanager
 def set_up_alone(model: nn.Module, data: Any, task: Any, request: Request) -> Iterator[SetUp]:
     """For one process, outside a fit. The block is `isolated`."""
+    if is_sharded(model):
+        raise NeurogramError(
+            "The model is sharded, and this needs all of it. Load its checkpoint into an unsharded one."
+        )
     with isolated(model):
         harness, data = harness_and_data(model, data)
         held_out = HeldOut.given(data, request.options, Ranks())

@@ -31,9 +31,11 @@ from lightning_neurogram.profiling.held_out import HeldOut
 from lightning_neurogram.results.groups import CONFIDENCE
 from lightning_neurogram.tasks.binding import bind
 from lightning_neurogram.tasks.bound import BoundTask
+from lightning_neurogram.tasks.classification.bound import asks_for_predictions
 
 _TRIAL_EXAMPLES, _FEWER_EXAMPLES = 7, 5  # Primes, which few layers have as a size.
-_MOST_UNITS = 2**18
+_MOST_UNITS = 2**17
+_ENOUGH_TO_FIX = 200  # Groups from fewer examples, as from a stream's sanity check, are made again from more.
 
 
 @dataclass(frozen=True)
@@ -45,12 +47,14 @@ class Purpose:
         scan_seconds: If snapshots will be watched, how long to look for labels for the sample.
         saved: The state of an earlier sample.
         is_repeated: An earlier set-up of this run succeeded, so a layer that is gone is no error.
+        has_fast_attention: Torch's fast path for it is on.
     """
 
     may_watch: bool = False
     scan_seconds: float = np.inf
     saved: dict[str, Any] | None = None
     is_repeated: bool = False
+    has_fast_attention: bool = True
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +91,7 @@ class SetUp:
     @property
     def sizes(self) -> list[SnapshotSize]:
         """The usual one for a replay during training, then ever smaller ones."""
-        tiers = self.sample.tiers if self.task.independent else []
+        tiers = self.sample.tiers if self.task.has_smaller_snapshots else []
         return falling_sizes(tiers, self.sample.scale, self.plan.maps_only_place_units and self.task.independent)
 
     def passes(self, size: SnapshotSize) -> int:
@@ -96,6 +100,10 @@ class SetUp:
     def remarks(self) -> list[str]:
         """What the user should know about limits that were reached."""
         remarks = [*self.runner.harness.remarks(), *self.task.remarks()]
+        if self.runner.is_sharded:
+            remarks.append(
+                "the model is sharded, so only validations give snapshots, with no feature maps or cost of pruning"
+            )
         if self.left_out:
             remarks.append(left_out_remark(self.left_out))
         canvases = {layer.name: layer.canvas for layer in self.plan.within_budget().layers}
@@ -123,9 +131,13 @@ def set_up(
     """
     purpose, options = purpose or Purpose(), request.options
     groupings = [private_copy(grouping) for grouping in resolve(request.groups)]
-    bound, data = _bound(runner, held_out.data, task, ranks)
+    bound, data = _bound(runner, held_out.data, task, ranks, request.trusts_output or asks_for_predictions(groupings))
     layers, left_out = ranks.together(partial(resolve_layers, bound, request, not purpose.is_repeated))
-    obstacle = _obstacle(bound, request, groupings) if purpose.may_watch else "no validation runs over this data"
+    obstacle = (
+        _obstacle(bound, request, groupings, purpose) if purpose.may_watch else "no validation runs over this data"
+    )
+    if runner.is_sharded and obstacle is not None:
+        raise NeurogramError(f"A sharded model can only be watched as it validates, and here {obstacle}.")
     spec = ranks.together(partial(bound.sampling, request, groupings))
     if isinstance(data, Source):
         spec = replace(
@@ -134,6 +146,10 @@ def set_up(
     if obstacle is None:
         spec = replace(spec, for_watching=True, scan_seconds=purpose.scan_seconds)
     drawn = draw(data, bound.runner, spec, options, ranks, purpose.saved)
+    earlier = (purpose.saved or {}).get("task", {})
+    drawn = replace(
+        drawn, fixed=earlier if earlier.get("examples", 0) >= min(len(drawn.sample), _ENOUGH_TO_FIX) else {}
+    )
     bound = bound.fitted(drawn, request, groupings, held_out.dataset).for_layers(layers, drawn.sample)
     general = SampleInfo(
         size=len(drawn.sample),
@@ -148,6 +164,7 @@ def set_up(
         has_predictions=bound.has_predictions,
     )
     asked, info = [grouping.name for grouping in groupings], bound.info(general)
+    groupings += bound.added_groupings(asked)
     if (
         request.add_confidence
         and info.labelled
@@ -159,15 +176,16 @@ def set_up(
     groups = ranks.together(partial(Groups, groupings, info))
     plans = ranks.together(partial(_layer_plans, bound, layers, request, ranks.rank == 0 and not purpose.is_repeated))
     Plan(plans, groups.plans, options).within_budget()
-    return SetUp(
-        bound, request, drawn.sample, groups, plans, asked, dict(spec.columns), left_out, obstacle, drawn.state
-    )
+    state = drawn.state | {"task": {"examples": len(drawn.sample), **drawn.fixed, **bound.fixed()}}
+    return SetUp(bound, request, drawn.sample, groups, plans, asked, dict(spec.columns), left_out, obstacle, state)
 
 
 def resolve_layers(bound: BoundTask, request: Request, strict: bool = True) -> tuple[list[Layer], dict[str, str]]:
     """The layers to profile; and why each other is not, that was asked for or would have been picked."""
     seen = bound.trial.seen
     found, others = seen.layers(bound.has_head, bound.trial_logits if bound.readout.is_confirmed else None)
+    picked = bound.picked(found)
+    found = [replace(layer, natural=True) if layer.name in picked else layer for layer in found]
     others |= {layer.name: (why, layer.natural) for layer in found if (why := bound.usable(layer))}
     too_wide = (layer for layer in found if layer.units > _MOST_UNITS)
     others |= {one.name: (f"it has {one.units} units, and the limit is {_MOST_UNITS}", one.natural) for one in too_wide}
@@ -183,15 +201,17 @@ def resolve_layers(bound: BoundTask, request: Request, strict: bool = True) -> t
     return layers, left_out
 
 
-def _bound(runner: Runner, data: Any, task: Any, ranks: Ranks) -> tuple[BoundTask, Any]:
+def _bound(runner: Runner, data: Any, task: Any, ranks: Ranks, wants_predictions: bool) -> tuple[BoundTask, Any]:
     if not isinstance(data, Source):
         first = ranks.broadcast(data[0])
-        return ranks.together(lambda: bind(runner, task, first, lambda: None)), data
+        return ranks.together(lambda: bind(runner, task, first, lambda: None, wants_predictions)), data
 
     def on(source: Source, size: int, smaller: int | None) -> BoundTask:
         batch = source.trial_batch(size)
         can_shrink = smaller is not None and smaller < len(batch.indices)
-        return bind(runner, task, batch, lambda: source.trial_batch(smaller or 0) if can_shrink else None)
+        return bind(
+            runner, task, batch, lambda: source.trial_batch(smaller or 0) if can_shrink else None, wants_predictions
+        )
 
     filled = replace(data, fills_batches=True)  # For code that takes its loader's batch size and no other.
     can_fill = len(data.indices) >= data.batch_size > _TRIAL_EXAMPLES
@@ -208,7 +228,7 @@ def _bound(runner: Runner, data: Any, task: Any, ranks: Ranks) -> tuple[BoundTas
     return small, data
 
 
-def _obstacle(bound: BoundTask, request: Request, groupings: Sequence[Grouping]) -> str | None:
+def _obstacle(bound: BoundTask, request: Request, groupings: Sequence[Grouping], purpose: Purpose) -> str | None:
     model, harness = bound.runner.model, bound.runner.harness
     parts = [part for grouping in groupings for part in chain(grouping)]
     obstacles = {
@@ -217,15 +237,16 @@ def _obstacle(bound: BoundTask, request: Request, groupings: Sequence[Grouping])
         "masks and aggregates need every example's feature map": request.mask or request.options.aggregate != "mean",
         "subgroups need two passes": any(isinstance(part, Subgroups) for part in parts),
         "hooks would have the model compiled again": is_compiled(model) or bound.trial.seen.ran_compiled,
-        "hooks would take attention off its fast path": any(
-            isinstance(module, nn.MultiheadAttention) and module.batch_first for module in model.modules()
-        ),
+        "hooks would take attention off its fast path": purpose.has_fast_attention
+        and any(isinstance(module, nn.MultiheadAttention) and module.batch_first for module in model.modules()),
     }
     return next((reason for reason, holds in obstacles.items() if holds), bound.reason_not_to_watch())
 
 
 def _layer_plans(bound: BoundTask, layers: list[Layer], request: Request, warns: bool) -> list[LayerPlan]:
     plans = [bound.plan(layer, request.align, request.mask) for layer in layers]
+    if bound.runner.is_sharded:
+        return [plan.without_maps() if bound.independent else plan for plan in plans]
     focus = bound.focus(plans)
     if not focus.salient:
         return plans

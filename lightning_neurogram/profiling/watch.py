@@ -11,7 +11,7 @@ from torch import Tensor
 
 from lightning_neurogram.capture.data.batches import checksum
 from lightning_neurogram.capture.data.choice import Rows
-from lightning_neurogram.capture.data.datasets import reading_order, unpadded_length
+from lightning_neurogram.capture.data.datasets import reading_order, share_number, unpadded_length
 from lightning_neurogram.capture.hashing import hashed
 from lightning_neurogram.capture.model.isolation import same_generators_afterwards
 from lightning_neurogram.capture.model.tracing import ModuleTree
@@ -26,13 +26,14 @@ _HALVES_SEED = 104_729  # Not that of any random grouping.
 
 
 class Watch:
-    """One validation over `loader`. For each batch call `observe` and then `add`; neither raises anything of ours."""
+    """One validation over `loader`. For each batch call `observe` or `begin`, then `add`; they raise nothing."""
 
     def __init__(self, set_up: SetUp, loader: Any) -> None:
         plan = set_up.plan.without_maps()
         self._ranks, self._focus = set_up.sample.ranks, set_up.task.focus(plan.layers)
         self._tree = ModuleTree(set_up.runner.model)
         self._order, self._unpadded = reading_order(loader), unpadded_length(loader)
+        self._share, self._is_sharded = share_number(loader), set_up.runner.is_sharded
         self._seen = 0
         self._runs: int | None = None
         self._observer: Observer | None = None
@@ -43,22 +44,29 @@ class Watch:
 
     def observe(self, batch: Any, step: Callable[[], Any]) -> Any:
         """Returns what `step` does."""
+        observer = self.begin(batch)
+        return step() if observer is None else observer.observe(step)
+
+    def begin(self, batch: Any, is_whole: bool = True) -> Observer | None:
+        """For a driver that feeds the observer by itself. If the batch is not whole yet, `add` has to be given it."""
         try:
             if self._failure is None:
-                self._observer = Observer(self._tree, self._focus, batch)
+                self._observer = Observer(self._tree, self._focus, batch, is_whole=is_whole)
             if self._ranks.size > 1 and self._first_batch is None:
                 self._first_batch = checksum(batch)
         except Exception as error:
             self._failure = error
-        return step() if self._observer is None else self._observer.observe(step)
+        return self._observer
 
-    def add(self) -> None:
+    def add(self, whole_batch: Any = None) -> None:
         observer, self._observer = self._observer, None
         if observer is None:
             return
         try:
             if observer.failure is not None:
                 raise observer.failure
+            if whole_batch is not None:
+                observer.complete(whole_batch)
             rows = self._rows(observer.examples)
             if observer.input is None:  # The step passed this batch over.
                 return
@@ -73,17 +81,19 @@ class Watch:
     def result(self) -> Result:
         """On all ranks together."""
 
-        def check() -> float | None:
+        def check() -> tuple[int | None, float | None]:
             if self._failure is not None:
                 raise self._failure
-            return None if self._first_batch is None else self._first_batch.item()
+            return self._share, None if self._first_batch is None else self._first_batch.item()
 
         marks, seen = zip(*self._ranks.gather((self._ranks.together(check), self._seen)), strict=True)
         if not any(seen):
             raise NeurogramError("The validation had no batch")
         with torch.inference_mode():
-            is_sharded = self._unpadded < np.inf or len(set(marks)) > 1
-            if self._ranks.rank > 0 and not is_sharded:
+            first_with_this_data = marks.index(marks[self._ranks.rank])
+            if self._is_sharded:
+                self._accumulator.leave_out_split_layers(first_with_this_data)
+            if first_with_this_data != self._ranks.rank:
                 self._accumulator.forget()
             return self._accumulator.result(is_whole=True)
 

@@ -1,4 +1,4 @@
-"""Accuracy against the share of units removed, for several criteria."""
+"""The score against the share of units removed, for several criteria."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -20,8 +20,9 @@ from lightning_neurogram.profiling.set_up import SetUp
 from lightning_neurogram.progress import with_progress
 from lightning_neurogram.pruning.criteria import BEST, CRITERIA
 from lightning_neurogram.pruning.pruner import MOST_UNITS, Pruner
-from lightning_neurogram.pruning.scoring import accuracy
+from lightning_neurogram.pruning.scoring import score_of
 from lightning_neurogram.pruning.structure import copy_of
+from lightning_neurogram.pruning.transposed import as_linear
 from lightning_neurogram.results.pruning_curves import Pruned, PruningCurves
 from lightning_neurogram.tasks.classification.task import Task
 
@@ -96,7 +97,8 @@ def quick_curves(ready: SetUp, seconds: float) -> PruningCurves:
     with isolated(ready.runner.model):
         seed_host_generators(ready.request.options.seed)
         trials = Trials.on_halves(_on_a_copy(ready), check, thorough=False, most_units=most_units)
-        return trials.curves([(BEST, True), ("entropy", False), ("random", False)], while_there_is_time())
+        entropy = [] if trials.pruner.unprofiled else [("entropy", False)]
+        return trials.curves([(BEST, True), *entropy, ("random", False)], while_there_is_time())
 
 
 def check_request(criteria: Sequence[str], amounts: Sequence[float]) -> None:
@@ -123,7 +125,7 @@ def _on_a_copy(ready: SetUp) -> SetUp:
     for (name, _), tensor in zip(tensors_of(runner.model).items(), tensors_of(model).values(), strict=True):
         if name in runner.tensors:
             tensor.data = runner.tensors[name].to(tensor.device)
-    return replace(ready, task=ready.task.with_runner(runner.on(model)).plain())
+    return replace(ready, task=ready.task.with_runner(runner.on(as_linear(model))).plain())
 
 
 class Trials:
@@ -138,7 +140,8 @@ class Trials:
         most_units: int = MOST_UNITS,
     ) -> None:
         self._scoring, self._thorough = scoring, thorough
-        self.accuracy = accuracy(choosing.runner.model, scoring.task, scoring.sample)
+        self.measure = scoring.task.measure
+        self.score = score_of(choosing.runner.model, scoring.task, scoring.sample)
         self.pruner = Pruner(choosing, check, most_units)
 
     @classmethod
@@ -151,7 +154,7 @@ class Trials:
     def measured(self, criterion: str, refit: bool, amount: float) -> tuple[nn.Module, Pruned]:
         kept = self.pruner.kept(criterion, amount)
         model = self.pruner.smaller(kept, refit, self._thorough)
-        score = accuracy(model, self._scoring.task, self._scoring.sample)
+        score = score_of(model, self._scoring.task, self._scoring.sample)
         lists = {name: units.tolist() for name, units in kept.items()}
         return model, Pruned(criterion, refit, amount, score, _parameters(model), lists)
 
@@ -161,7 +164,7 @@ class Trials:
         ]
         units = {layer.name: layer.units for layer in self.pruner.layers}
         return PruningCurves(
-            self.accuracy, _parameters(self.pruner.runner.model), units, self.pruner.left_alone, points
+            self.score, _parameters(self.pruner.runner.model), units, self.pruner.left_alone, points, self.measure
         )
 
 

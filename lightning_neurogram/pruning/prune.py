@@ -17,6 +17,7 @@ from lightning_neurogram.pruning.comparison import Trials, check_request, for_pr
 from lightning_neurogram.pruning.criteria import BEST
 from lightning_neurogram.pruning.pruner import Pruner
 from lightning_neurogram.pruning.structure import RESIZABLE, copy_of, is_depthwise, resize
+from lightning_neurogram.pruning.transposed import as_in, as_linear, is_transposed
 from lightning_neurogram.tasks.classification.task import Task
 
 Model = TypeVar("Model", bound=nn.Module)
@@ -41,8 +42,8 @@ def prune(
         model: Layers that cannot shrink safely are left alone, and the log lists them.
         data: A DataLoader, a Dataset or a DataModule. It needs no labels, unless there is a `max_loss`.
         amount: The share of units to remove from the layers that can shrink.
-        max_loss: Instead of `amount`: remove as many as cost at most this much accuracy, such as 0.01 for one
-            point. Units are then chosen on one half of the data and scored on the other.
+        max_loss: Instead of `amount`: remove as many as cost at most this much. 0.01 is one point of accuracy or
+            overlap, or 1% of a perplexity or a loss. Units are then chosen on half of the data and scored on the rest.
         criterion: "redundancy", "entropy", "entropy_per_layer", "profile", "weight_norm" or "random".
         refit: Make up for the removed units in the next layer's weights.
         task: As for `Neurogram`.
@@ -61,6 +62,7 @@ def prune(
     sizes = (f"{one.name} {len(smaller.get_parameter(f'{one.name}.weight'))} of {one.units}" for one in pruner.layers)
     others = "; ".join(f"{name} ({reason})" for name, reason in pruner.left_alone.items())
     log.info(f"Neurogram: kept {shortlist(sizes, 20)}. Left alone: {others}.")
+    smaller = as_in(model, smaller)
     modes = {plain_path(path): module.training for path, module in model.named_modules()}
     for path, module in smaller.named_modules():
         module.training = modes[path]
@@ -78,11 +80,13 @@ def load_pruned(model: Model, checkpoint: str | PathLike[str] | Mapping[str, Any
                 f"{checkpoint} is damaged, or holds objects that are unsafe to load. If you trust it, pass "
                 "torch.load(path, weights_only=False) instead of its path."
             ) from error
-    state, smaller = checkpoint.get("state_dict", checkpoint), copy_of(model)
+    state, smaller = checkpoint.get("state_dict", checkpoint), as_linear(copy_of(model))
+    transposed = {plain_path(path) for path, module in model.named_modules() if is_transposed(module)}
     for path, module in smaller.named_modules():
         stored = state.get(f"{path}.weight", state.get(f"{path}.running_mean"))
         if isinstance(module, RESIZABLE) and stored is not None:
-            _fit_to(module, stored, has_bias=f"{path}.bias" in state)
+            _fit_to(module, stored.T if path in transposed else stored, has_bias=f"{path}.bias" in state)
+    smaller = as_in(model, smaller)
     try:
         smaller.load_state_dict(state)
     except RuntimeError as error:
@@ -94,7 +98,7 @@ def _smallest_within(trials: Trials, criterion: str, refit: bool, loss: float) -
     best, low, high = copy_of(trials.pruner.runner.model), 0.0, 1.0
     for _ in with_progress(range(_BISECTIONS), "pruning"):
         model, point = trials.measured(criterion, refit, (low + high) / 2)
-        if point.accuracy >= trials.accuracy - loss:
+        if trials.measure.cost(trials.score, point.score) <= loss:
             best, low = model, point.amount
         else:
             high = point.amount

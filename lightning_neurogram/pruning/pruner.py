@@ -12,6 +12,7 @@ from torch import nn
 from lightning_neurogram.capture.data.batches import Batch
 from lightning_neurogram.capture.groups.groupings import Label, Predicted
 from lightning_neurogram.capture.groups.groups import Groups
+from lightning_neurogram.capture.model.layers import Layer
 from lightning_neurogram.errors import NeurogramError, shortlist
 from lightning_neurogram.profiling.replay import replay
 from lightning_neurogram.profiling.set_up import SetUp
@@ -22,7 +23,9 @@ from lightning_neurogram.pruning.structure import Hidden, copy_of, find_hidden, 
 from lightning_neurogram.results.profiles import LayerProfile
 
 MOST_UNITS = 8192  # Choosing among them takes their square in memory, and their cube in time.
-_MOST_FEATURES = 6000  # A reader with more keeps the first refit alone: the second needs their square in memory.
+_MOST_FEATURES = (
+    6000  # With more inputs or outputs, a reader keeps the first refit alone: the second needs their square.
+)
 _ROWS_PER_FEATURE = 40  # Beyond that, more rows cost time and change nothing.
 
 
@@ -66,7 +69,7 @@ class Pruner:
         """Earlier layers are already corrected, so this one also makes up for what they still get wrong."""
         reader, moments = model.get_submodule(path), Moments()
         features = reader.get_parameter("weight")[0].numel()
-        if features > _MOST_FEATURES:
+        if max(features, len(reader.get_parameter("weight"))) > _MOST_FEATURES:
             return
 
         def add(batch: Batch) -> None:
@@ -122,10 +125,24 @@ class Pruner:
         return moments
 
     @cached_property
+    def unprofiled(self) -> list[str]:
+        """The layers that can shrink and have no profile, such as a translator's encoder."""
+        return [layer.name for layer in self.layers if layer.name not in {site.name for site in self._sites}]
+
+    @cached_property
+    def _sites(self) -> list[Layer]:
+        task = self.ready.task
+        return [site for site in task.trial.seen.layers(task.has_head)[0] if not task.usable(site)]
+
+    @cached_property
     def _profiles(self) -> dict[str, LayerProfile]:
         """Of the activation that follows each layer, or else of the layer itself."""
-        task, info = self.ready.task, self.ready.groups.info
-        sites = [site for site in task.trial.seen.layers(task.has_head)[0] if not task.usable(site)]
+        if self.unprofiled:
+            raise NeurogramError(
+                f"Entropy and profiles cannot rank the units of {shortlist(self.unprofiled, 3)}, which cannot be "
+                'profiled. Use "redundancy", "weight_norm" or "random".'
+            )
+        task, info, sites = self.ready.task, self.ready.groups.info, self._sites
         chosen = {}
         for layer in self.layers:
             start = [site.name for site in sites].index(layer.name)

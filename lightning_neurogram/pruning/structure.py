@@ -36,6 +36,13 @@ class Hidden:
     readers: tuple[str, ...]
 
 
+class _Edges(torch_pruning.DependencyGraph):
+    """Without the index mappings, which we do not use, and which fail on some splits."""
+
+    def update_index_mapping(self) -> None:
+        pass
+
+
 def copy_of(model: nn.Module) -> nn.Module:
     """An eager one, without a Trainer: what torch.compile wrapped would go on running the original."""
     copier = Copier(keeps_connections=True)
@@ -82,7 +89,7 @@ def _trace(task: BoundTask, private: PrivateModel) -> dict[str, Hidden | str]:
     with warnings.catch_warnings(), torch.enable_grad():
         warnings.simplefilter("ignore")  # About parameters outside modules, which `_proven` deals with.
         try:
-            graph = torch_pruning.DependencyGraph().build_dependency(model, None, forward_fn=logits, verbose=False)
+            graph = _Edges().build_dependency(model, None, forward_fn=logits, verbose=False)
         except (*_MISFITS, AttributeError, TypeError, KeyError) as error:
             raise NeurogramError(f"Torch-Pruning cannot trace this model ({error!r}).") from error
     found = {paths[module]: _hidden(graph, module, paths, called) for module in dict.fromkeys(called)}

@@ -22,7 +22,9 @@ class Explanation:
         drives: The units' mean activation for each.
         inputs: [examples, channels, *positions].
         saliency: The absolute gradient of the drive, in the same shape.
-        optimised: [channels, *positions].
+        optimised: [channels, *positions]; None for a model that reads tokens.
+        tokens: For such a model, the text around each example's strongest token. `inputs` are then their numbers, or
+            -1 past the end, and `saliency` is the drive at each.
     """
 
     layer: str
@@ -31,9 +33,10 @@ class Explanation:
     drives: np.ndarray
     inputs: np.ndarray
     saliency: np.ndarray
-    optimised: np.ndarray
-    optimised_drive: float
-    spectrogram: Spectrogram | None
+    optimised: np.ndarray | None = None
+    optimised_drive: float | None = None
+    spectrogram: Spectrogram | None = None
+    tokens: list[list[str]] | None = None
 
     def plot(self) -> "Figure":
         return plotting.backend().plot_explanation(self)

@@ -32,6 +32,7 @@ class GroupTable:
         confidence: The mean probability of the prediction.
         examples: If asked for, a small RGB picture of one input of each group that is not empty.
         map_counts: The examples behind the feature maps, where those come from a subsample.
+        mean_error: For a regression, the mean absolute error.
     """
 
     grouping: str
@@ -43,6 +44,7 @@ class GroupTable:
     confidence: np.ndarray
     examples: np.ndarray | None = None
     map_counts: np.ndarray | None = None
+    mean_error: np.ndarray | None = None
 
     @cached_property
     def names(self) -> list[str]:

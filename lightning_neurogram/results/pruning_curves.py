@@ -3,7 +3,10 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from lightning_neurogram.results import plotting
+from lightning_neurogram.results.measure import ACCURACY, Measure
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -18,9 +21,14 @@ class Pruned:
     criterion: str
     refitted: bool
     amount: float
-    accuracy: float
+    score: float
     parameters: int
     kept: dict[str, list[int]]
+
+    @property
+    def accuracy(self) -> float:
+        """A classifier's `score`."""
+        return self.score
 
     @property
     def method(self) -> str:
@@ -29,13 +37,30 @@ class Pruned:
 
 @dataclass(frozen=True, repr=False)
 class PruningCurves:
-    """`accuracy` and `parameters` are the whole model's; `units` are those of the layers that can shrink."""
+    """`score` and `parameters` are the whole model's; `units` are those of the layers that can shrink."""
 
-    accuracy: float
+    score: float
     parameters: int
     units: dict[str, int]
     left_alone: dict[str, str]
     points: list[Pruned]
+    measure: Measure = ACCURACY
+
+    @property
+    def accuracy(self) -> float:
+        """A classifier's `score`."""
+        return self.score
+
+    def lines(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+        """By method, from the whole model on: the percentages removed, and the scores in the measure's units."""
+        scale = 100 if self.measure.is_share else 1
+        return {
+            method: (
+                100 * np.array([0, *(p.amount for p in points)]),
+                scale * np.array([self.score, *(p.score for p in points)]),
+            )
+            for method, points in self.by_method().items()
+        }
 
     def by_method(self) -> dict[str, list[Pruned]]:
         rising = sorted(self.points, key=lambda point: point.amount)
@@ -48,19 +73,20 @@ class PruningCurves:
         good = []
         for name, points in self.by_method().items():
             for point in points if method in (None, name) else ():
-                if point.accuracy < self.accuracy - loss - 1e-9:
+                if not self.measure.cost(self.score, point.score) <= loss + 1e-9:
                     break
                 good.append(point)
-        return max(good, key=lambda point: (point.amount, point.accuracy), default=None)
+        return max(good, key=lambda point: (point.amount, -self.measure.cost(self.score, point.score)), default=None)
 
     def plot(self, kind: str = "accuracy") -> "Figure":
-        """Its "accuracy" against the share removed, or what "remains" of each layer."""
+        """Its "accuracy", or whatever the score is, against the share removed, or what "remains" of each layer."""
         return plotting.backend().plot_pruning(self, kind)
 
     def __repr__(self) -> str:
+        text, units = self.measure.text, sum(self.units.values())
         lines = [
-            f"PruningCurves of {sum(self.units.values())} units in {len(self.units)} layers, from {self.accuracy:.1%}"
+            f"PruningCurves of {units} units in {len(self.units)} layers; {self.measure.name} from {text(self.score)}"
         ]
         for method, points in self.by_method().items():
-            lines.append(f"  {method}: " + ", ".join(f"{point.accuracy:.1%} at {point.amount:.0%}" for point in points))
+            lines.append(f"  {method}: " + ", ".join(f"{text(point.score)} at {point.amount:.0%}" for point in points))
         return "\n".join(lines + [f"  left alone: {name} ({reason})" for name, reason in self.left_alone.items()])

@@ -23,6 +23,7 @@ RUNS = "neurogram"
 MANIFEST = "run.json"
 PRUNING, CANDIDATES = "pruning.json", "pruning-candidates.csv"
 SNAPSHOT, MAPS, RESUMED = "step", "maps", "resumed"
+_ZIP_END_BYTES = 22
 
 
 class Damaged(NeurogramError):
@@ -66,7 +67,7 @@ class Folder:
         return folder
 
     def is_run(self) -> bool:
-        return bool(self.fs.exists(f"{self.path}/{MANIFEST}"))
+        return bool(self.fs.exists(f"{self.path}/{MANIFEST}") or self.steps())
 
     def sizes(self) -> dict[str, int]:
         """The bytes of each entry, by name."""
@@ -92,6 +93,16 @@ class Folder:
         numbered = sorted((int(match[2] or 1), match[1], match[0]) for match in matches)
         return {name: self / RUNS / entry for _, name, entry in numbered if (self / RUNS / entry).is_run()}
 
+    def cut_short(self) -> list[int]:
+        """The snapshots that lack the record with which a zip file ends."""
+        sizes = {step: size for step, size in self.steps().items() if size >= _ZIP_END_BYTES}
+        paths, ends = [f"{self.path}/{file_name(step)}" for step in sizes], list(sizes.values())
+        tails = self.fs.cat_ranges(paths, [end - _ZIP_END_BYTES for end in ends], ends) if sizes else []
+        whole = {
+            step for step, tail in zip(sizes, tails, strict=True) if isinstance(tail, Exception) or tail[:2] == b"PK"
+        }
+        return [step for step in self.steps() if step not in whole]
+
     def manifest(self) -> Manifest:
         """Keys that this version does not know are ignored. A damaged one gives the defaults, with no id."""
 
@@ -103,8 +114,8 @@ class Folder:
         try:
             return self.read(MANIFEST, parse)
         except Damaged as error:
-            if isinstance(error.__cause__, OSError):  # It may be whole, and only out of reach.
-                raise
+            if isinstance(error.__cause__, OSError) and not isinstance(error.__cause__, FileNotFoundError):
+                raise  # It may be whole, and only out of reach.
             warn(f"{error} The run is read with the default views.")
             return Manifest(id="", final_views=1)  # It may have had one, whose tags are taken.
 

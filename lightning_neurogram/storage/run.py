@@ -1,10 +1,9 @@
 """Reads a stored run."""
 
-import json
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from os import PathLike
-from typing import IO, TYPE_CHECKING
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,9 +11,10 @@ from lightning_neurogram.errors import NeurogramError, shortlist, unknown, warn
 from lightning_neurogram.results import plotting
 from lightning_neurogram.results.finding import Finding
 from lightning_neurogram.results.profiles import Profiles, UnknownName
-from lightning_neurogram.results.pruning_curves import Pruned, PruningCurves
+from lightning_neurogram.results.pruning_curves import PruningCurves
 from lightning_neurogram.results.snapshot import Snapshot
-from lightning_neurogram.storage.folder import MANIFEST, MAPS, PRUNING, RUNS, Damaged, Folder, file_name
+from lightning_neurogram.storage.folder import MAPS, PRUNING, RUNS, Damaged, Folder, file_name
+from lightning_neurogram.storage.pruning import decode_pruning
 from lightning_neurogram.storage.snapshot import decode, open_arrays
 
 if TYPE_CHECKING:
@@ -48,7 +48,9 @@ class Run:
         """
         if step is None:
             if (last := next(self.snapshots(self.steps[::-1], maps, only), None)) is None:
-                raise NeurogramError(f"The run in {self.folder.url} has no snapshot yet.")
+                raise NeurogramError(
+                    f"The run in {self.folder.url} has no snapshot{' that can be read' if self._stored else ' yet'}."
+                )
             return last
         if step not in self._stored:
             raise UnknownName("step", step, self.steps)
@@ -81,13 +83,9 @@ class Run:
         if PRUNING not in self.folder.sizes():
             return None
 
-        def parse(file: IO[bytes]) -> PruningCurves | None:
-            stored = json.load(file)
-            curves = stored["curves"] | {"points": [Pruned(**point) for point in stored["curves"]["points"]]}
-            return PruningCurves(**curves) if [stored["step"]] == self.steps[-1:] else None
-
         with self._unless_damaged():
-            return self.folder.read(PRUNING, parse)
+            step, curves = self.folder.read(PRUNING, decode_pruning)
+            return curves if [step] == self.steps[-1:] else None
         return None
 
     def layout(self, layer: str) -> np.ndarray:
@@ -121,24 +119,29 @@ def load_run(path: str | PathLike[str], name: str | None = None) -> Run:
 
     Args:
         path: A log folder, a run's own folder, or a folder with exactly one log folder below it. May be an fsspec URL.
-        name: Which of a log folder's runs, such as "test". By default "fit", or else the only one.
+        name: Which of a log folder's runs, such as "test" or "fit.2". By default the last "fit", or the only one.
     """
-    folder = Folder(path)
+    run = Run(_find(Folder(path), name))
+    for step in run.folder.cut_short():
+        next(run.snapshots([step]), None)  # Names it, and takes it off the steps.
+    return run
+
+
+def _find(folder: Folder, name: str | None) -> Folder:
     if folder.is_run():
-        return Run(folder)
-    runs = folder.runs() or _only_log_folder_below(folder).runs()
+        return folder
+    log_folder = folder if folder.runs() else _only_log_folder_below(folder)
+    runs = log_folder.runs()
     if name is None:
         name = next(iter(runs)) if len(runs) == 1 else DEFAULT_NAME
-    if name not in runs:
+    if name not in runs and name not in (log_folder / RUNS).sizes():
         raise unknown("run name", name, runs)
-    return Run(runs[name])
+    return runs.get(name, log_folder / RUNS / name)
 
 
 def _only_log_folder_below(folder: Folder) -> Folder:
     if not folder.fs.isdir(folder.path):
         raise NeurogramError(f"There is no folder {folder.url}.")
-    if folder.steps() or any((folder / RUNS / entry).steps() for entry in (folder / RUNS).sizes()):
-        raise NeurogramError(f"The snapshots under {folder.url} have lost their {MANIFEST}.")
     level = [folder.parent] if folder.name == RUNS else [folder]
     for _ in range(3):
         if found := [candidate for candidate in level if candidate.runs()]:

@@ -17,6 +17,7 @@ from lightning_neurogram.results.snapshot import Snapshot
 
 FORMAT = 1
 _COLUMNS = ("counts", "weights", "squared_weights", "accuracy", "confidence")
+_OPTIONAL = ("map_counts", "mean_error")
 
 
 def check_format(header: Mapping[str, Any]) -> None:
@@ -36,8 +37,7 @@ def encode(snapshot: Snapshot, only: list[str] | None = None) -> bytes:
         arrays[f"{g}"] = np.stack([getattr(table, column) for column in _COLUMNS]).astype(np.float32)
         if table.examples is not None and only is None:
             arrays[f"{g}/examples"] = table.examples
-        if table.map_counts is not None:
-            arrays[f"{g}/map_counts"] = table.map_counts
+        arrays |= {f"{g}/{part}": array for part in _OPTIONAL if (array := getattr(table, part)) is not None}
         for n, layer in enumerate(profiles.values()):
             arrays[f"{g}/{n}/activity"] = layer.activity[filled]
             arrays[f"{g}/{n}/units"] = np.stack([layer.baseline, layer.dead, layer.rare]).astype(np.float32)
@@ -88,7 +88,7 @@ def decode(arrays: Mapping[str, np.ndarray], maps: Mapping[str, np.ndarray], onl
         columns = dict(zip(_COLUMNS, arrays[f"{g}"], strict=True))
         columns["counts"] = columns["counts"].astype(int)
         axes = tuple(map(tuple, described["axes"]))
-        optional: Any = {part: arrays.get(f"{g}/{part}") for part in ("examples", "map_counts")}
+        optional: Any = {part: arrays.get(f"{g}/{part}") for part in ("examples", *_OPTIONAL)}
         table = GroupTable(described["name"], axes, **columns, **optional)
         layers = {}
         for n, name in wanted:

@@ -1,9 +1,8 @@
 """Writes a run: starts or resumes it, adds snapshots, and keeps it within its storage bound."""
 
 import itertools
-import json
 from collections.abc import Iterable
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -21,6 +20,7 @@ from lightning_neurogram.storage.folder import (
     Manifest,
     file_name,
 )
+from lightning_neurogram.storage.pruning import encode_pruning
 from lightning_neurogram.storage.snapshot import encode, encode_maps
 
 
@@ -54,6 +54,7 @@ class Store:
             store = cls.start(log_folder, name, Manifest(manifest.id, views), budget)
             for kept in (kept for kept in earlier.steps() if kept <= step):
                 store._write(kept, earlier.read(file_name(kept), lambda file: file.read()))
+            store.folder.claim(f"{RESUMED}-{step:09d}")
             return store
         stale = [(later, kind) for kind in (MAPS, SNAPSHOT) for later in reversed(earlier.steps(kind)) if later > step]
         store = cls(earlier, replace(manifest, views=views, rewinds=manifest.rewinds + bool(stale)), budget)
@@ -85,7 +86,7 @@ class Store:
 
     def add_pruning(self, step: int, curves: PruningCurves, candidates: bytes) -> None:
         self.folder.write(CANDIDATES, candidates)
-        self.folder.write(PRUNING, json.dumps({"step": step, "curves": asdict(curves)}).encode())
+        self.folder.write(PRUNING, encode_pruning(step, curves))
 
     def _write(self, step: int, content: bytes) -> None:
         self.folder.write(file_name(step), content)

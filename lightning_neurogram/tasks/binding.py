@@ -13,12 +13,22 @@ from lightning_neurogram.errors import ADAPTER_HELP, NeurogramError, is_out_of_m
 from lightning_neurogram.tasks.bound import BoundTask, OtherTrials
 from lightning_neurogram.tasks.classification.bound import BoundClassification
 from lightning_neurogram.tasks.classification.task import Classification, Task
+from lightning_neurogram.tasks.features.bound import BoundFeatures, Features
 from lightning_neurogram.tasks.frames.bound import BoundFrames
 from lightning_neurogram.tasks.frames.task import Frames
+from lightning_neurogram.tasks.positions.bound import BoundPositions
+from lightning_neurogram.tasks.positions.task import Positions
+from lightning_neurogram.tasks.regression import BoundRegression, Regression
 from lightning_neurogram.tasks.trial import Trial, are_equal
 
 # Without a task, they are tried in this order. The last takes any model, and any task of the user's own.
-KINDS: dict[type, type[BoundTask]] = {Frames: BoundFrames, object: BoundClassification}
+KINDS: dict[type, type[BoundTask]] = {
+    Frames: BoundFrames,
+    Positions: BoundPositions,
+    Regression: BoundRegression,
+    Features: BoundFeatures,
+    object: BoundClassification,
+}
 
 
 def check_task(task: Any) -> None:
@@ -26,25 +36,36 @@ def check_task(task: Any) -> None:
         raise NeurogramError(f"task must be an object with forward and targets, not {task!r}. {ADAPTER_HELP}")
 
 
-def bind(runner: Runner, task: Any, batch: Batch, smaller_batch: Callable[[], Batch | None]) -> BoundTask:
-    """Use inside `isolated`."""
+def bind(
+    runner: Runner, task: Any, batch: Batch, smaller_batch: Callable[[], Batch | None], wants_predictions: bool
+) -> BoundTask:
+    """Use inside `isolated`. `wants_predictions`: the user takes the output for logits, even without labels."""
     check_task(task)
     generator = device_generator_state(device_of(runner.model))
     kinds = [kind for cls, kind in KINDS.items() if task is None or isinstance(task, cls)][: 1 if task else None]
-    trial, trouble = None, ""
+    trial, is_random, trouble = None, False, ""
     if task is None or (isinstance(task, Classification) and not task.needs_forward):
-        trial, trouble = _through_a_step(runner, batch)
-    bound = trial and _bind(kinds, trial, task, smaller_batch)
-    bound = bound or _bind(kinds, _through_forward(runner, task, batch, trouble), task, smaller_batch)
-    assert isinstance(bound, BoundTask)
-    draws_on_device = has_drawn_since(generator, device_of(runner.model))
-    bound = bound.with_runner(replace(bound.runner, draws_on_device=draws_on_device))
-    description = bound.readout.description + (f" ({trouble})" if trouble else "")
-    return replace(bound, readout=replace(bound.readout, description=description), has_trouble=bool(trouble))
+        trial, is_random, trouble = _through_a_step(runner, batch)
+    # Augmentation would falsify predictions, but noise is part of a model that has none.
+    for_step = [kind for kind in kinds if kind is BoundFeatures or not is_random]
+    bound = None if trial is None else _bind(for_step, trial, task, smaller_batch, wants_predictions or is_random)
+    if bound is None:
+        trial = _through_forward(runner, task, batch, trouble)
+        bound = _bind(kinds, trial, task, smaller_batch, wants_predictions)
+    assert bound is not None
+    returned, logits = bound.trial.seen.drop_values((bound.trial.returned, bound.trial_logits))
+    runner = replace(bound.runner, draws_on_device=has_drawn_since(generator, device_of(runner.model)))
+    readout = replace(bound.readout, description=bound.readout.description + (f" ({trouble})" if trouble else ""))
+    trial = replace(bound.trial, runner=runner, returned=returned)
+    return replace(bound, trial=trial, trial_logits=logits, readout=readout, has_trouble=bool(trouble))
 
 
 def _bind(
-    kinds: list[type[BoundTask]], trial: Trial, task: Any, smaller_batch: Callable[[], Batch | None]
+    kinds: list[type[BoundTask]],
+    trial: Trial,
+    task: Any,
+    smaller_batch: Callable[[], Batch | None],
+    wants_predictions: bool,
 ) -> BoundTask | None:
     runner, step = trial.runner, trial.runner.harness.training_step
 
@@ -55,12 +76,12 @@ def _bind(
     def of_training() -> Trial | None:
         return _attempt(replace(runner, call=step), trial.batch)[0] if step else None
 
-    others = OtherTrials(cache(of_training), cache(on_a_smaller_batch))
+    others = OtherTrials(cache(of_training), cache(on_a_smaller_batch), wants_predictions)
     return next((bound for kind in kinds if (bound := kind.bind(trial, task, others))), None)
 
 
-def _through_a_step(runner: Runner, batch: Batch) -> tuple[Trial | None, str]:
-    """The validation step; if that is empty, a training step that draws no random numbers. Or why not."""
+def _through_a_step(runner: Runner, batch: Batch) -> tuple[Trial | None, bool, str]:
+    """The validation step, or else the training step and whether that draws random numbers; or why neither."""
     harness = runner.harness
     trouble = ""
     if step := harness.validation_step:
@@ -70,15 +91,15 @@ def _through_a_step(runner: Runner, batch: Batch) -> tuple[Trial | None, str]:
             if trial is None or (other is not None and not _are_alike(trial, other)):
                 trial, error = other, other_error
         if trial is None:
-            return None, f"{step} failed on a copy of the model with {error!r}"
-        if trial.seen.ran_model:
-            return trial, ""
-        trouble = "" if _is_empty(getattr(runner.model, step)) else f"{step} did not run the model"
+            return None, False, f"{step} failed on a copy of the model with {error!r}"
+        if trial.seen.ran_model and trial.seen.read_batch:
+            return trial, False, ""
+        trouble = "" if _is_empty(getattr(runner.model, step)) else f"{step} did not run the model on its batch"
     if step := harness.training_step:
         first, second = (_attempt(replace(runner, call=step), batch, seed)[0] for seed in (0, 1))
-        if first and second and first.seen.ran_model and first.seen.input is not None and _are_alike(first, second):
-            return first, trouble
-    return None, trouble
+        if first and second and first.seen.ran_model and first.seen.input is not None:
+            return first, not _are_alike(first, second), trouble
+    return None, False, trouble
 
 
 def _are_alike(first: Trial, second: Trial) -> bool:

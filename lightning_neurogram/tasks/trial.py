@@ -68,6 +68,10 @@ class Trial:
     def fields(self) -> dict[Field, Any]:
         return dict(leaves_of(self.content))
 
+    def prepared(self, batch: Batch) -> Any:
+        """Another batch as the code would get it."""
+        return self.runner.privately(lambda private: private.prepare(batch))
+
     def was_used(self, field: Field) -> bool:
         values = self.seen.batch.get(field)
         return isinstance(values, Tensor) and self.seen.provenance.was_used(values)
@@ -84,12 +88,13 @@ class Trial:
 
     def padding(self) -> tuple[Reader | None, int]:
         """What reads the lengths or the mask, if the batch has one; and the padded axis."""
-        found = find_padding(self.seen.batch, self.seen.input, self.examples, self.seen.provenance.was_used)
+        early = {field: values for field, values in self.seen.batch.items() if not field.is_late}
+        found = find_padding(early, self.seen.input, self.examples, self.seen.provenance.was_used)
         return found or (None, -1)
 
     def counter(self, preferred: Reader | None = None) -> "Counter":
         """What reads the number of examples in a batch."""
-        sizes = {field: _sizes_of(values) for field, values in self.fields.items()}
+        sizes = {field: _sizes_of(values) for field, values in self.fields.items() if not field.is_late}
         fitting = [
             (not (isinstance(preferred, Field) and field.path == preferred.path), axis, len(own), Counter(field, axis))
             for field, own in sizes.items()

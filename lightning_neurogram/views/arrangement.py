@@ -28,12 +28,15 @@ class Slot:
 
     def count(self, layer: LayerProfile, of_maps: bool = False) -> str:
         counts = layer.table.map_counts if of_maps and layer.table.map_counts is not None else layer.table.counts
-        return f"n={counts[self.groups].sum()}"
+        total = counts[self.groups].sum()
+        return f"n={total}" if total < 100_000 else f"n={total / 1e6:.2f}M"
 
     def note(self, layer: LayerProfile) -> str:
-        """The count and, for a single group, the split-half error of its map."""
+        """The count and, for a single group, the split-half error of its map and a regression's error."""
         error = layer.error[self.groups[0]] if len(self.groups) == 1 else np.nan
-        return self.count(layer) + (f" \u00b1{min(error, 9.99):.0%}" if np.isfinite(error) else "")
+        note = self.count(layer) + (f" \u00b1{min(error, 9.99):.0%}" if np.isfinite(error) else "")
+        missed = np.nan if layer.table.mean_error is None or len(self.groups) > 1 else self.of(layer.table.mean_error)
+        return note + (f", MAE {missed:.2g}" if np.isfinite(missed) else "")
 
 
 @dataclass(frozen=True, eq=False)

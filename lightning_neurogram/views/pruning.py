@@ -21,7 +21,7 @@ def pruning_views(measured: PruningCurves | str, step: int) -> Iterator[Record]:
         yield Record(("pruning", "measured"), step, Table(caption, [], []))
         return
     yield Record(("pruning", "measured"), step, _summary(measured))
-    yield Record(("pruning", "accuracy"), step, accuracy_chart(measured))
+    yield Record(("pruning", measured.measure.name.replace(" ", "_")), step, accuracy_chart(measured))
     yield Record(("pruning", "remains"), step, remains_diagram(measured))
 
 
@@ -35,11 +35,9 @@ def candidates(curves: PruningCurves) -> Table:
 
 
 def accuracy_chart(curves: PruningCurves) -> Sheet:
-    lines = {
-        method: tuple(100 * np.array([(0, curves.accuracy), *((point.amount, point.accuracy) for point in points)]).T)
-        for method, points in curves.by_method().items()
-    }
-    return line_chart("Pruning, with no retraining", "", lines, ("hidden units removed (%)", "accuracy (%)"))
+    return line_chart(
+        "Pruning, with no retraining", "", curves.lines(), ("hidden units removed (%)", curves.measure.axis)
+    )
 
 
 def remains_diagram(curves: PruningCurves) -> Sheet:
@@ -55,14 +53,16 @@ def remains_diagram(curves: PruningCurves) -> Sheet:
 
 
 def _summary(curves: PruningCurves) -> Table:
-    best, total = curves.within(), sum(curves.units.values())
+    best, total, measure = curves.within(), sum(curves.units.values()), curves.measure
     if best is None:
-        caption = f"At none of the measured shares can units go within one point of {curves.accuracy:.1%}."
+        caption = (
+            f"At none of the measured shares can units go within {measure.tolerance} of {measure.text(curves.score)}."
+        )
     else:
         going = total - sum(map(len, best.kept.values()))
         caption = (
-            f"{going} of {total} hidden units ({best.amount:.0%}) can go within one point, by {best.method}: "
-            f"accuracy {best.accuracy:.1%} from {curves.accuracy:.1%}, "
+            f"{going} of {total} hidden units ({best.amount:.0%}) can go within {measure.tolerance}, by {best.method}: "
+            f"{measure.name} {measure.text(best.score)} from {measure.text(curves.score)}, "
             f"with {best.parameters:,} of {curves.parameters:,} parameters."
         )
     removed = {name: _removed(curves, name, best.kept) if best else [] for name in curves.units}

@@ -138,18 +138,15 @@ def test_labels_of_minus_100_are_left_out():
     assert_same_profiles(profile(Idle(), TensorDataset(PIXELS, labels)), expected)
 
 
-def test_regression_needs_metadata_groups():
+def test_a_regression_by_metadata():
     data = [(x, y + 0.5, {"site": "abc"[y]}) for x, y in images()]
-    with pytest.raises(NeurogramError, match="needs class labels"):
-        profile(Idle(cnn(1)), data)
     profiles = profile(Idle(cnn(1)), data, groups="site", examples_per_group=7)
     assert (profiles.groups, profiles.counts.tolist(), profiles.groupings) == (["a", "b", "c"], [7] * 3, ["site"])
     assert not any("confidence" in tag for tag in events("logs/lightning_logs/version_1"))
 
 
 def test_no_labels_at_all():
-    with pytest.raises(NeurogramError, match="needs class labels"):
-        profile(Idle(), list(PIXELS))
+    assert profile(Idle(), list(PIXELS)).groups[0] == "cluster 1"
     assert profile(Idle(), list(PIXELS), groups="predicted").counts.sum() == 60
 
 

@@ -35,7 +35,8 @@ def test_two_processes(strategy):
                 np.testing.assert_allclose(
                     found[6]["net.2"].values, compute_profiles(model, distributed.HELD_OUT)["net.2"].values, atol=1e-5
                 )
+        assert load_run("deserted").steps == failing.steps
         assert load_run("gathering").pruning.points
-        assert output.count("watching all of validation loader 0") == 5
+        assert output.count("watching all of validation loader 0") == 6
         assert output.count("rank 1 is full") == 1
         assert output.count("The ranks have different held-out datasets") == 2

@@ -64,7 +64,7 @@ def test_prune_refuses_a_layer_past_its_limit():
 def test_a_layer_past_the_limit_is_refused_by_name_and_passed_over_by_default(said):
     model = nn.Sequential(nn.Linear(2, 4), nn.ReLU(), nn.Linear(4, 300_000), nn.ReLU(), nn.Linear(300_000, 2))
     data = TensorDataset(torch.randn(8, 2), torch.arange(8) % 2)
-    with pytest.raises(NeurogramError, match="300000 units, and the limit is 262144"):
+    with pytest.raises(NeurogramError, match="300000 units, and the limit is 131072"):
         compute_profiles(model, data, "3")
     assert list(compute_profiles(model, data)) == ["1"]
     assert "left out: 3 (it has 300000 units" in said[-1]

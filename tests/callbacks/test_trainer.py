@@ -180,7 +180,7 @@ def test_sharded_strategies_are_refused():
 
     trainer = make_trainer(callback := Neurogram())
     trainer._accelerator_connector.strategy = Sharded()
-    with pytest.raises(NeurogramError, match="whole model on each device"):
+    with pytest.raises(NeurogramError, match="never been tested"):
         callback.setup(trainer, Lit(), "fit")
 
 

@@ -172,7 +172,7 @@ def test_a_model_without_classes_gets_maps_by_label_and_no_claims(kind, outputs)
     last, hidden = run[5], model.net[:3](PIXELS.sigmoid() if kind is Autoencoder else PIXELS).detach()
     means = torch.stack([hidden[label == LABELS].mean(0) for label in range(3)])
     np.testing.assert_allclose(last["net.2"].values, means - means.mean(0), atol=1e-5)
-    assert (last.groupings, np.isnan(last.table.accuracy).all(), run.pruning) == (["label"], True, None)
+    assert (last.groupings, np.isnan(last.table.accuracy).all(), run.pruning.measure.name) == (["label"], True, "loss")
 
 
 @pytest.mark.parametrize("blank", [0, 2])

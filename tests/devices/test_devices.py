@@ -174,6 +174,10 @@ def test_frames_under_the_newer_precision_settings(monkeypatch):
     expected = compute_profiles(test_frames.network(), test_frames.loader(), task=Frames())
     monkeypatch.setattr(torch.backends, "fp32_precision", "ieee")
     assert_same_profiles(compute_profiles(test_frames.network(), test_frames.loader(), task=Frames()), expected)
+    monkeypatch.setattr(torch.backends, "fp32_precision", "tf32")
+    compute_profiles(mlp(), images())
+    monkeypatch.setattr(torch.backends, "fp32_precision", "ieee")
+    assert torch.backends.cuda.matmul.fp32_precision == "ieee"
 
 
 @pytest.mark.parametrize("trouble", ["float16", "zeros"])

@@ -48,11 +48,13 @@ class Watched(Lit):
 class Gathering(Watched):
     """Hangs if the ranks do not run the same batches side by side."""
 
-    def __init__(self):
-        super().__init__()
+    def __init__(self, fails_at=None):
+        super().__init__(fails_at)
         self.net[1] = Synchronised(6)
 
     def forward(self, x):
+        if not self.training and (self.global_rank, self.global_step) == (1, self.fails_at):
+            raise MemoryError("rank 1 cannot gather")
         return self.net(x - self.all_gather(x).mean((0, 1)))
 
 
@@ -89,6 +91,7 @@ if __name__ == "__main__":
         fit(strategy, "own", [Neurogram()], own, Watched())
         budget.FOR_PRUNING = budget.Allowance(0, 5)
         fit(strategy, "gathering", [Neurogram()], DataLoader(images(48), 8), Gathering())
+        fit(strategy, "deserted", [Neurogram(every_n_steps=1)], DataLoader(images(48), 8), Gathering(fails_at=2))
         part = DataLoader(HELD_OUT, 8, sampler=SubsetRandomSampler(range(20, 61)))
         fit(strategy, "failing", [Neurogram(every_n_steps=1)], part, Watched(fails_at=2))
         try:

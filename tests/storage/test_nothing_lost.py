@@ -44,6 +44,21 @@ def test_two_fits_resumed_from_one_checkpoint_keep_two_histories():
     assert load_run("logs/first/neurogram/fit").steps == runs[0].steps
 
 
+def test_also_in_a_new_log_folder():
+    train("first", 2)
+    train("second", 4, CHECKPOINT)
+    train("second", 3, CHECKPOINT)
+    assert load_run("logs/second/neurogram/fit").steps == [0, 5, 10, 15, 20]
+    assert load_run("logs/second", "fit.2").steps == [0, 5, 10, 15]
+
+
+def test_the_steps_of_a_loaded_run_can_all_be_read():
+    os.truncate(Path(train("first", 2).folder.path, "step-000000010.npz"), 300)
+    with pytest.warns(NeurogramWarning, match="step-000000010"):
+        run = load_run("logs/first")
+    assert {step: run[step].counts.sum() for step in run} == {0: 60, 5: 60}
+
+
 def test_keys_that_this_version_does_not_know_are_ignored():
     path = Path(fit(logger=False)[1].folder.path, "run.json")
     stored = json.loads(path.read_text())

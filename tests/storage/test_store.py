@@ -93,8 +93,8 @@ def test_a_newer_or_damaged_manifest_is_named():
     with pytest.warns(NeurogramWarning, match=r"run\.json: it is missing or damaged"):
         assert load_run(".").steps[-1] == 5
     manifest.unlink()
-    with pytest.raises(NeurogramError, match=r"lost their run\.json"):
-        load_run(".")
+    with pytest.warns(NeurogramWarning, match=r"run\.json: it is missing or damaged"):
+        assert load_run(".").steps[-1] == 5
 
 
 def test_finding_the_run():

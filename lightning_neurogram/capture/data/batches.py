@@ -14,6 +14,7 @@ from lightning_neurogram.capture.model.copying import Copier
 from lightning_neurogram.errors import unknown
 
 Key = int | str
+LATER = "later"  # In a batch that was recorded from a loop: the tensors that show up only after the model has begun.
 _DEEPEST = 3
 
 
@@ -49,7 +50,13 @@ class Field:
     def name(self) -> str:
         return str(self.path[-1]) if self.path else ""
 
+    @property
+    def is_late(self) -> bool:
+        return self.path[:1] == (LATER,)
+
     def __str__(self) -> str:
+        if self.is_late:
+            return "a tensor of the loop"
         column = "" if self.column is None else f"[:, {self.column}]"
         offset = f" {'+' if self.offset > 0 else '-'} {abs(self.offset)}" if self.offset else ""
         return f"batch{''.join(f'[{key!r}]' for key in self.path)}{column}{offset}"

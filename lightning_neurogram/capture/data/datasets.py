@@ -60,6 +60,12 @@ def unpadded_length(loader: Any) -> float:
     return len(range(sampler.rank, len(sampler.dataset), sampler.num_replicas))  # type: ignore[arg-type]
 
 
+def share_number(loader: Any) -> int | None:
+    """Which part of the data a distributed sampler gives this rank. Under tensor parallelism, several get the same."""
+    sampler = _sampler_of(loader) if isinstance(loader, DataLoader) else None
+    return sampler.rank if isinstance(sampler, DistributedSampler) else None
+
+
 def _sampler_of(loader: DataLoader) -> Any:
     batches = loader.batch_sampler
     return batches.sampler if type(batches) is BatchSampler else batches
@@ -95,11 +101,16 @@ def listed_attribute(dataset: Any, name: str) -> Any:
     return getattr(dataset, name, None)
 
 
+def names_of_feature(feature: Any) -> Any:
+    """Of a Hugging Face dataset's `ClassLabel`, or of a sequence of them."""
+    return getattr(getattr(feature, "feature", feature), "names", None)
+
+
 def listed_class_names(dataset: Any, model: nn.Module, count: int) -> list[str] | None:
     """The names of exactly `count` classes, from torchvision's or Hugging Face's conventions."""
     lists = [listed_attribute(dataset, name) for name in ("classes", "class_names")]
     if isinstance(features := listed_attribute(dataset, "features"), dict):
-        lists += [getattr(features.get(name), "names", None) for name in ("label", "labels")]
+        lists += [names_of_feature(features.get(name)) for name in ("label", "labels", "ner_tags", "tags")]
     for module in model.modules():
         names = getattr(getattr(module, "config", None), "id2label", None)
         if isinstance(names, dict) and names.get(0) != "LABEL_0":

@@ -68,6 +68,8 @@ class Drawn:
         values: Of each column.
         trusts_dataset: Nothing suggests that the dataset's own list of labels, and so of names, is wrong.
         state: Tensors and text that spare a resumed run the scan.
+        has_all_labels: No example of the data has a higher label than `targets` has.
+        fixed: What the task fixed its groups by in an earlier set-up of this run.
     """
 
     sample: Sample
@@ -75,6 +77,8 @@ class Drawn:
     values: dict[str, list[str]]
     trusts_dataset: bool
     state: dict[str, Any]
+    has_all_labels: bool = False
+    fixed: Mapping[str, Any] = field(default_factory=dict)
 
 
 def draw(
@@ -118,14 +122,16 @@ class _Drawing:
                 sample = self._sample(choice, source)
                 notes = self._notes_on(sample)
                 if _agree(listed[notes.indices], notes.targets):
-                    return self._drawn(sample, notes, True, _state(sample, notes, request, True))
+                    drawn = self._drawn(sample, notes, True, _state(sample, notes, request, True))
+                    return replace(drawn, has_all_labels=listed[notes.indices].max() == listed[source.indices].max())
                 trusts_dataset = False
         scanned = self._scan(source, np.inf if spec.columns else spec.scan_seconds)
         choice = self._choose(scanned.indices, self._strata(scanned))
         choice = replace(choice, weights=choice.weights * len(source.indices) / len(scanned.indices))
         drawn = self._read(choice, source, request, trusts_dataset)
         whole = self._drawn(drawn.sample, scanned, trusts_dataset, drawn.state)
-        return whole if needs_all_values else replace(drawn, targets=whole.targets)
+        drawn = whole if needs_all_values else replace(drawn, targets=whole.targets)
+        return replace(drawn, has_all_labels=len(scanned.indices) == len(source.indices))
 
     def _read(self, choice: Choice, source: Source, request: str, trusts_dataset: bool) -> Drawn:
         sample = self._sample(choice, source)

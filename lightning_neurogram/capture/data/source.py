@@ -134,10 +134,10 @@ class Prefix:
     def is_full(self) -> bool:
         return bool(self.batches) and (self._examples_left <= 0 or self._bytes_left < 0)
 
-    def add(self, content: Any, is_prepared: bool) -> None:
+    def add(self, content: Any, is_prepared: bool, size: int | None = None) -> None:
         self._bytes_left -= bytes_in(content)
         if not self.is_full:
-            size = likely_size(content)
+            size = size or likely_size(content)
             with torch.inference_mode(False):
                 own = map_tensors(content, lambda tensor: tensor.detach().to("cpu", copy=True))
             self.batches.append(Batch(np.arange(self._seen, self._seen + size), own, is_prepared))

@@ -65,6 +65,10 @@ class Examples:
         has_blank: The last class is CTC's blank, which is no group.
         decisions: The predicted classes, where the step has a rule of its own for them.
         class_count: Given where there are no probabilities to tell it.
+        outcomes: The prediction's confidence and whether it is right, where those are all that was kept of the logits.
+        errors: For a regression, the absolute error; NaN without a target. By grouping, or under "" for any other.
+        sizes: How many positions each stands for, if it is the mean of several.
+        assigned: By name, the only groupings that these count for, with their members.
     """
 
     indices: Tensor
@@ -79,6 +83,10 @@ class Examples:
     has_blank: bool = False
     decisions: Tensor | None = None
     class_count: int = 0
+    outcomes: tuple[Tensor, Tensor] | None = None
+    errors: Mapping[str, Tensor] | None = None
+    sizes: Tensor | None = None
+    assigned: Mapping[str, Members] | None = None
 
     @cached_property
     def predicted(self) -> Tensor:
@@ -107,6 +115,9 @@ class Examples:
     def score_predictions(self, members: Members) -> tuple[Tensor, Tensor, Tensor]:
         """For each member: the confidence of its prediction, whether that is right, and whether it has a label."""
         rows = members.rows
+        if self.outcomes is not None:
+            confidence, right = (part if members.one_each else part[rows] for part in self.outcomes)
+            return confidence, right, torch.ones_like(right, dtype=torch.bool)
         classes = self.predicted[rows] if members.classes is None else members.classes
         if self.probabilities is None:
             confidence = torch.zeros_like(members.weights)

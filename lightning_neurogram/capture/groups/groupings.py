@@ -102,7 +102,8 @@ class Confidence:
         return classes if self.per_class else [ALL_CLASSES], CONFIDENCE_BINS, OUTCOMES
 
     def assign(self, examples: Examples) -> Members:
-        members = examples.by_prediction()
+        takes_all = not self.per_class and examples.outcomes is not None  # Also tokens that are no group.
+        members = Members.of(0 * examples.labels) if takes_all else examples.by_prediction()
         confidence, right, labelled = examples.score_predictions(members)
         bins = len(CONFIDENCE_BINS)
         column = ((confidence * bins).ceil().long() - 1).clamp(0, bins - 1)
@@ -209,7 +210,7 @@ def _predicted_classes(sample: SampleInfo, grouping: str) -> list[str]:
 
 def no_labels(grouping: str) -> NeurogramError:
     return NeurogramError(
-        f"Grouping by {grouping!r} needs class labels, and the held-out batches have none (a regression's targets are "
-        'not classes). Group by a field of the batch, as in groups="speaker", or by a function of the batch; or '
+        f"Grouping by {grouping!r} needs class labels, and the held-out batches have none. "
+        'Group by a field of the batch, as in groups="speaker", or by a function of the batch; or '
         "name the labels, as in task=Classification(target=1)."
     )

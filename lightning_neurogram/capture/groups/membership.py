@@ -10,13 +10,20 @@ from lightning_neurogram.errors import NeurogramError
 _MOST_FOR_A_PRODUCT = 24  # Up to this many groups, one matrix product is quicker than adding row by row.
 
 
+def members_of(grouping: GroupingPlan, examples: Examples) -> Members:
+    if examples.assigned is not None:
+        return examples.assigned[grouping.name]
+    assignment = grouping.grouping.assign(examples)
+    if not isinstance(assignment, Members):
+        assignment = torch.as_tensor(assignment, device=examples.indices.device)
+        _check(assignment, grouping, len(examples.indices))
+    return Members.of(assignment)
+
+
 class Membership:
     def __init__(self, grouping: GroupingPlan, examples: Examples) -> None:
-        assignment, count = grouping.grouping.assign(examples), len(examples.indices)
-        if not isinstance(assignment, Members):
-            assignment = torch.as_tensor(assignment, device=examples.indices.device)
-            _check(assignment, grouping, count)
-        self.members = members = Members.of(assignment)
+        members, count = members_of(grouping, examples), len(examples.indices)
+        self.name, self.members = grouping.name, members
         self.weights = members.weights * examples.weights[members.rows]
         self._matrix = None
         if grouping.size <= _MOST_FOR_A_PRODUCT or not members.one_each:

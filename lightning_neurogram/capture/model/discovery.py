@@ -2,12 +2,12 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from torch import Size, Tensor, nn
 
-from lightning_neurogram.capture.data.batches import leaves_of
+from lightning_neurogram.capture.data.batches import leaves_of, map_tensors
 from lightning_neurogram.capture.model.layers import Layer, Owners
 from lightning_neurogram.capture.model.provenance import (
     CONVOLUTIONS,
@@ -50,6 +50,10 @@ class Sighting:
     is_rerun: bool  # The step has called this network before, as on another view of the batch.
     order: Tensor | None = None
 
+    @property
+    def was_overwritten(self) -> bool:
+        return version_of(self.tensor) != self.version
+
 
 class Discovery(Tracer):
     """Run `trace`, then ask. The step is ended when it first hands a number to Python after it has scored.
@@ -58,18 +62,20 @@ class Discovery(Tracer):
         batch: The prepared batch's parts, as they were before the step.
         kept: The examples that the model is run on, if the step sorts them or leaves some out. `examples` counts them.
         outputs: What the outermost modules returned.
+        repeats: The numbers of those that a module returned when it was called again.
         squashed: What went into a softmax or a sigmoid.
     """
 
     def __init__(self, model: nn.Module, batch: Any, examples: int) -> None:
         super().__init__(ModuleTree(model))
         self.examples, self.batch = examples, dict(leaves_of(batch))
-        self.provenance, self.scoring = Provenance(), ScoringCalls()
+        self.provenance, self.scoring = Provenance(list(self.batch.values())), ScoringCalls()
         self.rows = RowOrder(batch, examples)
         self.kept: Tensor | None = None
         self.sightings: list[Sighting] = []
         self.calls: list[ScoringCall] = []
         self.outputs: list[Any] = []
+        self.repeats: set[int] = set()
         self.squashed: list[Tensor] = []
         self.output_bytes: list[int] = []
         self.ran_compiled = self.has_scored = False
@@ -80,6 +86,7 @@ class Discovery(Tracer):
         self._folds: dict[int, _Fold] = {}
         self._packed_rows: set[int] = set()
         self._runs: Counter[nn.Module] = Counter()
+        self._is_repeating = False
         self._has_mixed = False  # Before that, what is added up is embeddings.
 
     @property
@@ -89,6 +96,32 @@ class Discovery(Tracer):
     @property
     def ran_model(self) -> bool:
         return bool(self._producers or self.outputs)
+
+    @property
+    def read_batch(self) -> bool:
+        """False for a step that only draws samples from the model."""
+        parts = self.batch.values()
+        return not parts or any(not isinstance(part, Tensor) or self.provenance.was_used(part) for part in parts)
+
+    def drop_values(self, others: Any) -> Any:
+        """Keep only the shapes of what the model computed, which may be gigabytes. Returns `others` likewise."""
+        twins: dict[int, Tensor] = {}
+
+        def shape_of(tensor: Tensor) -> Tensor:
+            if not self.provenance[tensor].learned or tensor.is_nested or tensor.is_sparse:
+                return tensor
+            if id(tensor) not in twins:
+                twins[id(tensor)] = tensor.new_zeros(()).expand(tensor.shape)
+                self.provenance[twins[id(tensor)]] = self.provenance[tensor]
+            return twins[id(tensor)]
+
+        sightings = [
+            replace(seen, tensor=(twin := shape_of(seen.tensor)), version=version_of(twin) - seen.was_overwritten)
+            for seen in self.sightings
+        ]
+        self.outputs, others = map_tensors((self.outputs, others), shape_of)
+        self.sightings, self.calls, self.squashed, self.scoring = sightings, [], [], ScoringCalls()
+        return others
 
     def visit(self, site: Site, tensor: Tensor) -> Tensor:
         if tensor is self.input and (kept := site.order(self.rows.of(tensor))) is not None:
@@ -109,13 +142,16 @@ class Discovery(Tracer):
     def saw_module(self, module: nn.Module, kwargs: dict[str, Any]) -> None:
         if len(self.stack) == 1 and module in self.tree.weighted:
             self._runs[module] += 1
+            self._is_repeating = self._runs[module] > 1
 
     def saw_output(self, output: Any) -> None:
+        self.repeats |= {len(self.outputs)} if self._is_repeating else set()
         self.outputs.append(output)
 
     def saw_call(self, function: str, args: Sequence[Any], kwargs: dict[str, Any], result: Any) -> None:
         is_export = function in _EXPORTS or (function in ("float", "int") and not isinstance(result, Tensor))
-        if is_export and self.has_scored and not self.is_inside_model:
+        has_measured = function in ("numpy", "array") and any(call.loss for call in self.calls)
+        if is_export and (self.has_scored or has_measured) and not self.is_inside_model:
             raise StepFinished
         self.provenance.note(function, args, kwargs, result)
         self.rows.note(function, args, kwargs, result)
@@ -180,7 +216,11 @@ class Discovery(Tracer):
         """The sightings that the logits depend on; of several passes that they do, the first."""
         upstream = 0 if logits is None else self.provenance[logits].upstream
         scored, names = set(), set()
+        # Without logits, a pass on noise, as a GAN's on its own samples, says nothing of the batch.
+        needs_source = logits is None and any(seen.facts.sources and seen.producers for seen in self.sightings)
         for number, seen in enumerate(self.sightings):
+            if needs_source and not seen.facts.sources:
+                continue
             name = seen.site.name.partition("#")[0]
             if (upstream >> number & 1 or not upstream) and not (seen.is_rerun and name in names):
                 scored.add(number)
@@ -212,7 +252,8 @@ class Discovery(Tracer):
             fold=fold,
             tokens=fold is not None or (len(size) == 1 and axes[1] == 2 and site.name != INPUT),
             never_negative=seen.facts.never_negative,
-            overwritten=version_of(seen.tensor) != seen.version,
+            overwritten=seen.was_overwritten,
+            sources=seen.facts.sources,
             natural=natural and (site.module in self._blocks or not size or max(size) > 1),  # Or it is a gate.
         )
 

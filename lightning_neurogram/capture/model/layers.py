@@ -27,6 +27,7 @@ class Layer:
         fold: How each example has several rows: side by side, a batch apart, or as a field says.
         tokens: Its positions have meanings of their own, so they are not aligned by default.
         overwritten: The model later changes this tensor in place.
+        sources: A bit for each tensor of the batch that it depends on.
         natural: Among those that are picked when the user names none.
     """
 
@@ -41,6 +42,7 @@ class Layer:
     tokens: bool
     never_negative: bool
     overwritten: bool
+    sources: int
     natural: bool
 
     def arrange(self, tensor: Tensor, examples: int) -> Tensor | None:

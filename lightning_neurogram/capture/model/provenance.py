@@ -8,6 +8,7 @@ from operator import or_
 from typing import Any
 
 from torch import Tensor
+from torch.nn.utils.rnn import PackedSequence
 from torch.utils.weak import WeakIdKeyDictionary
 
 from lightning_neurogram.integrations.torch_internals import is_weight
@@ -26,7 +27,7 @@ _CONSTANTS = frozenset(
 _NEVER_NEGATIVE = frozenset({"relu", "relu6", "sigmoid", "hardsigmoid", "softplus"})
 _AVERAGING = frozenset({"stack", "cat", "mean", "sum", "add", "iadd", "radd", "mul", "rmul", "div", "truediv", "clamp"})
 _COPYING = RESHAPING | {"to", "float", "clone", "contiguous", "detach", "squeeze", "permute", "transpose", "getitem"}
-
+_IN_THE_FORM_OF = frozenset({"to", "type_as", "view_as", "reshape_as", "expand_as"})  # No value of the other is read.
 _RANKING = frozenset({"argmax", "max", "topk"})
 _SHIFTING = frozenset({"add", "radd", "iadd", "sub", "isub", "long", "int", "cpu", "t", "get", "unsqueeze"})
 
@@ -43,6 +44,7 @@ class Facts:
         probabilities: It is a softmax or a sigmoid, or an average of some.
         upstream: A bit for each marked tensor that it depends on.
         is_argmax: It is the result of one, at most shifted by a constant.
+        sources: A bit for each tensor of the batch that it depends on.
     """
 
     unit_axis: int | None = None
@@ -53,16 +55,23 @@ class Facts:
     never_negative: bool = False
     upstream: int = 0
     is_argmax: bool = False
+    sources: int = 0
 
 
 class Provenance:
-    def __init__(self) -> None:
+    def __init__(self, batch: Sequence[Any]) -> None:
         self._facts = WeakIdKeyDictionary()
+        for bit, part in reversed(list(enumerate(batch))):
+            if isinstance(tensor := part.data if isinstance(part, PackedSequence) else part, Tensor):
+                self._facts[tensor] = Facts(sources=1 << bit)
         self._used = WeakIdKeyDictionary()
         self._operations = 0
 
     def __getitem__(self, tensor: Tensor) -> Facts:
         return self._facts.get(tensor, Facts(learned=is_weight(tensor)))
+
+    def __setitem__(self, tensor: Tensor, facts: Facts) -> None:
+        self._facts[tensor] = facts
 
     def __contains__(self, tensor: Tensor) -> bool:
         return tensor in self._facts
@@ -77,14 +86,14 @@ class Provenance:
         outputs = tensors_in([args[0]] if function == "setitem" else [result])
         if function == "get" and not outputs:  # Its shape, or the like.
             return
-        inputs = tensors_in([*args, *kwargs.values()])
+        inputs = tensors_in(args[:1] if function in _IN_THE_FORM_OF else [*args, *kwargs.values()])
         self._used.update(dict.fromkeys(inputs, True))
         self._operations += 1
         known = [self[tensor] for tensor in inputs]
         constant = function in _CONSTANTS
         learned = [facts for facts in known if facts.learned and not constant]
         averaged = function in _AVERAGING | _COPYING and bool(learned) and all(f.probabilities for f in learned)
-        is_shift = (function in _SHIFTING | _COPYING and len(known) == 1) or function == "view_as"
+        is_shift = function in _SHIFTING | _COPYING and len(known) == 1
         stays_argmax = is_shift and bool(known) and known[0].is_argmax
         for output in outputs:
             axis, age = self._unit_axis(function, args, inputs, output)
@@ -97,6 +106,7 @@ class Provenance:
                 never_negative=function in _NEVER_NEGATIVE,
                 upstream=reduce(or_, (facts.upstream for facts in known), 0),
                 is_argmax=(function in _RANKING and not output.is_floating_point()) or stays_argmax,
+                sources=0 if constant else reduce(or_, (facts.sources for facts in known), 0),
             )
 
     def _unit_axis(

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from lightning_neurogram.capture.data.batches import Batch, map_tensors
 from lightning_neurogram.capture.model.copying import Copier, copied, on_private_copies
 from lightning_neurogram.capture.model.isolation import device_of, seed_device_generator
+from lightning_neurogram.capture.model.sharding import replace_shards
 from lightning_neurogram.capture.ranks import Ranks
 from lightning_neurogram.integrations.torch_internals import is_weight
 
@@ -47,6 +48,14 @@ class Harness:
 
     def call_step(self, name: str, model: nn.Module, batch: Any) -> Any:
         raise NotImplementedError
+
+    def loss_of_step(self, name: str, model: nn.Module, batch: Any) -> Any:
+        """What the step gives as its loss, if anything."""
+        return None
+
+    def companions(self) -> list[Any]:
+        """The user's objects besides the model and the data, which may know names."""
+        return []
 
     def with_start_hooks(self, model: nn.Module, is_needed: bool) -> "Harness | None":
         """One that also runs the model's hooks for the start of an evaluation and of a batch, if it has any.
@@ -93,6 +102,7 @@ class Runner:
         call: The name of one of the harness's steps, or a function of the model and the batch.
         tensors: By name, values that the copies get instead of the model's own parameters or buffers.
         draws_on_device: The code uses the random generator of the model's device.
+        is_sharded: This rank lacks most weights, so the copies get made-up ones: they show how the code runs, no more.
     """
 
     model: nn.Module
@@ -100,6 +110,7 @@ class Runner:
     call: str | Callable[[nn.Module, Any], Any] = ""
     tensors: Mapping[str, Tensor] = field(default_factory=dict)
     draws_on_device: bool = False
+    is_sharded: bool = False
 
     def privately(self, work: Callable[[PrivateModel], T]) -> T:
         """`work` may be started twice: see `on_private_copies`."""
@@ -107,7 +118,9 @@ class Runner:
         def on_a_copy(copier: Copier) -> T:
             if self.draws_on_device:
                 seed_device_generator(device_of(self.model))
-            for name, own in tensors_of(self.model).items() if self.tensors else ():
+            if self.is_sharded:
+                replace_shards(self.model, copier)
+            for name, own in tensors_of(self.model).items() if self.tensors and not self.is_sharded else ():
                 if name in self.tensors and self.tensors[name].shape == own.shape:  # A cache may differ in size.
                     values = copier.copy(self.tensors[name].to(own.device))
                     copier.replace(own, nn.Parameter(values, own.requires_grad) if is_weight(own) else values)

@@ -20,14 +20,16 @@ _LOSSES: dict[str, LossKind] = {
 }
 SQUASHING = ("softmax", "log_softmax", "sigmoid")
 _RANKING = ("argmax", "max", "topk")
-_WATCHED = frozenset({*_LOSSES, *SQUASHING, *_RANKING, "eq", "gather", "getitem"})
+FLATTENING = ("view", "reshape", "flatten", "ravel")
+_WATCHED = frozenset({*_LOSSES, *SQUASHING, *_RANKING, *FLATTENING, "eq", "sub", "gather", "getitem"})
+_Kind = Literal["loss", "argmax", "comparison", "difference"]
 
 
 @dataclass(frozen=True)
 class Location:
-    """Where a pass shows a tensor: in its nth "loss", "argmax", "comparison" or "output" of a model, or at a "site"."""
+    """Where a pass shows a tensor: in its nth call of a kind, in the nth "output" of a model, or at a "site"."""
 
-    kind: Literal["loss", "argmax", "comparison", "site", "output"]
+    kind: _Kind | Literal["site", "output"]
     key: int | str = 0
 
 
@@ -38,7 +40,12 @@ RETURNED = Location("output", "returned")  # What the whole call returns.
 class ScoringCall:
     """`predictions` are from before any softmax or sigmoid just ahead of the call. Ignored targets are negative.
 
-    A comparison has its two sides as `predictions` and `targets`, in the order in which they were written.
+    A comparison, a difference or a regression's loss has its two sides as they are, in the order in which they were
+    written. Targets that it leaves out are NaN.
+
+    Attributes:
+        grid: The shape that the targets had, if they were flattened for the loss.
+        classes_last: The predictions have their classes on the last axis, and not on the second.
     """
 
     location: Location
@@ -49,6 +56,9 @@ class ScoringCall:
     blank: int = 0
     frames: Any = None
     target_lengths: Any = None
+    grid: tuple[int, ...] | None = None
+    classes_last: bool = False
+    ignored: int = -1
 
 
 class ScoringCalls:
@@ -57,6 +67,7 @@ class ScoringCalls:
     def __init__(self) -> None:
         self._counts: Counter[str] = Counter()
         self._squashed: tuple[Tensor, Tensor] | None = None
+        self._grids: dict[int, tuple[int, ...]] = {}
         self._masked: list[tuple[Tensor, Tensor, Tensor]] = []
 
     def recognise(
@@ -68,6 +79,9 @@ class ScoringCalls:
         second = args[1] if len(args) > 1 else None
         if function in SQUASHING and result is not first:
             self._squashed = first, result
+        elif function in FLATTENING:
+            if result.ndim == 1 < first.ndim:
+                self._grids[len(result)] = tuple(first.shape)
         elif function in _LOSSES and isinstance(second, Tensor):
             return self._loss(function, args, kwargs)
         elif function == "getitem" and isinstance(second, Tensor) and second.dtype == torch.bool:
@@ -80,13 +94,19 @@ class ScoringCalls:
         elif function in _RANKING and first.is_floating_point() and first.ndim > 1:
             if function == "topk" or isinstance(second, int) or {"dim", "axis"} & kwargs.keys():
                 return ScoringCall(self._next("argmax"), self.logits_behind(first), function=function)
-        elif function == "eq" and isinstance(second, Tensor) and first.numel() == second.numel() and first.ndim:
-            return ScoringCall(self._next("comparison"), first, second)
+        elif (
+            function in ("eq", "sub") and first.ndim and isinstance(second, Tensor) and first.numel() == second.numel()
+        ):
+            return ScoringCall(self._next("comparison" if function == "eq" else "difference"), first, second)
         return None
 
     @staticmethod
     def may_concern(function: str) -> bool:
         return function in _WATCHED
+
+    @staticmethod
+    def is_loss(function: str) -> bool:
+        return function in _LOSSES
 
     def logits_behind(self, tensor: Tensor) -> Tensor:
         """If the tensor is a view of the last softmax or sigmoid, the same view of what went into that."""
@@ -109,13 +129,19 @@ class ScoringCalls:
             targets = targets.long().masked_fill(targets == ignored, -1)
         if function == "soft_margin_loss":
             targets = (targets > 0).to(targets)
+        classes_last = False
         for subset, whole, mask in self._masked:
-            if subset is predictions and kind != "regression":  # The step left examples or entries out by a mask.
-                all_targets = targets.new_full((*mask.shape, *targets.shape[1:]), -1)
-                all_targets[mask] = targets
-                predictions, targets = whole, all_targets
-        return ScoringCall(location, self.logits_behind(predictions), targets, kind, function)
+            if subset is predictions and len(targets) == len(subset):  # The step left some out by a mask.
+                missing = torch.nan if kind == "regression" else -1
+                kept = targets.float() if kind == "regression" else targets
+                targets = kept.new_full((*mask.shape, *kept.shape[1:]), missing).index_put_((mask,), kept)
+                predictions, classes_last = whole, True
+        predictions = predictions if kind == "regression" else self.logits_behind(predictions)
+        grid = self._grids.get(len(targets)) if targets.ndim == 1 else None
+        return ScoringCall(
+            location, predictions, targets, kind, function, grid=grid, classes_last=classes_last, ignored=ignored
+        )
 
-    def _next(self, kind: Literal["loss", "argmax", "comparison"]) -> Location:
+    def _next(self, kind: _Kind) -> Location:
         self._counts[kind] += 1
         return Location(kind, self._counts[kind] - 1)

@@ -12,6 +12,7 @@ from lightning_neurogram.errors import NeurogramError, shortlist, unknown
 from lightning_neurogram.results.profiles import INPUT
 
 AUTO: Final = "auto"
+INPUT_IF_ANY = "input?"  # Tokens, for one, are no layer.
 _MOST_LAYERS = 8
 
 LayerSpec = str | type[nn.Module] | Sequence[str | type[nn.Module]] | None
@@ -38,6 +39,9 @@ def select(
     chosen: set[str] = set()
     left_out: dict[str, str] = {}
     for pattern in patterns_in(spec):
+        if pattern == INPUT_IF_ANY:
+            chosen |= {layer.name for layer in layers if layer.name == INPUT}
+            continue
         reasons = {name: why for name, why in unusable.items() if fnmatchcase(name, str(pattern))}
         left_out |= reasons
         try:

@@ -103,8 +103,8 @@ class Tracer(TorchFunctionMode):
         with ExitStack() as stack:
             for module in self.tree.paths:
                 if not isinstance(module, torch.jit.ScriptModule):
-                    stack.enter_context(module.register_forward_pre_hook(self._enter, with_kwargs=True))
-                    stack.enter_context(module.register_forward_hook(self._leave))
+                    stack.enter_context(module.register_forward_pre_hook(self.enter, with_kwargs=True))
+                    stack.enter_context(module.register_forward_hook(self.leave))
             if self.needs_gradients:
                 stack.enter_context(torch.enable_grad())
             try:
@@ -124,7 +124,8 @@ class Tracer(TorchFunctionMode):
             result = self.visit(Site(self._numbered(path), None, name, result is args[0]), result)
         return result
 
-    def _enter(self, module: nn.Module, args: tuple, kwargs: dict[str, Any]) -> tuple[tuple, dict[str, Any]] | None:
+    def enter(self, module: nn.Module, args: tuple, kwargs: dict[str, Any]) -> tuple[tuple, dict[str, Any]] | None:
+        """A forward pre-hook."""
         self.stack.append(module)
         if self.needs_gradients and module in self.tree.weighted and not torch.is_grad_enabled():
             torch.set_grad_enabled(True)  # The block's own end sets it back.
@@ -142,7 +143,8 @@ class Tracer(TorchFunctionMode):
         swap = partial(_swap, first, replacement if packed is None else packed._replace(data=replacement))
         return tuple(map(swap, args)), {name: swap(value) for name, value in kwargs.items()}
 
-    def _leave(self, module: nn.Module, args: tuple, output: Any) -> Any:
+    def leave(self, module: nn.Module, args: tuple, output: Any) -> Any:
+        """A forward hook."""
         tree = self.tree
         if module in tree.weighted and module not in tree.activations:
             self._last_weighted = module

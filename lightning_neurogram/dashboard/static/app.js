@@ -165,7 +165,11 @@ export class App {
     const shown = JSON.stringify([this.catalogue.runs, layers, groupings, run, layer, grouping, view]);
     if (shown === this.#controlsShown) return;
     this.#controlsShown = shown;
-    const tabs = Object.entries(VIEWS).map(([name, { title }]) =>
+    // Without confidence groups the model has no class predictions, and so no matrices.
+    const applying = Object.entries(VIEWS).filter(
+      ([, { grouping }]) => !grouping || groupings.includes(grouping) || groupings.includes("confidence"),
+    );
+    const tabs = applying.map(([name, { title }]) =>
       Object.assign(
         button(title, () => this.change({ view: name })),
         { ariaPressed: String(name === view) },

@@ -21,9 +21,9 @@ export interface Overview extends Revision {
   findings: Finding[];
   candidates: Record<string, number[]>;
   pruning: {
-    accuracy: number;
+    axis: string;
     curves: Record<string, [number, number][]>;
-    best: { method: string; amount: number; accuracy: number } | null;
+    verdict: string;
   } | null;
 }
 
@@ -45,6 +45,7 @@ export interface Frame {
   dead: number[];
   rare: number[];
   accuracy?: number[];
+  meanError?: (number | null)[];
   overconfident?: number[];
 }
 

@@ -9,7 +9,7 @@ import torch
 from scipy import stats
 from torch import Tensor
 
-from lightning_neurogram.capture.data.batches import Batch, has_same_shapes
+from lightning_neurogram.capture.data.batches import Batch
 from lightning_neurogram.capture.data.datasets import listed_class_names
 from lightning_neurogram.capture.data.labels import NO_GROUP, LabelForm, as_array, label_form
 from lightning_neurogram.capture.data.sample import Sample
@@ -19,7 +19,6 @@ from lightning_neurogram.capture.groups.groupings import Grouping, Label, Metada
 from lightning_neurogram.capture.groups.specs import chain
 from lightning_neurogram.capture.model.isolation import device_of
 from lightning_neurogram.capture.model.layers import Layer
-from lightning_neurogram.capture.model.row_order import in_batch_order
 from lightning_neurogram.capture.observer import Focus, Observer, replayed
 from lightning_neurogram.capture.plan import LayerPlan
 from lightning_neurogram.capture.request import Request
@@ -41,6 +40,7 @@ class BoundClassification(BoundTask):
     class_names: Sequence[str] = ()
     trial_targets: np.ndarray | None = None
     has_probabilities: bool = True
+    has_all_classes: bool = True  # No batch will bring a new one, so none has to be looked at on the host.
     is_activation: bool = False  # The output is that of a ReLU or the like, and so a hidden layer's.
 
     @classmethod
@@ -64,11 +64,19 @@ class BoundClassification(BoundTask):
     def has_head(self) -> bool:
         return bool(self.width) and (self.readout.is_confirmed or not self.is_activation)
 
+    @property
+    def depends_on_data(self) -> bool:
+        return self.labelled and self.has_all_classes and not self.has_probabilities
+
+    def reason_not_to_score(self) -> str | None:
+        if not self.labelled or self.has_predictions:
+            return super().reason_not_to_score()
+        return f"the model makes no predictions that could be scored ({self.remarks()[0]})"
+
     def sampling(self, request: Request, groupings: Sequence[Grouping]) -> SamplingSpec:
         for source in (chain(grouping)[-1] for grouping in groupings):
             if isinstance(source, Label) and not self.labelled:  # Said now, rather than after a scan of all the data.
-                hint = "" if self.width else " For one prediction per frame, pass task=Frames()."
-                raise NeurogramError(f"{no_labels(source.name)}{hint}")
+                raise no_labels(source.name)
         columns, first = self.columns(groupings), chain(groupings[0])[-1].name
         return SamplingSpec(
             total=request.options.max_examples,
@@ -88,7 +96,7 @@ class BoundClassification(BoundTask):
         dataset, outputs = dataset if drawn.trusts_dataset else None, max(self.width, 2)
         bound = replace(self, labelled=form is not None, form=form or LabelForm(), classes=outputs)
         could_be_logits = self.width > 0 and self.readout.loss != "regression"
-        is_asked = _asks_for_predictions(groupings) or (request.trusts_output and form is None)
+        is_asked = asks_for_predictions(groupings) or (request.trusts_output and form is None)
         has_predictions = bool(self.width) and (self.readout.is_confirmed or is_asked)
         has_predictions = has_predictions or (
             could_be_logits
@@ -103,13 +111,17 @@ class BoundClassification(BoundTask):
         if labels > outputs and self.readout.targets is None and (has_predictions or is_plain_head):
             raise NeurogramError(
                 f"The held-out data has the label {labels - 1}, but the model has {self.width} outputs, "
-                f"for the labels 0 to {self.width - 1}. {ADAPTER_HELP}"
+                f"for the labels 0 to {self.width - 1}. If they are an embedding, pass task=Features(). "
+                f"{ADAPTER_HELP}"
             )
         # A rule of the step's own, such as a lookup, may number the classes otherwise than the outputs do.
         is_alike = self.width == 1 or (labels == outputs and self.readout.loss == "classes")
         has_probabilities = has_predictions and (not self.readout.has_decisions or (is_alike and labels <= outputs))
         classes = outputs if has_probabilities else max(labels, len(request.class_names or ()))
-        bound = replace(bound, has_probabilities=has_probabilities)
+        has_all_classes = has_probabilities or (
+            drawn.has_all_labels and not has_predictions and not self.readout.targets
+        )
+        bound = replace(bound, has_probabilities=has_probabilities, has_all_classes=has_all_classes)
         if classes > _MOST_CLASSES_WITHOUT_LOGITS and not has_predictions:
             raise NeurogramError(f"{self.readout.labels} goes up to {labels - 1}, so it is no label. {ADAPTER_HELP}")
         names = class_names_for(request, dataset, self.runner.model, classes)
@@ -128,27 +140,14 @@ class BoundClassification(BoundTask):
         has_target = self.readout.logits is not None
         return LayerPlan.of(layer, has_target and align, has_target and mask)
 
-    def at_largest(self, layers: Sequence[LayerPlan], sample: Sample, per_class: float) -> list[LayerPlan]:
-        focus = Focus(replace(self.readout, logits=None, targets=None), [layer.layer for layer in layers])
-
-        def sizes(batch: Batch) -> dict[str, tuple[int, ...]]:
-            if has_same_shapes(batch, self.trial.batch):
-                return {layer.name: layer.layer.size for layer in layers}
-            return {name: one.values.shape[2:] for name, one in replayed(self.runner, focus, batch).activity.items()}
-
-        found = sample.map_largest(sizes, per_class)
-        return [layer.with_room_for([own[layer.name] for own in found if layer.name in own]) for layer in layers]
-
     def classes_in(self, observer: Observer) -> int:
-        if self.has_probabilities or not self.labelled or observer.targets is None:
+        if self.has_all_classes or not self.labelled or observer.targets is None:
             return 0
         columns = (column for column in (observer.targets, observer.decisions) if column is not None)
         return max(_classes_of(_per_example(as_array(column), observer.examples)) for column in columns)
 
     def observations(self, observer: Observer, columns: Columns) -> Iterator[Observation]:
-        saliency = self.saliency(observer) if observer.focus.salient else {}
-        activity = {name: replace(one, saliency=saliency.get(name)) for name, one in observer.activity.items()}
-        yield self._examples(observer, columns), activity
+        yield self._examples(observer, columns), self.with_saliency(observer)
 
     def saliency(self, observer: Observer) -> dict[str, Tensor]:
         with torch.enable_grad():
@@ -185,13 +184,11 @@ class BoundClassification(BoundTask):
             if observer.targets is None:
                 raise NeurogramError("The step did not get to the labels that it had in the first batch")
             targets = torch.as_tensor(observer.targets).to(labels.device).reshape(observer.examples, -1)
-            labels, rows = self.form.read(targets, self.classes if self.has_probabilities else 2**62)
-        classes = columns.classes or self.classes
-        decisions, weights = observer.decisions, columns.weights
+            labels, rows = self.form.read(targets, self.classes if self.has_all_classes else 2**62)
+        classes = len(columns.groups.info.class_names) if columns.groups else self.classes
+        decisions, weights = observer.decisions, columns.weights_of_those_run(observer)
         if decisions is not None:
             decisions = self.form.read(decisions.reshape(-1, 1), 2**62)[0].clamp(0, classes - 1)
-        if observer.kept is not None:
-            weights = weights * in_batch_order(torch.ones_like(weights[observer.kept]), observer.kept, len(weights))
         return Examples(
             columns.indices, weights, columns.halves, probabilities, labels, rows, self.form.multilabel,
             columns.metadata, observer.batch, decisions=decisions, class_count=classes,
@@ -236,7 +233,7 @@ class BoundClassification(BoundTask):
         return right > len(labels) * (1 + chance) / 2 and stats.binom.sf(right - 1, len(labels), chance) < _BY_CHANCE
 
 
-def _asks_for_predictions(groupings: Sequence[Grouping]) -> bool:
+def asks_for_predictions(groupings: Sequence[Grouping]) -> bool:
     """Whoever groups by predictions says that the output is logits."""
     return not all(isinstance(chain(grouping)[-1], Label | Metadata | Random | Weighted) for grouping in groupings)
 

@@ -26,7 +26,7 @@ class Reading:
     logits: Tensor | None
 
 
-def read_classifier(trial: Trial, task: Any, fitted: Any, others: OtherTrials) -> Reading:
+def read_classifier(trial: Trial, task: Any, fitted: Any, others: OtherTrials, needs_logits: bool = True) -> Reading:
     """`task` is the user's, if any, and `fitted` the one that called `forward`, if that was called."""
     base = Readout(count=len, reorders=trial.seen.reorders)
     reading = _from_forward(trial, base, fitted) if trial.route == "forward" else _from_step(trial, base, others)
@@ -34,7 +34,7 @@ def read_classifier(trial: Trial, task: Any, fitted: Any, others: OtherTrials) -
     lengths, axis = trial.padding()
     if isinstance(task, Classification):
         check_keys(trial.content, task.target, task.length)
-    if _says(task, "target", "targets"):
+    if says(task, "target", "targets"):
         readout = replace(
             readout,
             labels=task.targets,
@@ -42,9 +42,9 @@ def read_classifier(trial: Trial, task: Any, fitted: Any, others: OtherTrials) -
             has_decisions=False,
             description=f"{trial.route}, with your task",
         )
-    if _says(task, "length", "lengths") and optional(task, "lengths")(trial.content) is not None:
+    if says(task, "length", "lengths") and optional(task, "lengths")(trial.content) is not None:
         lengths = task.lengths
-    if task is not None and reading.logits is None:
+    if task is not None and reading.logits is None and needs_logits:
         raise NeurogramError(_no_logits(trial))
     if readout.labels is not None and readout.labels(trial.content) is None:
         readout = replace(readout, labels=None)
@@ -63,7 +63,8 @@ def width_of(logits: Tensor, examples: int) -> int | None:
     return None
 
 
-def _says(task: Any, key: str, method: str) -> bool:
+def says(task: Any, key: str, method: str) -> bool:
+    """Whether the user's task names that part of the batch, or has a method of its own for it."""
     if not isinstance(task, Classification):
         return task is not None
     return getattr(task, key) is not None or getattr(type(task), method) is not getattr(Classification, method)
@@ -95,11 +96,11 @@ def _from_outputs(trial: Trial, readout: Readout) -> Reading:
 
 def _from_step(trial: Trial, base: Readout, others: OtherTrials) -> Reading:
     rankings = [call for call in trial.seen.calls if call.location.kind == "argmax" and _is_prediction(trial, call)]
-    if losses := _class_losses(trial, others):
+    if losses := class_losses(trial, others):
         reading = _from_loss(trial, base, losses, rankings)
         return _with_own_rule(trial, reading, reading.readout.labels)
     training = others.training_step() if trial.route != "training_step" else None
-    taught = training and next(iter(_class_losses(training, OtherTrials(lambda: None, lambda: None))), None)
+    taught = training and next(iter(class_losses(training, OtherTrials(lambda: None, lambda: None))), None)
     logits: tuple[Location, Tensor] | None = None
     labels: Field | None = None
     if training and taught:
@@ -171,7 +172,7 @@ def _with_own_rule(trial: Trial, reading: Reading, of_loss: Any) -> Reading:
     return replace(reading, readout=replace(own, has_decisions=True, loss=own.loss if is_loss_of_these else None))
 
 
-def _class_losses(trial: Trial, others: OtherTrials) -> list[ScoringCall]:
+def class_losses(trial: Trial, others: OtherTrials) -> list[ScoringCall]:
     """Those that hold one prediction of each example against its label."""
     found = []
     for call in trial.seen.calls:
@@ -239,5 +240,6 @@ def _no_logits(trial: Trial) -> str:
         return f"Found no logits in the model's output, a {type(trial.returned).__name__}. {ADAPTER_HELP}"
     return (
         f"The model's output for {trial.examples} examples has the shape {list(outputs[-1][2].shape)}, not "
-        f"[examples, classes]. For one prediction per frame, pass task=Frames(). {ADAPTER_HELP}"
+        f"[examples, classes]. For one prediction per pixel or token, pass task=Positions(); per frame, Frames(). "
+        f"{ADAPTER_HELP}"
     )

@@ -62,7 +62,7 @@ class BoundFrames(BoundTask):
     input_layer: Layer | None = None
     chosen: tuple[np.ndarray, np.ndarray] | None = None
 
-    independent = False
+    independent = has_smaller_snapshots = False
 
     @classmethod
     def bind(cls, trial: Trial, task: Frames | None, others: OtherTrials) -> Self | None:
@@ -143,6 +143,9 @@ class BoundFrames(BoundTask):
             raise NeurogramError(f"band_hz has {bands} frequencies, and the input has no axis of that size.")
         return LayerPlan(layer, Canvas(size, moving, size), mask and self.task.windows, spectrogram)
 
+    def at_largest(self, layers: Sequence[LayerPlan], sample: Sample, per_class: float) -> list[LayerPlan]:
+        return list(layers)
+
     def plain(self) -> Self:
         return replace(self, task=replace(self.task, windows=False), annotations=())
 
@@ -213,16 +216,19 @@ class BoundFrames(BoundTask):
         if (blank := self.task.blank) is not None:
             probabilities = torch.cat([probabilities[:, :blank], probabilities[:, blank:].roll(-1, 1)], 1)
             labels = torch.where(labels == blank, self.classes - 1, labels - (labels > blank).long())
-        metadata = {name: codes[rows] for name, codes in columns.metadata.items()}
+        columns = columns.for_positions(lambda column: column[rows])
         return Examples(
-            indices=columns.indices[rows] * _MOST_FRAMES + frames,
-            weights=columns.weights[rows],
-            halves=columns.halves[rows],  # Neighbouring frames are alike.
+            indices=columns.indices * _MOST_FRAMES + frames,
+            weights=columns.weights,
+            halves=columns.halves,
             probabilities=probabilities,
             labels=labels,
             targets=None,
             multilabel=False,
-            metadata=metadata | {name: self._phones(name, forward)[rows, frames] for name in self.annotations},
+            metadata={
+                **columns.metadata,
+                **{name: self._phones(name, forward)[rows, frames] for name in self.annotations},
+            },
             batch=forward.batch,
             has_blank=blank is not None,
         )
@@ -273,7 +279,7 @@ class BoundFrames(BoundTask):
             return [str(name) for name in names]
 
         def count(batch: Batch) -> int:
-            found = self.task.annotation(self.runner.privately(lambda private: private.prepare(batch)))
+            found = self.task.annotation(self.trial.prepared(batch))
             return found.shape[2] if found.ndim == 3 else int(found.max()) + 1
 
         return [str(number) for number in range(max(sample.ranks.gather(max(sample.map(count)))))]

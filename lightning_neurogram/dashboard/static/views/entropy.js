@@ -2,7 +2,7 @@
 
 import { chart } from "../chart.js";
 import { legend } from "../colours.js";
-import { button, el, note, percent } from "../dom.js";
+import { button, el, note } from "../dom.js";
 import { unitsToText } from "../units.js";
 import { figure } from "./gallery.js";
 
@@ -63,21 +63,15 @@ export const pruning = {
         "The cost of pruning is unmeasured. It is measured when a fit ends, if time allows, or by compare_pruning(model, data).";
       return [controls, note(advice), entropyMap(scene)];
     }
-    const { best, accuracy, curves } = measured;
-    const amounts = [0, ...Object.values(curves)[0].map(([amount]) => 100 * amount)];
+    const { axis, curves, verdict } = measured;
+    const amounts = Object.values(curves)[0].map(([amount]) => amount);
     /** @type {[string, number[]][]} */
-    const lines = Object.entries(curves).map(([name, points]) => [
-      name,
-      [accuracy, ...points.map((point) => point[1])].map((share) => 100 * share),
-    ]);
-    const verdict = best
-      ? `${percent(best.amount)} of the hidden units can go within one point, by ${best.method}: ${percent(best.accuracy)} from ${percent(accuracy)}.`
-      : "At none of the measured shares can units go within one point.";
+    const lines = Object.entries(curves).map(([name, points]) => [name, points.map((point) => point[1])]);
     const drawn = chart("hidden units removed (%)", amounts, lines, [480, 340]);
     return [
       controls,
       el("p", {}, verdict),
-      note("Accuracy (%) at the last step, with no retraining."),
+      note(`The ${axis} at the last step, with no retraining.`),
       el("div", { className: "gallery" }, drawn, entropyMap(scene)),
     ];
   },

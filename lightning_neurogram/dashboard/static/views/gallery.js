@@ -1,7 +1,7 @@
 // A map for each group, and the pages that many groups are split into.
 
 import { around, legend } from "../colours.js";
-import { choice, el } from "../dom.js";
+import { choice, el, short } from "../dom.js";
 
 /** @typedef {import("../types.js").Scene} Scene */
 
@@ -47,9 +47,11 @@ export const gallery = {
   draw(scene) {
     const { groups, pager } = paged(scene);
     const size = groups.length > 24 ? 100 : groups.length > 6 ? 170 : 260;
-    const figures = groups.map((group) =>
-      figure(mapOf(scene, group, size), scene.geometry.names[group], `n=${scene.frame.counts[group]}`),
-    );
+    const figures = groups.map((group) => {
+      const error = scene.frame.meanError?.[group] ?? null;
+      const detail = `n=${scene.frame.counts[group]}${error === null ? "" : `, MAE ${short(error)}`}`;
+      return figure(mapOf(scene, group, size), scene.geometry.names[group], detail);
+    });
     return [...pager, activationLegend(scene), el("div", { className: "gallery" }, ...figures)];
   },
 };

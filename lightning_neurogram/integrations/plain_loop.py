@@ -1,0 +1,230 @@
+"""`Monitor`: the run for a training loop of the user's own, in plain PyTorch or Fabric."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from os import PathLike
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, distributed, nn
+
+from lightning_neurogram.capture.model.recording import RecordedHarness
+from lightning_neurogram.capture.model.runner import Harness, Runner
+from lightning_neurogram.capture.ranks import Ranks
+from lightning_neurogram.errors import NeurogramError, check_count, log, warn
+from lightning_neurogram.integrations.lightning_module import harness_and_data, is_a
+from lightning_neurogram.integrations.torch_internals import eager, is_compiled, is_sharded
+from lightning_neurogram.monitor.host import HostData, Moment
+from lightning_neurogram.monitor.loop import LoopFollower
+from lightning_neurogram.monitor.run import RunMonitor
+from lightning_neurogram.monitor.settings import Settings
+from lightning_neurogram.options import Views
+from lightning_neurogram.storage.folder import Folder
+from lightning_neurogram.storage.resuming import open_store
+from lightning_neurogram.storage.store import Store
+from lightning_neurogram.tasks.classification.reading import says
+from lightning_neurogram.views.outputs import EventOutput
+from lightning_neurogram.views.records import Output
+
+T = TypeVar("T")
+
+
+class Monitor:
+    """What `Neurogram` logs and stores, for a loop of your own.
+
+    Args:
+        model: Also as DDP, Fabric or `torch.compile` has wrapped it. Under the first two, all ranks use the monitor
+            together.
+        log_dir: For TensorBoard's events and the stored run.
+        **arguments: Any of `Neurogram`'s. An epoch is one `watch`. With `data`, the model's `forward` runs on that,
+            and the block is only the occasion.
+
+    Example:
+        >>> model, data = nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 2)), torch.randn(64, 4)
+        >>> monitor = Monitor(model, "logs")
+        >>> with monitor.watch(step=0), torch.no_grad():
+        ...     for x in data.split(16):
+        ...         loss = nn.functional.cross_entropy(model(x), (x[:, 0] > 0).long())
+        >>> monitor.finish()
+    """
+
+    def __init__(self, model: nn.Module, log_dir: str | PathLike[str], **arguments: Any) -> None:
+        settings = Settings.of(**arguments)
+        if not isinstance(model, nn.Module):
+            raise NeurogramError(
+                f"Monitor takes the model first, and that is an nn.Module, not {type(model).__name__}."
+            )
+        task = settings.task
+        if settings.data is None and (says(task, "target", "targets") or getattr(task, "needs_forward", False)):
+            raise NeurogramError("This task reads batches, and a Monitor sees none of a loop's. Pass them as data=.")
+        self._settings = replace(settings, request=replace(settings.request, samples_all=settings.data is None))
+        self._host = _LoopHost(model, Folder(log_dir), settings)
+        self._run: RunMonitor | None = None
+        self._saved: dict[str, Any] | None = None
+        self._last: tuple[Moment, Tensor] | None = None
+
+    @contextmanager
+    def watch(self, step: int, loader: Any = None) -> Iterator[None]:
+        """Around one validation.
+
+        Args:
+            step: The training steps so far. It has to rise from one validation to the next.
+            loader: The one that the loop reads. It is only asked for names, and for the examples that a distributed
+                sampler repeats.
+
+        Raises:
+            NeurogramError: At the end of the first, for a model or arguments that cannot work.
+        """
+        check_count("step", step, least=0)
+        if self._last is not None and step <= self._last[0].step:
+            warn(f"Neurogram does not watch step {step}, since it has been at step {self._last[0].step} already.")
+            yield
+            return
+        moment = Moment(int(step), int(step), 0 if self._last is None else self._last[0].epoch + 1)
+        run = self._run = self._run or RunMonitor(self._host, self._settings, self._saved)
+        self._host.loader = loader
+        if run.has_started:
+            run.after_step(moment)
+        run.before_validation(moment if run.has_started else None)
+        try:
+            with self._following(run):
+                yield
+            if not run.has_started:
+                run.start(moment)
+        except BaseException:
+            run.abandon_validation()
+            self._run = run if run.state is not None else None
+            raise
+        run.after_validation(moment)
+        run.after_epoch(moment)
+        self._last, self._saved = (moment, run.snapshots.some_weights()), run.state
+        self._host.flush()
+
+    def finish(self) -> None:
+        """Draw the final view and, if the model is still as it was last watched, measure the cost of pruning."""
+        run, self._run = self._run, None
+        if run is None or self._last is None:
+            return
+        moment, weights = self._last
+        is_unchanged = all(self._host.ranks.gather(torch.equal(weights.cpu(), run.snapshots.some_weights().cpu())))
+        if not is_unchanged and self._host.ranks.rank == 0:
+            log.info("Neurogram: the model has changed since its last validation, so nothing more is measured on it.")
+        run.finish(moment, is_unchanged)
+        self._host.close()
+
+    def state_dict(self) -> dict[str, Any]:
+        """For your checkpoint, so that a resumed loop goes on with this history."""
+        return {"run": self._saved, "step": self._last and self._last[0].step}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Before the first `watch`."""
+        self._saved, self._host.resumed_step = state["run"], state["step"]
+
+    @contextmanager
+    def _following(self, run: RunMonitor) -> Iterator[None]:
+        if self._settings.data is not None or not (run.snapshots.is_watching or run.snapshots.is_keeping):
+            yield
+            return
+        follower = LoopFollower(self._host.called, run)
+        with follower.following():
+            yield
+
+        def check() -> None:
+            if follower.failure is not None:
+                raise NeurogramError(f"Following the loop failed with {follower.failure!r}") from follower.failure
+            if not follower.batches:
+                raise NeurogramError("The block did not call the model that the Monitor was given")
+
+        try:
+            self._host.ranks.together(check)
+        except NeurogramError as error:
+            if not run.has_started or self._settings.strict:
+                raise
+            run.abandon_validation()
+            warn(f"Neurogram left out this validation: {error}.")
+
+
+class _LoopHost:
+    """Attributes:
+    called: The model as the loop calls it, without what spreads it over ranks or devices.
+    """
+
+    only_checks, trains = False, True
+
+    def __init__(self, model: nn.Module, folder: Folder, settings: Settings) -> None:
+        self.called, is_shared = _unwrapped(model)
+        self.ranks: Ranks = _ProcessGroup() if is_shared and distributed.is_initialized() else Ranks()
+        self.obstacle = "hooks would have the model compiled again" if is_compiled(model) else None
+        self.loader: Any = None
+        self.resumed_step: int | None = None
+        self._folder, self._name = folder, f"fit-{settings.name}" if settings.name else "fit"
+        self._harness: Harness = RecordedHarness()
+        self._given = settings.data
+        if self._given is not None:
+            self._harness, self._given = harness_and_data(self.called, self._given)
+        self._writer: Any = None
+
+    def runner(self) -> Runner:
+        return Runner(eager(self.called), self._harness, is_sharded=is_sharded(self.called))
+
+    def data(self) -> HostData:
+        if self._given is not None:
+            return HostData(self._given, "data", None, is_validated=False)
+        return HostData(self.loader, "the validation loop", None, is_validated=True, is_recorded=True)
+
+    def data_identity(self) -> Any:
+        return None
+
+    def open_store(self, views: Views, budget: float, saved: dict | None, step: int) -> Store:
+        resumed = step if self.resumed_step is None else self.resumed_step
+        return open_store(self._folder, self._name, views, budget, saved, resumed)
+
+    def outputs(self) -> list[Output]:
+        from tensorboard.summary.writer.event_file_writer import EventFileWriter
+
+        self._writer = EventFileWriter(self._folder.url, filename_suffix=".neurogram")
+        return [EventOutput(self._writer, is_shared=True)]
+
+    def shows_pictures(self) -> bool:
+        return True
+
+    def flush(self) -> None:
+        if self._writer is not None:
+            with suppress(OSError):  # The snapshot itself has warned of a full disk.
+                self._writer.flush()
+
+    def close(self) -> None:
+        writer, self._writer = self._writer, None
+        if writer is not None:
+            with suppress(OSError):
+                writer.close()
+
+
+class _ProcessGroup(Ranks):
+    """A group of our own on the host, so that our messages never mix with the loop's."""
+
+    def __init__(self) -> None:
+        self.rank, self.size = distributed.get_rank(), distributed.get_world_size()
+        self._group: Any = distributed.new_group(backend="gloo")
+
+    def broadcast(self, value: T, source: int = 0) -> T:
+        box = [value]
+        distributed.broadcast_object_list(box, source, self._group)
+        return box[0]
+
+    def sum(self, tensor: Tensor) -> Tensor:
+        total = tensor.cpu()
+        distributed.all_reduce(total, group=self._group)
+        return total.to(tensor.device)
+
+
+def _unwrapped(model: Any) -> tuple[nn.Module, bool]:
+    """And whether several ranks share it."""
+    if is_a(model, "_FabricModule"):
+        return _unwrapped(model._forward_module)
+    if is_a(eager(model), "DistributedDataParallel"):
+        return eager(model).module, True
+    if is_a(eager(model), "FullyShardedDataParallel", "DeepSpeedEngine", "DataParallel"):
+        raise NeurogramError(f"Monitor cannot follow a {type(eager(model)).__name__}. It follows DDP and fully_shard.")
+    return model, is_sharded(model)

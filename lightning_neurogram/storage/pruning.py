@@ -1,0 +1,25 @@
+"""Pruning curves as a file, in which every score is called "accuracy"."""
+
+import json
+from dataclasses import asdict
+from typing import IO, Any
+
+from lightning_neurogram.results.measure import ACCURACY, Measure
+from lightning_neurogram.results.pruning_curves import Pruned, PruningCurves
+
+
+def encode_pruning(step: int, curves: PruningCurves) -> bytes:
+    fields = _renamed(asdict(curves), "score", "accuracy")
+    fields["points"] = [_renamed(point, "score", "accuracy") for point in fields["points"]]
+    return json.dumps({"step": step, "measure": fields.pop("measure"), "curves": fields}).encode()
+
+
+def decode_pruning(file: IO[bytes]) -> tuple[int, PruningCurves]:
+    stored = json.load(file)
+    fields = _renamed(stored["curves"], "accuracy", "score")
+    fields["points"] = [Pruned(**_renamed(point, "accuracy", "score")) for point in fields["points"]]
+    return stored["step"], PruningCurves(**fields, measure=Measure(**stored.get("measure", asdict(ACCURACY))))
+
+
+def _renamed(fields: dict[str, Any], old: str, new: str) -> dict[str, Any]:
+    return {new if name == old else name: value for name, value in fields.items()}

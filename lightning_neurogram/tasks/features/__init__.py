@@ -1,0 +1,1 @@
+"""Models with no predictions to score: autoencoders, contrastive and generative models."""

@@ -1,0 +1,87 @@
+"""Groups for data without labels: k-means on the inputs, so that an example's group never depends on the model."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lightning_neurogram.capture.data.batches import Field
+from lightning_neurogram.errors import NeurogramError
+from lightning_neurogram.tasks.trial import Trial
+
+_LONGEST_AXIS = {1: 1024, 2: 64}  # By the number of an example's axes; 16 with more.
+_TOKEN_BUCKETS = 256
+
+
+@dataclass(frozen=True)
+class Outline:
+    """A fixed number of values for each example: its input averaged down to `shape`, or the shares of its tokens."""
+
+    field: Field
+    axis: int
+    shape: tuple[int, ...] | None
+
+    @classmethod
+    def of(cls, trial: Trial) -> "Outline | None":
+        """From the first tensor of the batch that the model depends on."""
+        sources, examples = 0, len(trial.batch.indices)
+        for seen in trial.seen.sightings:
+            sources = sources or seen.facts.sources
+        for bit, (field, values) in enumerate(trial.fields.items()):
+            is_read = sources >> bit & 1 or not sources
+            if is_read and isinstance(values, Tensor) and values.ndim > 1 and examples in values.shape[:2]:
+                axis = values.shape.index(examples)
+                sizes = values.movedim(axis, 0).shape[1:]
+                are_tokens = values.ndim == 2 and values.dtype in (torch.int64, torch.int32)
+                return cls(
+                    field, axis, None if are_tokens else tuple(min(n, _LONGEST_AXIS.get(len(sizes), 16)) for n in sizes)
+                )
+        return None
+
+    def __call__(self, batch: Any) -> Tensor:
+        values = self.field(batch).movedim(self.axis, 0)
+        if self.shape is None:
+            counts = torch.zeros(len(values), _TOKEN_BUCKETS, device=values.device)
+            counts.scatter_add_(1, values.long() % _TOKEN_BUCKETS, (values > 0).float())
+            return (counts / counts.sum(1, keepdim=True).clamp(min=1)).sqrt()
+        values = values.float().nan_to_num(0, 0, 0)
+        for axis, wanted in reversed(list(enumerate(self.shape, 1))):
+            if (size := values.shape[axis]) != wanted:
+                targets = torch.arange(size, device=values.device) * wanted // size
+                shares = (targets[:, None] == torch.arange(wanted, device=values.device)).float()
+                values = (values.movedim(axis, -1) @ (shares / shares.sum(0).clamp(min=1))).movedim(-1, axis)
+        return values.flatten(1)
+
+
+@dataclass(frozen=True, eq=False)
+class Clusters:
+    """`centres` is [clusters, values], largest cluster first, of values that were multiplied by `scales`."""
+
+    centres: Tensor
+    scales: Tensor
+
+    @classmethod
+    def of(cls, outlines: Tensor, count: int, seed: int, is_table: bool) -> "Clusters":
+        """A table's columns have units of their own, so they are standardised."""
+        from sklearn.cluster import KMeans
+
+        if not len(outlines):
+            raise NeurogramError("The held-out data is empty.")
+        scales = torch.ones(outlines.shape[1])
+        if is_table:
+            spread = outlines.std(0, correction=0)
+            scales = 1 / spread.clamp(min=float(spread.median()) / 4 or float(spread.mean()) or 1)
+        with warnings.catch_warnings(action="ignore"):  # About duplicate examples.
+            fit = KMeans(min(count, len(outlines)), n_init=1, random_state=seed).fit((outlines * scales).numpy())
+        sizes, order = torch.from_numpy(fit.labels_).bincount().sort(descending=True, stable=True)
+        return cls(torch.from_numpy(fit.cluster_centers_)[order[sizes > 0]], scales)
+
+    def to(self, device: torch.device) -> "Clusters":
+        return Clusters(self.centres.to(device), self.scales.to(device))
+
+    def nearest(self, outlines: Tensor) -> Tensor:
+        middle = self.centres.mean(0)  # A large common offset would drown the differences.
+        centres = self.centres - middle
+        return (centres.square().sum(1) - 2 * (outlines * self.scales - middle) @ centres.T).argmin(1)

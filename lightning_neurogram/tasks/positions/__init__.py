@@ -1,0 +1,1 @@
+"""Models with a label at each pixel, voxel or token."""

@@ -1,0 +1,63 @@
+"""Which position of a layer lies over each labelled position."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from lightning_neurogram.capture.model.layers import Layer, Owners
+
+_MOST_EXTRA_TOKENS = 8  # A class token, and registers.
+
+
+@dataclass(frozen=True)
+class Placement:
+    """A layer's positions, from `first` on, are a grid of `size` that spans the labels'."""
+
+    size: tuple[int, ...]
+    first: int = 0
+
+    @classmethod
+    def of(
+        cls, layer: Layer, size: tuple[int, ...], grid: tuple[int, ...], margins: tuple[int, int]
+    ) -> "Placement | None":
+        """`size` is the layer's in this batch, `grid` the labels', and `margins` the steps around those."""
+        if isinstance(layer.fold, Owners):
+            return None
+        if layer.fold is not None:  # Frames that were run one by one.
+            return cls(grid) if size[-1:] == grid else None
+        if not size:
+            return cls((1,) * len(grid))
+        if len(grid) == 1 == len(size):
+            if size[0] == grid[0] + sum(margins):
+                return cls(grid, margins[0])
+            return cls(size) if size == grid or not layer.tokens else None
+        if len(size) == len(grid):
+            return cls(size)
+        for patch in range(1, max(grid) + 1) if layer.tokens else ():
+            patches = tuple(side // patch for side in grid)
+            if not any(side % patch for side in grid) and 0 <= size[0] - math.prod(patches) <= _MOST_EXTRA_TOKENS:
+                return cls(patches, size[0] - math.prod(patches))
+        return None
+
+    def within(self, grid: tuple[int, ...]) -> tuple[int, ...]:
+        return tuple(map(min, self.size, grid))
+
+    def flattened(self, layer: Layer, values: Tensor, grid: tuple[int, ...]) -> Tensor:
+        """[examples, units, cells]. A layer that is finer than the labels is averaged down to them."""
+        if layer.fold is not None and values.ndim > 3:
+            values = values.mean(tuple(range(2, values.ndim - 1)))
+        values = values.reshape(*values.shape[:2], -1)[..., self.first : self.first + math.prod(self.size)]
+        if self.within(grid) != self.size:
+            values = F.interpolate(values.unflatten(2, self.size), self.within(grid), mode="area").flatten(2)
+        return values
+
+
+def cells_of(size: tuple[int, ...], grid: tuple[int, ...], device: torch.device) -> Tensor:
+    """[positions]: for each of the flattened `grid`, the cell of the coarser `size` that holds it."""
+    cells = torch.zeros((), dtype=torch.long, device=device)
+    for coarse, fine in zip(size, grid, strict=True):
+        cells = cells[..., None] * coarse + torch.arange(fine, device=device) * coarse // fine
+    return cells.flatten()

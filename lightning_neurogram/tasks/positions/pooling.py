@@ -1,0 +1,83 @@
+"""From a batch's positions to the rows that the sums take, at a small part of the cost of a row for each."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from lightning_neurogram.capture.activity import Activity
+from lightning_neurogram.capture.groups.examples import Examples, Members
+from lightning_neurogram.tasks.bound import Observation
+from lightning_neurogram.tasks.positions.grids import cells_of
+
+
+@dataclass(frozen=True, eq=False)
+class Placed:
+    """A layer's `values`, [examples, units, cells], on a grid of `size`."""
+
+    values: Tensor
+    size: tuple[int, ...]
+    never_negative: bool
+
+
+def by_region(
+    positions: Examples, members: Members, name: str, groups: int, layers: Mapping[str, Placed], grid: tuple[int, ...]
+) -> Observation:
+    """A row for each example and group: the mean over the example's positions in that group."""
+    device, each = positions.indices.device, torch.Size(grid).numel()
+    count = len(positions.indices) // each
+    weights = members.weights * (positions.weights if members.one_each else positions.weights[members.rows])
+    if members.one_each:
+        regions = members.groups.view(count, each) + groups * torch.arange(count, device=device)[:, None]
+    else:
+        regions = members.groups + groups * (members.rows // each)
+
+    def summed(values: Tensor, slots: Tensor = regions, cells: int = 1) -> Tensor:
+        return weights.new_zeros(count * groups * cells).scatter_add_(0, slots.flatten(), values)
+
+    totals = summed(weights)
+    divisor, shares, activity = totals.clamp(min=1e-30), {}, {}
+    for layer, placed in layers.items():
+        if placed.size not in shares:
+            cells, over = placed.values.shape[2], cells_of(placed.size, grid, device)
+            slots = regions * cells + (over if members.one_each else over[members.rows % each])
+            shares[placed.size] = summed(weights, slots, cells).view(count, groups, cells)
+        parts = [placed.values] if placed.never_negative else [placed.values, placed.values.clamp(min=0)]
+        means = [(shares[placed.size] @ part.mT).flatten(0, 1) / divisor[:, None] for part in parts]
+        means = [_filled(mean, totals) for mean in means]
+        activity[layer] = Activity(means[0], positive=means[-1])
+    confidence, right, _ = positions.score_predictions(members)
+    outcomes = summed(weights * confidence) / divisor, summed(weights * right) / divisor
+    numbers = torch.arange(count * groups, device=device)
+    halves = positions.halves[numbers // groups * each]
+    sizes, assigned = summed((weights > 0).float()), {name: Members.of(numbers % groups)}
+    rows = Examples(numbers, totals, halves, None, numbers, None, False, {}, None, outcomes=outcomes, sizes=sizes)
+    return replace(rows, assigned=assigned), activity
+
+
+def one_by_one(
+    positions: Examples, picks: Tensor, layers: Mapping[str, Placed], grid: tuple[int, ...], most_values: int
+) -> Iterator[tuple[Examples, dict[str, Activity]]]:
+    """A row for each of `picks`, which number the batch's positions; in parts of about `most_values` activations."""
+    each, units = torch.Size(grid).numel(), sum(placed.values.shape[1] for placed in layers.values())
+    cells = {placed.size: cells_of(placed.size, grid, picks.device) for placed in layers.values()}
+    for part in picks.split(max(most_values // max(units, 1), 1)):
+        chosen, examples, own = _some(positions, part), part // each, part % each
+        rows = {name: one.values[examples, :, cells[one.size][own]] for name, one in layers.items()}
+        yield chosen, {name: Activity(_filled(values, chosen.weights)) for name, values in rows.items()}
+
+
+def _some(positions: Examples, rows: Tensor) -> Examples:
+    own = {
+        name: value[rows] for name, value in vars(positions).items() if isinstance(value, Tensor) and name != "batch"
+    }
+    own.pop("predicted", None)
+    outcomes = positions.outcomes and (positions.outcomes[0][rows], positions.outcomes[1][rows])
+    metadata = {name: codes[rows] for name, codes in positions.metadata.items()}
+    return replace(positions, metadata=metadata, outcomes=outcomes, **own)  # type: ignore[arg-type]
+
+
+def _filled(rows: Tensor, weights: Tensor) -> Tensor:
+    """Rows without weight repeat one that has some, so that they make no constant unit seem to vary."""
+    return torch.where(weights[:, None] > 0, rows, rows.index_select(0, weights.argmax()[None]))

@@ -1,0 +1,190 @@
+"""Finds the logits and labels of positions in a trial: from a loss, or else from an output and a field that fit."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from lightning_neurogram.capture.data.batches import Field
+from lightning_neurogram.capture.model.scoring_calls import ScoringCall
+from lightning_neurogram.capture.readout import Reader, Readout
+from lightning_neurogram.tasks.bound import OtherTrials
+from lightning_neurogram.tasks.classification.reading import width_of
+from lightning_neurogram.tasks.guessing import TARGET_NAMES
+from lightning_neurogram.tasks.positions.predictions import Form, unflattened
+from lightning_neurogram.tasks.trial import Trial, are_equal
+
+_CAUSAL_CLASS = re.compile(r"CausalLM|LMHeadModel")
+_MASK_NAMES = ("mask", "masks", "seg", "segmentation", "tags", "ner_tags")
+
+
+@dataclass(frozen=True, eq=False)
+class Found:
+    """`logits` are the trial's as they stand, and `arranged` is [examples, outputs, *positions]."""
+
+    readout: Readout
+    form: Form
+    logits: Tensor
+    arranged: Tensor
+    labels: Tensor
+
+
+@dataclass(frozen=True)
+class NextTokens:
+    """Reads, for each token, the one after it. Without `keeps_length`, the last is dropped."""
+
+    tokens: Reader
+    keeps_length: bool = True
+
+    def __call__(self, batch: Any) -> Tensor:
+        return self.shifted(self.tokens(batch))
+
+    def shifted(self, tokens: Tensor) -> Tensor:
+        return F.pad(tokens[:, 1:], (0, int(self.keeps_length)), value=-1)
+
+    def __str__(self) -> str:
+        return f"the next tokens of {self.tokens}"
+
+
+def from_a_loss(trial: Trial, blank: Readout, others: OtherTrials) -> Found | None:
+    """Of several, the one on the deepest and largest output."""
+    facts = trial.seen.provenance
+    found = [(call, form) for call in trial.seen.calls if (form := _form_of_loss(trial, call, others))]
+    if not found:
+        return None
+    call, form = max(
+        found, key=lambda one: (facts[one[0].predictions].upstream.bit_count(), one[0].predictions.numel())
+    )
+    assert call.targets is not None
+    described = f"{trial.route}, with the labels of its {call.function} at each position"
+    readout = replace(blank, logits=call.location, targets=call.location, loss=call.loss, description=described)
+    return Found(readout, form, call.predictions, *form.arranged(call.predictions, call.targets, call.grid))
+
+
+def from_an_output(trial: Trial, blank: Readout, named: Reader | None) -> Found | None:
+    """As under a Dice loss, or for a plain module. `named` reads the labels, if the user has said how."""
+    for location, position, logits in reversed(trial.outputs()):
+        if logits.ndim < 3 or width_of(logits, trial.examples) or len(logits) != trial.examples:
+            continue
+        axis = _class_axis(trial, logits)
+        form = Form(1 if axis is None else logits.shape[axis], axis)
+        for read in [named] if named else _label_fields(trial):
+            if (fitting := _fitted(trial, form, logits, read, is_named=named is not None)) is not None:
+                form, read = fitting
+                source = "your task" if named else read
+                described = f"{trial.route}, with a label at each position from {source}"
+                readout = replace(blank, logits=location, position=position, labels=read, description=described)
+                return Found(readout, form, logits, *form.arranged(logits, torch.as_tensor(read(trial.content)), None))
+    return None
+
+
+def margins_of(trial: Trial, found: Found) -> tuple[int, int]:
+    """The steps that the model's own output has before and after those that are scored."""
+    scored = found.arranged[:, :4].mT if found.arranged.ndim == 3 else None
+    for seen in reversed(trial.seen.sightings) if scored is not None else ():
+        axes = trial.seen.axes_of(seen.tensor) if seen.tensor.ndim == 3 else None
+        if scored is not None and axes and seen.tensor.shape[axes[1]] == found.form.outputs:
+            whole, steps = seen.tensor.permute(axes)[:, :4].mT, scored.shape[1]
+            for start in range(whole.shape[1] - steps + 1):
+                if are_equal(whole[:, start : start + steps], scored):
+                    return start, whole.shape[1] - steps - start
+    return 0, 0
+
+
+def token_field(trial: Trial, found: Found) -> tuple[Field, NextTokens | None, list[int]] | None:
+    """Where the labels can be read without running the model: the field, its shift, and the tokens to leave out."""
+    labels = found.form.labels(found.labels)
+    for field, values in trial.fields.items():
+        if not isinstance(values, Tensor) or values.ndim != 2 or values.is_floating_point():
+            continue
+        for shift in (None, NextTokens(field), NextTokens(field, keeps_length=False)):
+            own = found.form.labels(shift.shifted(values) if shift else values).to(labels.device)
+            if own.shape == labels.shape and bool(((own == labels) | (labels < 0)).all()):
+                ignored = own[(labels < 0) & (own >= 0)].unique().tolist()
+                if not any(token in labels for token in ignored) and len(ignored) <= 1:  # Padding is one token.
+                    return field, shift, ignored
+    return None
+
+
+def predicts_tokens(trial: Trial, found: Found) -> bool:
+    """Its outputs are the vocabulary that it reads."""
+    tables = (module for module in trial.seen.tree.paths if isinstance(module, nn.Embedding))
+    reads_tokens = trial.seen.input is not None and found.arranged.ndim == 3 and found.form.outputs > 2
+    return reads_tokens and any(table.num_embeddings == found.form.outputs for table in tables)
+
+
+def _form_of_loss(trial: Trial, call: ScoringCall, others: OtherTrials) -> Form | None:
+    facts, targets = trial.seen.provenance, call.targets
+    if call.loss not in ("classes", "binary") or targets is None or not facts[call.predictions].learned:
+        return None
+    logits, is_binary = unflattened(call.predictions, call.grid), call.loss == "binary"
+    if facts[targets].learned or facts[targets].made_up or logits.ndim < 3 or width_of(logits, trial.examples):
+        return None
+    if is_binary and not _is_a_mask(trial, targets):
+        return None
+    axis = _class_axis(trial, logits) if is_binary else -1 if call.grid or call.classes_last else 1
+    is_time_first = _is_time_first(trial, call, logits if axis is None else logits.select(axis, 0), others)
+    if is_time_first is None:
+        return None
+    was_squashed = any(one.data_ptr() == logits.data_ptr() for one in trial.seen.squashed)
+    are_probabilities = call.function == "binary_cross_entropy" and not was_squashed
+    outputs = 1 if axis is None else logits.shape[axis]
+    return Form(outputs, axis, is_time_first, is_binary, are_probabilities, (call.ignored,) * (call.ignored >= 0))
+
+
+def _is_time_first(trial: Trial, call: ScoringCall, positions: Tensor, others: OtherTrials) -> bool | None:
+    """None if neither axis is the examples."""
+    fits = [size == trial.examples for size in positions.shape[: 2 if positions.ndim == 2 else 1]]
+    if fits == [True, True] and (smaller := others.smaller_batch()) is not None:
+        again = next((other for other in smaller.seen.calls if other.location == call.location), call)
+        return len(unflattened(again.predictions, again.grid)) != smaller.examples
+    return fits.index(True) == 1 if any(fits) else None
+
+
+def _class_axis(trial: Trial, logits: Tensor) -> int | None:
+    given, axis = trial.seen.input, trial.seen.provenance[logits].unit_axis
+    if given is not None and given.is_floating_point() and logits.shape[1:] == given.shape[2:]:
+        return None
+    return axis or (1 if logits.ndim > 3 else -1)
+
+
+def _is_a_mask(trial: Trial, targets: Tensor) -> bool:
+    """Not the input itself, as an autoencoder's targets are."""
+    facts, given = trial.seen.provenance, trial.seen.input
+    if given is not None and (facts[targets].sources & facts[given].sources or are_equal(targets, given)):
+        return False
+    return len(targets.unique()) <= 3
+
+
+def _label_fields(trial: Trial) -> Iterator[Reader]:
+    """Those with a label's name first. A tensor that the model reads is none, but for a language model's tokens."""
+    read = 0
+    for seen in trial.seen.sightings:
+        read |= seen.facts.sources
+    tensors = [(bit, field) for bit, (field, values) in enumerate(trial.fields.items()) if isinstance(values, Tensor)]
+    is_named = lambda field: field.name in (*TARGET_NAMES, *_MASK_NAMES)  # noqa: E731
+    for bit, field in sorted(tensors, key=lambda one: not is_named(one[1])):
+        is_meant = is_named(field) or trial.was_used(field) or (trial.route == "forward" and field.name.isdecimal())
+        if is_meant and not read >> bit & 1:
+            yield field
+    if any(_CAUSAL_CLASS.search(type(module).__name__) for module in trial.seen.tree.paths):
+        yield from (field for _, field in tensors if field.name == "input_ids")
+
+
+def _fitted(trial: Trial, form: Form, logits: Tensor, read: Reader, is_named: bool) -> tuple[Form, Reader] | None:
+    targets, given = read(trial.content), trial.seen.input
+    if not isinstance(targets, Tensor) or targets.ndim < 2 or len(targets) != trial.examples:
+        return None
+    is_whole = not targets.is_floating_point() or bool((targets == targets.round()).all())
+    if targets.numel() == logits.numel() and (is_named or (is_whole and _is_a_mask(trial, targets))):
+        is_one_hot = form.outputs > 1 and bool((form.arranged(logits, targets, None)[1].sum(1) == 1).all())
+        return replace(form, has_sigmoids=not is_one_hot), read
+    if targets.numel() * form.outputs != logits.numel() or form.outputs == 1 or not is_whole:
+        return None
+    has_tokens = given is not None and given.shape == targets.shape and not given.is_floating_point()
+    is_unshifted = has_tokens and bool(((targets == given) | (targets < 0)).all())  # As Hugging Face's labels are.
+    return form, NextTokens(read) if is_unshifted else read

@@ -1,0 +1,53 @@
+"""The text of tokens, from whichever of the user's objects knows it."""
+
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from lightning_neurogram.capture.data.datasets import listed_attribute
+from lightning_neurogram.capture.data.sample import Sample
+from lightning_neurogram.capture.model.runner import Runner
+
+_VOCABULARIES = ("itos", "idx2word", "idx_to_token", "id2token", "vocab", "vocabulary")
+
+
+def token_namer(tokenizer: Any, runner: Runner, sample: Sample, dataset: Any) -> Callable[[int], str]:
+    """Numbers, if none does."""
+    collate = sample.source and sample.source.loader.collate_fn
+    owners = [runner.model, *runner.harness.companions(), dataset, collate]
+    tokenizers = [tokenizer, *(listed_attribute(owner, "tokenizer") for owner in owners)]
+    if found := next((one for one in tokenizers if hasattr(one, "decode")), None):
+        return _decoding(found)
+    for vocabulary in (listed_attribute(owner, name) for owner in owners for name in _VOCABULARIES):
+        if names := _by_number(vocabulary):
+            return lambda number: _visible(names.get(number, str(number)))
+    found = _cached_tokenizer(runner)
+    return str if found is None else _decoding(found)
+
+
+def _decoding(tokenizer: Any) -> Callable[[int], str]:
+    return lambda number: _visible(tokenizer.decode([number]) or str(number))
+
+
+def _by_number(vocabulary: Any) -> dict[int, str]:
+    if isinstance(vocabulary, Mapping):
+        pairs = ((a, b) if isinstance(a, int) else (b, a) for a, b in vocabulary.items())
+        return {number: text for number, text in pairs if isinstance(number, int) and isinstance(text, str)}
+    return dict(enumerate(map(str, vocabulary))) if isinstance(vocabulary, Sequence) else {}
+
+
+def _cached_tokenizer(runner: Runner) -> Any:
+    """That of a pretrained Hugging Face model, if it is on this disk."""
+    names = (getattr(getattr(module, "config", None), "name_or_path", "") for module in runner.model.modules())
+    if (name := next(filter(None, names), None)) and "transformers" in sys.modules:
+        with suppress(Exception):
+            found = sys.modules["transformers"].AutoTokenizer.from_pretrained(
+                name, local_files_only=True, trust_remote_code=False
+            )
+            return found if len(found) > len(found.all_special_ids) else None
+    return None
+
+
+def _visible(text: str) -> str:
+    return text if text.isprintable() and text.strip() else repr(text)
