@@ -3,14 +3,17 @@
 import tempfile
 import time
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
+from torch import nn
+from torch.nn import functional as F
 from torch.utils.data import DataLoader
 from torchvision.models import resnet18
-from transformers import DistilBertConfig, DistilBertForSequenceClassification
+from transformers import DistilBertConfig, DistilBertForSequenceClassification, GPT2Config, GPT2LMHeadModel
 
 from benchmarks.figure import Figure
 from benchmarks.inputs import Learner, Patterns
@@ -35,6 +38,36 @@ class TextClassifier(LightningModule):
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return torch.optim.SGD(self.parameters(), 1e-4)
+
+
+class LanguageModel(TextClassifier):
+    def __init__(self) -> None:
+        LightningModule.__init__(self)
+        self.model = GPT2LMHeadModel(GPT2Config(n_layer=6)).train()  # DistilGPT2's sizes.
+
+
+class UNet(nn.Module):
+    """With batch norm, and a level for each width."""
+
+    def __init__(self, classes: int, widths: tuple[int, ...]) -> None:
+        super().__init__()
+        self.down = nn.ModuleList(map(_two_convolutions, (3, *widths), widths))
+        self.up = nn.ModuleList(_two_convolutions(low + high, high) for low, high in pairwise(widths[::-1]))
+        self.head = nn.Conv2d(widths[0], classes, 1)
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        skips = [self.down[0](images)]
+        for level in self.down[1:]:
+            skips.append(level(F.max_pool2d(skips[-1], 2)))
+        features = skips.pop()
+        for level in self.up:
+            features = level(torch.cat([F.interpolate(features, scale_factor=2), skips.pop()], 1))
+        return self.head(features)
+
+
+def _two_convolutions(inputs: int, outputs: int) -> nn.Module:
+    stages = ((nn.Conv2d(n, outputs, 3, padding=1), nn.BatchNorm2d(outputs), nn.ReLU(True)) for n in (inputs, outputs))
+    return nn.Sequential(*(part for stage in stages for part in stage))
 
 
 class Stopwatch(Callback):
@@ -81,5 +114,18 @@ def _cases(settings: Settings) -> Iterator[tuple[str, LightningModule, DataLoade
         for n, length in enumerate(lengths)
     ]
     yield "DistilBERT, 48 tokens", TextClassifier(), DataLoader(texts, 32), 1.05  # type: ignore[arg-type]
+    pictures = [
+        (x, 4 * (x[0] > 0) + 2 * (x[1] > 0) + (x[2] > 0)) for x, _ in map(Patterns(99, 10, 128).__getitem__, range(16))
+    ]
+    for widths in ((64, 128, 256, 512), (32, 64, 128, 256)):
+        loader = DataLoader(pictures * many * (64 // widths[0]), 8)  # type: ignore[arg-type]
+        yield f"U-Net of {widths[0]} to {widths[-1]} channels, 128 px", Learner(UNet(8, widths)), loader, 1.1
+    passages = (50_257 * torch.rand(16 * many, 64) ** 8).long()
+    yield (
+        "DistilGPT2, 64 tokens",
+        LanguageModel(),
+        DataLoader([{"input_ids": x, "labels": x} for x in passages], 4),
+        1.1,
+    )  # type: ignore[arg-type]
     digits = DataLoader([(torch.rand(1, 28, 28), n % 10) for n in range(5000 * many)], 256)  # type: ignore[arg-type, var-annotated]
     yield "MNIST CNN", Classifier((128, 128)), digits, None

@@ -27,6 +27,10 @@ RESULTS = {
     "docs/benchmarks.md": [],
     "docs/dashboard.md": ["explanation.png"],
     FIRST: ["filmstrip.pdf", "maps.png", "report.html", "figures/final/dense.relu"],
+    "docs/other-models.md": [
+        f"{name}.png" for name in ("autoencoder", "regression", "segmenter", "tagger", "gpt", "passages")
+    ],
+    "docs/own-loop.md": ["logs/own/neurogram/fit/step-000000170.npz"],
     "docs/pruning.md": ["pruning.png", "again"],
     "docs/recipes.md": ["lightning_logs/version_0/neurogram", "lightning_logs/bias/version_0/neurogram"],
     "docs/speech.md": ["letters.png", "figures/aligned.csv", "figures/masked.png", "figures/run0-phone-input.png"],
@@ -87,6 +91,8 @@ def test_every_code_block_runs(page, recipe, request):
             Path("data/LibriSpeech", path.name).symlink_to(path)
     elif page == "docs/recipes.md":
         write_faces(Path("fairface"))
+    elif page == "docs/other-models.md":
+        write_idx(Path("data/FashionMNIST/raw"), packed=False)
     elif page not in (FIRST, "docs/benchmarks.md"):
         for text in (text for language, text in code_blocks(FIRST) if language == "python"):
             reader.python(text)

@@ -17,15 +17,18 @@ class Activity:
     saliency: Tensor | None = None
     valid: Tensor | None = None
     positive: Tensor | None = None
+    is_pooled: bool = False
 
     def pooled(self, never_negative: bool = False) -> "Activity":
         """The means over the positions that are not padding, in float32."""
+        if self.is_pooled:
+            return self
         mean = positive = _over_positions(self.values, self.valid)
         if self.positive is not None:
             positive = self.positive
         elif not never_negative:
             positive = _over_positions(self.values.clamp(min=0), self.valid)
-        return Activity(mean, positive=positive)
+        return Activity(mean, positive=positive, is_pooled=True)
 
     def by_owner(self, owners: Tensor, examples: int) -> "Activity":
         """Pooled, where the first axis is rows that belong to the examples `owners`."""

@@ -30,7 +30,9 @@ class UnitSums:
         self.columns = {layer.name: slice(end - layer.units, end) for layer, end in zip(plan.layers, ends, strict=True)}
         self.ranges = torch.full((2, 2, ends[-1]), -torch.inf, dtype=torch.float32, device=device)
         self.groups = [self.ranges.new_zeros(grouping.size, 10) for grouping in plan.groupings]
-        self.units = [self.ranges.new_zeros(one.size, one.statistics, ends[-1]) for one in plan.groupings]
+        self.units = [
+            self.ranges.new_zeros(one.statistics, one.size, ends[-1]).transpose(0, 1) for one in plan.groupings
+        ]
 
     def add(self, examples: Examples, memberships: Sequence[Membership], activity: Mapping[str, Activity]) -> Tensor:
         """Returns the means over positions, [examples, units]. A layer without activity counts as zero."""
@@ -41,15 +43,18 @@ class UnitSums:
             for layer in self.plan.layers
         ]
         mean = torch.cat([layer.values for layer in pooled], 1)
-        positive = torch.cat([layer.positive for layer in pooled], 1)  # type: ignore[misc]
-        statistics = torch.stack([mean, positive, positive > 0, mean * examples.halves[:, None]], 1)
-        extremes = torch.stack([statistics[:, :2].amax(0), -statistics[:, :2].amin(0)])
-        torch.maximum(self.ranges, extremes, out=self.ranges)
+        are_alike = all(layer.positive is layer.values for layer in pooled)
+        positive = mean if are_alike else torch.cat([layer.positive for layer in pooled], 1)  # type: ignore[misc]
+        extremes = [torch.stack([part.amax(0), -part.amin(0)]) for part in (mean, positive)[: 2 - are_alike]]
+        torch.maximum(self.ranges, torch.stack(extremes, 1), out=self.ranges)
         names = [grouping.name for grouping in self.plan.groupings]
+        statistics = [mean, positive]
+        if any(not self.plan.groupings[names.index(membership.name)].values_only for membership in memberships):
+            statistics += [positive.sign(), mean * examples.halves[:, None]]
         for membership in memberships:
             groups, units = self.of_grouping(names.index(membership.name))
             _add_outcomes(groups, membership, examples)
-            membership.add(units, statistics[:, : units.shape[1]])
+            membership.add_each(units.unbind(1), statistics)
         return mean
 
     def of_grouping(self, number: int) -> list[Tensor]:

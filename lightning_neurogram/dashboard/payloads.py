@@ -53,7 +53,8 @@ def geometry(run: Run, layer: str, grouping: str, like: Run | None = None) -> Js
         layout = match_layout(last.profiles[layer].values, layout, other.profiles[layer].values, other.layouts[layer])
     table = profile.table
     deciding = table.counts >= (FEWEST_EXAMPLES if len(table.axes) > 1 and table.counts.max() >= FEWEST_EXAMPLES else 1)
-    order = Dendrogram.of(profile).whole_order if len(table.axes) == 1 else np.flatnonzero(table.filled)
+    is_clustered = len(table.axes) == 1 and not table.are_ranges
+    order = Dendrogram.of(profile).whole_order if is_clustered else np.flatnonzero(table.filled)
     return {
         "points": _packed(layout),
         "triangles": triangles(layout).ravel().tolist(),

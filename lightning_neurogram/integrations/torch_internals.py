@@ -13,6 +13,8 @@ from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree
 from torch.utils.data import DataLoader, DistributedSampler
 
+_SHARDING = ("torch.distributed.fsdp", "torch.distributed._composable.fsdp", "torch.distributed.tensor")
+
 
 def eager(value: Any) -> Any:
     """The module or function that torch.compile wrapped, or else the value itself."""
@@ -106,16 +108,12 @@ def is_distributed(tensor: Any) -> bool:
 
 def is_sharded(model: nn.Module) -> bool:
     """By FSDP2 or by tensor parallelism."""
-    return any(map(is_distributed, model.parameters())) or any(sharding_state(module) for module in model.modules())
-
-
-def sharding_state(module: nn.Module) -> list[Any]:
-    return [value for name, value in vars(module).items() if name.startswith("__composable_api_state")]
+    return any(map(is_distributed, model.parameters())) or any(map(sharding_hooks, model.modules()))
 
 
 def sharding_hooks(module: nn.Module) -> list[Callable]:
     hooks = (*module._forward_pre_hooks.values(), *module._forward_hooks.values())
-    return [hook for hook in hooks if (getattr(hook, "__module__", None) or "").startswith("torch.distributed")]
+    return [hook for hook in hooks if (getattr(hook, "__module__", None) or "").startswith(_SHARDING)]
 
 
 def is_innermost(mode: TorchFunctionMode) -> bool:

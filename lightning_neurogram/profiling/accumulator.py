@@ -88,12 +88,15 @@ class Accumulator:
         layers = [name for name in self._sums.columns if name not in self._left_out]
         return self._sketch.evidence(self._ranks.gather(self._sketch.on_host()), self._set_up.groups.info, layers)
 
-    def leave_out_split_layers(self, twin: int) -> None:
-        """On all ranks together. `twin` has seen the same examples, so a layer that differs there is a part only."""
+    def leave_out_split_layers(self, twins: list[int]) -> None:
+        """On all ranks together. `twins` have seen the same examples, so a layer that differs there is a part only."""
         own = self._sums.ranges.cpu()
-        theirs = self._ranks.gather(own)[twin]
+        theirs = self._ranks.gather(own)[twins[0]]
         for name, columns in self._sums.columns.items():
-            if not torch.allclose(own[..., columns], theirs[..., columns], rtol=1e-2, atol=1e-4, equal_nan=True):
+            is_narrower = name in self._left_out and len(twins) > 1
+            if is_narrower or not torch.allclose(
+                own[..., columns], theirs[..., columns], rtol=1e-2, atol=1e-4, equal_nan=True
+            ):
                 self._left_out[name] = "it is split over the ranks"
 
     def result(self, is_whole: bool) -> Result:
@@ -109,7 +112,7 @@ class Accumulator:
             raise NeurogramError(f"No layer could be profiled; {left_out_remark(self._left_out)}")
         self._sums.ranges = torch.stack(ranges).amax(0)
         for tensor in self._tensors() if ranks.size > 1 else ():
-            tensor.copy_(ranks.sum(tensor))
+            tensor.copy_(ranks.sum(tensor.contiguous()))
         evidence = self.evidence()
         by_falling_index = sorted((one for own in pictures for one in own.items()), key=lambda one: -one[1][0])
 

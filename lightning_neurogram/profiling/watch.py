@@ -90,10 +90,10 @@ class Watch:
         if not any(seen):
             raise NeurogramError("The validation had no batch")
         with torch.inference_mode():
-            first_with_this_data = marks.index(marks[self._ranks.rank])
+            twins = [rank for rank, mark in enumerate(marks) if mark == marks[self._ranks.rank]]
             if self._is_sharded:
-                self._accumulator.leave_out_split_layers(first_with_this_data)
-            if first_with_this_data != self._ranks.rank:
+                self._accumulator.leave_out_split_layers(twins)
+            if twins[0] != self._ranks.rank:
                 self._accumulator.forget()
             return self._accumulator.result(is_whole=True)
 

@@ -15,6 +15,7 @@ from lightning_neurogram.capture.model.copying import Copier
 from lightning_neurogram.capture.model.runner import PrivateModel
 from lightning_neurogram.capture.observer import Focus, observed
 from lightning_neurogram.errors import NeurogramError
+from lightning_neurogram.integrations.torch_pruning_internals import dependency_edges
 from lightning_neurogram.tasks.bound import BoundTask
 
 Weighted = nn.Linear | nn.Conv1d | nn.Conv2d
@@ -34,13 +35,6 @@ class Hidden:
     units: int
     passing: tuple[str, ...]
     readers: tuple[str, ...]
-
-
-class _Edges(torch_pruning.DependencyGraph):
-    """Without the index mappings, which we do not use, and which fail on some splits."""
-
-    def update_index_mapping(self) -> None:
-        pass
 
 
 def copy_of(model: nn.Module) -> nn.Module:
@@ -89,7 +83,7 @@ def _trace(task: BoundTask, private: PrivateModel) -> dict[str, Hidden | str]:
     with warnings.catch_warnings(), torch.enable_grad():
         warnings.simplefilter("ignore")  # About parameters outside modules, which `_proven` deals with.
         try:
-            graph = _Edges().build_dependency(model, None, forward_fn=logits, verbose=False)
+            graph = dependency_edges(model, logits)
         except (*_MISFITS, AttributeError, TypeError, KeyError) as error:
             raise NeurogramError(f"Torch-Pruning cannot trace this model ({error!r}).") from error
     found = {paths[module]: _hidden(graph, module, paths, called) for module in dict.fromkeys(called)}

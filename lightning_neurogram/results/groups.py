@@ -13,6 +13,7 @@ RANDOM = "random"
 CONFIDENCE_BINS = [f"{tenth / 10:.1f}-{(tenth + 1) / 10:.1f}" for tenth in range(10)]
 OUTCOMES = ["right", "wrong"]
 ALL_CLASSES = "all"
+BELOW, FROM = "< ", "\u2265 "
 FEWEST_EXAMPLES = 10  # In a matrix of maps, a cell with fewer is faded and sets no colour limit.
 
 
@@ -57,6 +58,11 @@ class GroupTable:
     @property
     def filled(self) -> np.ndarray:
         return self.counts > 0
+
+    @property
+    def are_ranges(self) -> bool:
+        """Of a regression's target, which are shown in their own order."""
+        return len(self.axes) == 1 and (self.names[0][:2], self.names[-1][:2]) == (BELOW, FROM)
 
     def example_of(self, group: int) -> np.ndarray | None:
         return None if self.examples is None or not self.counts[group] else self.examples[self.filled[:group].sum()]

@@ -20,6 +20,7 @@ from lightning_neurogram.capture.observer import Focus, Observer, replayed
 from lightning_neurogram.capture.readout import Readout
 from lightning_neurogram.capture.request import Request
 from lightning_neurogram.errors import NeurogramError, check_count
+from lightning_neurogram.results.groups import BELOW, FROM
 from lightning_neurogram.results.measure import LOSS, SQUARED_ERROR
 from lightning_neurogram.tasks.bound import BoundTask, Columns, Observation, OtherTrials, gathered
 from lightning_neurogram.tasks.classification.reading import read_classifier, says
@@ -246,4 +247,4 @@ def _edges(targets: np.ndarray, bins: int) -> list[float]:
 def _ranges(edges: list[float]) -> list[str]:
     texts = [f"{edge:.10g}" for edge in edges]
     inner = (f"{low} to {high}" for low, high in itertools.pairwise(texts))
-    return [f"< {texts[0]}", *inner, f"\u2265 {texts[-1]}"] if texts else ["all"]
+    return [BELOW + texts[0], *inner, FROM + texts[-1]] if texts else ["all"]

@@ -54,6 +54,8 @@ class Arrangement:
         per_page: int = PER_PAGE,
     ) -> "Arrangement":
         tree, names = Dendrogram.of(layer), layer.table.names
+        if layer.table.are_ranges and len(names) <= per_page:
+            return cls([[Slot(name, np.array([group])) for group, name in enumerate(names)]], tree.order)
         if earlier is not None and earlier._still_suits(tree):
             return earlier
         if most_pages is not None and len(tree.groups) > most_pages * per_page:

@@ -12,6 +12,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from lightning_neurogram import (
     Frames,
+    Monitor,
     Neurogram,
     NeurogramWarning,
     Only,
@@ -20,6 +21,7 @@ from lightning_neurogram import (
     compute_profiles,
     evaluate_alignment,
     explain,
+    load_run,
     prune,
     utterance_activity,
 )
@@ -28,6 +30,8 @@ from lightning_neurogram.profiling.compute import set_up_alone
 from tests.callbacks.test_models import Encoder, padded, sentences
 from tests.capture import test_frames
 from tests.support import Lit, assert_same_profiles, cnn, fit, images, is_odd, loaders, mlp
+from tests.tasks import models
+from tests.tasks.test_every_task import trained
 
 PIXELS, LABELS = images().tensors
 GROUPS = ["label", "predicted", "confusion", "label_outcome", "random", "subgroups", Only([0, 1]), is_odd]
@@ -74,6 +78,27 @@ def test_the_callback(gpu, deterministic, monkeypatch):
     assert_same_profiles(run[5], compute_profiles(model.cpu(), images()), 1e-3)
 
 
+@pytest.mark.parametrize("kind", [*models.ONE_OF_EACH, models.Unlabelled, models.Overlapping])
+def test_the_other_tasks(gpu, kind):
+    model, trainer = trained(kind, Neurogram(strict=True), **gpu.settings())
+    run, data = load_run(trainer.log_dir), model.data()
+    assert_same_profiles(run[6], compute_profiles(model.cpu(), data), 1e-3)
+    there, here = both(gpu, model, lambda model: compare_pruning(model, data, ["redundancy"], [0.5], refit=False))
+    assert there.points[0].score == pytest.approx(here.points[0].score, rel=1e-2)
+    there, here = both(gpu, model, lambda model: explain(model, data, model.layer, [0], steps=1))
+    assert there.drives == pytest.approx(here.drives, abs=1e-3)
+
+
+def test_a_loop_of_ones_own(gpu):
+    monitor = Monitor(model := cnn().eval().to(gpu.device), "own", strict=True)
+    for step in (0, 1):
+        with monitor.watch(step), torch.no_grad():
+            for x, y in loaders()[1]:
+                (model(x.to(gpu.device)).argmax(1).cpu() == y).sum()
+    monitor.finish()
+    assert_same_profiles(load_run("own")[1], compute_profiles(cnn(), images()), 1e-3)
+
+
 def test_pruning_and_explaining(gpu):
     there, here = both(gpu, cnn(), lambda model: compare_pruning(model, images(), amounts=[0.5], refit=False))
     assert [point.kept for point in there.points] == [point.kept for point in here.points]
@@ -106,7 +131,14 @@ def with_lengths():
     return DataLoader(data, 12), DataLoader(data, 16)
 
 
-@pytest.mark.parametrize(("model", "data"), [(Lit, loaders), (Padded, with_lengths)])
+def own_data(kind):
+    return kind, lambda: [DataLoader(kind().data(), 9)] * 2
+
+
+@pytest.mark.parametrize(
+    ("model", "data"),
+    [(Lit, loaders), (Padded, with_lengths), *map(own_data, [*models.ONE_OF_EACH, models.Unlabelled])],
+)
 def test_a_watched_batch_never_waits_for_the_device(posing, model, data):
     class Between(pl.Callback):
         def on_validation_batch_start(self, trainer, module, batch, batch_idx):

@@ -1,5 +1,7 @@
 """Adds the examples of a batch to the sums of the groups that they belong to."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -29,6 +31,11 @@ class Membership:
         if grouping.size <= _MOST_FOR_A_PRODUCT or not members.one_each:
             self._matrix = self.weights.new_zeros(grouping.size, count)
             self._matrix.index_put_((members.groups, members.rows), self.weights, accumulate=not members.one_each)
+
+    def add_each(self, sums: Sequence[Tensor], features: Sequence[Tensor]) -> None:
+        """As many as there are sums."""
+        for pair in zip(sums, features, strict=False):
+            self.add(*pair)
 
     def add(self, sums: Tensor, features: Tensor) -> None:
         """[examples, ...] into [groups, ...]."""

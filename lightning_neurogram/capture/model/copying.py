@@ -58,6 +58,7 @@ _CONNECTIONS = (
     multiprocessing.queues.Queue, multiprocessing.process.BaseProcess, multiprocessing.connection.Connection,
 )  # fmt: skip
 _TRACKERS = ("wandb", "mlflow", "neptune", "comet_ml", "clearml", "aim.", "tensorboard", "torch.utils.tensorboard")
+_SHARDING = ("torch.distributed.fsdp", "torch.distributed._composable")
 _PYTHON_BASES = (object, dict, OrderedDict, defaultdict, list, set, deque, SimpleNamespace)
 
 
@@ -301,6 +302,8 @@ def _method_for(kind: type) -> Callable[[Copier, Any], Any]:
     if kind in _LOCKS:
         return lambda copier, lock: _LOCKS[kind]()
     if any(base.__module__.startswith(_TRACKERS) or _is_lightnings_own(base) for base in kind.__mro__):
+        return Copier._stand_in
+    if kind.__module__.startswith(_SHARDING) and not issubclass(kind, nn.Module):  # Its tensors may have no memory.
         return Copier._stand_in
     methods: list[tuple[Any, Callable[[Copier, Any], Any]]] = [
         (_UNCHANGING, Copier._same),

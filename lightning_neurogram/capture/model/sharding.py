@@ -6,15 +6,13 @@ import torch
 from torch import Tensor, nn
 
 from lightning_neurogram.capture.model.copying import Copier
-from lightning_neurogram.integrations.torch_internals import is_distributed, sharding_hooks, sharding_state
+from lightning_neurogram.integrations.torch_internals import is_distributed, sharding_hooks
 
 
 def replace_shards(model: nn.Module, copier: Copier) -> None:
     for module in model.modules():
         for hook in sharding_hooks(module):
             copier.replace(hook, _no_hook)
-        for state in sharding_state(module):
-            copier.replace(state, None)
     for weight in filter(is_distributed, model.parameters()):
         copier.replace(weight, nn.Parameter(_made_up(weight), weight.requires_grad))
 

@@ -23,7 +23,7 @@ from lightning_neurogram.capture.padding import valid_positions
 from lightning_neurogram.capture.plan import LayerPlan
 from lightning_neurogram.capture.request import Request
 from lightning_neurogram.errors import NeurogramError
-from lightning_neurogram.results.groups import CONFIDENCE
+from lightning_neurogram.results.groups import CONFIDENCE, CONFIDENCE_BINS, OUTCOMES
 from lightning_neurogram.results.measure import OVERLAP, PERPLEXITY
 from lightning_neurogram.tasks.bound import (
     BoundTask,
@@ -46,8 +46,9 @@ from lightning_neurogram.tasks.token_names import token_namer
 from lightning_neurogram.tasks.trial import Trial
 
 _MOST_CLASSES = 256  # Of pixels. Beyond that, as for tokens, only the commonest are groups.
+_ONE_ROW = len(CONFIDENCE_BINS) * len(OUTCOMES)
 _EXAMPLES_TO_READ, _EXAMPLES_TO_RUN = 1000, 25  # To find those.
-_POSITIONS_FOR_CONFIDENCE, _VALUES_AT_ONCE = 512, 2**22
+_POSITIONS_FOR_CONFIDENCE, _POSITIONS_FOR_MANY_GROUPS, _VALUES_AT_ONCE = 64, 1024, 2**22
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,14 +158,17 @@ class BoundPositions(BoundTask):
             for one in observer.focus.layers
             if one.name in observer.activity
         }
-        large = [one for one in columns.groups.plans if one.name == CONFIDENCE or one.size > _MOST_CLASSES]
+        large = [
+            one for one in columns.groups.plans if one.size > (_ONE_ROW if one.name == CONFIDENCE else _MOST_CLASSES)
+        ]
         for grouping in (one for one in columns.groups.plans if one not in large):
             yield by_region(positions, members_of(grouping, positions), grouping.name, grouping.size, layers, grid)
         if large:
-            each = math.prod(grid)
-            picks = _spread(columns.indices, each, _POSITIONS_FOR_CONFIDENCE)
+            each, is_confidence = math.prod(grid), [one.name for one in large] == [CONFIDENCE]
+            most = _POSITIONS_FOR_CONFIDENCE if is_confidence else _POSITIONS_FOR_MANY_GROUPS
+            picks = _spread(columns.indices, each, most)
             for some, activity in one_by_one(positions, picks, layers, grid, _VALUES_AT_ONCE):
-                some = replace(some, weights=some.weights * max(each / _POSITIONS_FOR_CONFIDENCE, 1))
+                some = replace(some, weights=some.weights * max(each / most, 1))
                 yield replace(some, assigned={one.name: members_of(one, some) for one in large}), activity
 
     def saliency(self, observer: Observer) -> dict[str, Tensor]:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 
 import torch
 from torch import Tensor
@@ -55,6 +56,7 @@ class Placement:
         return values
 
 
+@lru_cache(maxsize=16)
 def cells_of(size: tuple[int, ...], grid: tuple[int, ...], device: torch.device) -> Tensor:
     """[positions]: for each of the flattened `grid`, the cell of the coarser `size` that holds it."""
     cells = torch.zeros((), dtype=torch.long, device=device)

@@ -38,15 +38,16 @@ def by_region(
 
     totals = summed(weights)
     divisor, shares, activity = totals.clamp(min=1e-30), {}, {}
+    present = _with_weight(torch.arange(count * groups, device=device), totals)
+    scales = 1 / divisor[present, None]
     for layer, placed in layers.items():
         if placed.size not in shares:
             cells, over = placed.values.shape[2], cells_of(placed.size, grid, device)
-            slots = regions * cells + (over if members.one_each else over[members.rows % each])
+            slots = torch.add(over if members.one_each else over[members.rows % each], regions, alpha=cells)
             shares[placed.size] = summed(weights, slots, cells).view(count, groups, cells)
         parts = [placed.values] if placed.never_negative else [placed.values, placed.values.clamp(min=0)]
-        means = [(shares[placed.size] @ part.mT).flatten(0, 1) / divisor[:, None] for part in parts]
-        means = [_filled(mean, totals) for mean in means]
-        activity[layer] = Activity(means[0], positive=means[-1])
+        means = [shares[placed.size].bmm(part.mT).flatten(0, 1).index_select(0, present).mul_(scales) for part in parts]
+        activity[layer] = Activity(means[0], positive=means[-1], is_pooled=True)
     confidence, right, _ = positions.score_predictions(members)
     outcomes = summed(weights * confidence) / divisor, summed(weights * right) / divisor
     numbers = torch.arange(count * groups, device=device)
@@ -61,11 +62,19 @@ def one_by_one(
 ) -> Iterator[tuple[Examples, dict[str, Activity]]]:
     """A row for each of `picks`, which number the batch's positions; in parts of about `most_values` activations."""
     each, units = torch.Size(grid).numel(), sum(placed.values.shape[1] for placed in layers.values())
-    cells = {placed.size: cells_of(placed.size, grid, picks.device) for placed in layers.values()}
     for part in picks.split(max(most_values // max(units, 1), 1)):
-        chosen, examples, own = _some(positions, part), part // each, part % each
-        rows = {name: one.values[examples, :, cells[one.size][own]] for name, one in layers.items()}
-        yield chosen, {name: Activity(_filled(values, chosen.weights)) for name, values in rows.items()}
+        chosen = _some(positions, part)
+        present = _with_weight(part, chosen.weights)
+        examples, own = present // each, present % each
+        cells = {size: cells_of(size, grid, picks.device)[own] for size in {one.size for one in layers.values()}}
+        rows = {name: (one.values[examples, :, cells[one.size]], one.never_negative) for name, one in layers.items()}
+        yield (
+            chosen,
+            {
+                name: Activity(values, positive=values if never_negative else values.clamp(min=0), is_pooled=True)
+                for name, (values, never_negative) in rows.items()
+            },
+        )
 
 
 def _some(positions: Examples, rows: Tensor) -> Examples:
@@ -78,6 +87,6 @@ def _some(positions: Examples, rows: Tensor) -> Examples:
     return replace(positions, metadata=metadata, outcomes=outcomes, **own)  # type: ignore[arg-type]
 
 
-def _filled(rows: Tensor, weights: Tensor) -> Tensor:
-    """Rows without weight repeat one that has some, so that they make no constant unit seem to vary."""
-    return torch.where(weights[:, None] > 0, rows, rows.index_select(0, weights.argmax()[None]))
+def _with_weight(rows: Tensor, weights: Tensor) -> Tensor:
+    """Rows without weight stand for one that has some, so that they make no constant unit seem to vary."""
+    return torch.where(weights > 0, rows, rows[weights.argmax()[None]])
