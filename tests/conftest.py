@@ -50,3 +50,11 @@ def recipe(monkeypatch):
         runpy.run_module(f"recipes.{name}", run_name="__main__")
 
     return run
+
+
+@pytest.fixture
+def time_to_prune(monkeypatch):
+    """So that a busy machine does not decide whether the callback measures it."""
+    from lightning_neurogram.monitor import budget
+
+    monkeypatch.setattr(budget, "FOR_PRUNING", budget.Allowance(0, 20))

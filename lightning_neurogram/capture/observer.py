@@ -192,6 +192,10 @@ class Observer(Tracer):
         if is_a_pair and readout.summarise is not None:
             self._take_summary(call.predictions, call.targets, call.grid, args[0])
             return
+        if readout.summarise is not None:
+            self.targets = sides[side]
+            self._take_logits(self._unsummarised)
+            return
         if call.location == readout.logits:
             at = 1 - side if is_a_pair or call.location.kind == "difference" or call.loss == "regression" else 0
             self._take_logits(sides[at], like=args[at])
@@ -210,14 +214,15 @@ class Observer(Tracer):
         if tensor is None:
             return
         readout, like = self.focus.readout, tensor if like is None else like
-        logits = tensor if readout.loss == "regression" else self._scoring.logits_behind(tensor)
+        with torch.set_grad_enabled(self.needs_gradients):
+            logits = tensor if readout.loss == "regression" else self._scoring.logits_behind(tensor)
         if readout.summarise is None:  # A copy, since the step may go on to change its own.
             with torch.set_grad_enabled(self.needs_gradients):
                 self.logits, self.runs = self._in_order(logits.to(torch.float32, copy=True), like), self._outputs
         elif self.targets is None:
             self._unsummarised = logits
         else:
-            order = None if self._rows is None else self._rows.of(like)
+            order, self._unsummarised = None if self._rows is None or readout.targets else self._rows.of(like), None
             self._take_summary(logits, self.targets if order is None else self.targets[order], None, like)
 
     def _take_summary(self, logits: Tensor, targets: Any, grid: tuple[int, ...] | None, like: Tensor) -> None:

@@ -57,7 +57,7 @@ def explanation_sheet(found: Explanation) -> Sheet:
     headings.append(f"optimised: {found.optimised_drive:.3g}")
     left = PAD if found.spectrogram is None else PAD + _AXIS_ROOM
     subtitle = "example and its drive; below, its saliency" + "; Hz by ms" * (found.spectrogram is not None)
-    page = Page(found.layer, subtitle, f"{len(found.units)} units", max(left + _PITCH * len(headings) + PAD, WIDTH))
+    page = Page(found.layer, subtitle, _units(found), max(left + _PITCH * len(headings) + PAD, WIDTH))
     y = page.line(NOTE)
     for number, heading in enumerate(headings):
         page.text(left + (number + 0.5) * _PITCH, y, heading, NOTE, _PITCH - 6, align=0.5)
@@ -77,7 +77,7 @@ def _passages(found: Explanation) -> Sheet:
     widths = [[max(round(width_of(token, NOTE)) + 4, 8) for token in tokens] for tokens in found.tokens or ()]
     left, limit = PAD + _PITCH, largest(found.saliency) or 1
     width = max(left + max(map(sum, widths), default=0) + PAD, WIDTH)
-    page = Page(found.layer, "example and its drive; red tokens drive the units", f"{len(found.units)} units", width)
+    page = Page(found.layer, "example and its drive; red tokens drive the units", _units(found), width)
     for row, tokens in enumerate(found.tokens or ()):
         top, x = page.room(2 * NOTE), left
         page.text(PAD, top + NOTE - 2, f"#{found.indices[row]}: {found.drives[row]:.3g}", NOTE, _PITCH - 6, grey=SOFT)
@@ -86,6 +86,10 @@ def _passages(found: Explanation) -> Sheet:
             page.text(x + room / 2, top + NOTE - 2, token, NOTE, room + 4, align=0.5)
             x += room
     return page.finish()
+
+
+def _units(found: Explanation) -> str:
+    return f"unit {found.units[0]}" if len(found.units) == 1 else f"{len(found.units)} units"
 
 
 def _profile(page: Page, x: int, y: int, side: int, nap: np.ndarray) -> None:

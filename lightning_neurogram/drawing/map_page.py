@@ -41,12 +41,14 @@ class MapPage(Page):
         size = min(pitch - 10, 260)
         label, note = (LABEL, NOTE) if columns <= 4 else (NOTE, NOTE - 3)
         for start in range(0, len(cells), columns):
-            top, label_y, note_y = self.room(size), self.line(label), self.line(note - 2)
+            top, label_y = self.room(size), self.line(label)
+            note_ys = [self.line(note - 2) for _ in range(1 + max(cell.note.count("\n") for cell in cells))]
             for column, cell in enumerate(cells[start : start + columns]):
                 middle = PAD + column * pitch + pitch // 2
                 self._map(cell, middle - size // 2, top, size)
                 self.text(middle, label_y, cell.label, label, pitch - 6, align=0.5)
-                self.text(middle, note_y - 3, cell.note, note, pitch - 6, align=0.5, grey=SOFT)
+                for y, line in zip(note_ys, cell.note.split("\n"), strict=False):
+                    self.text(middle, y - 3, line, note, pitch - 6, align=0.5, grey=SOFT)
             self.room(6)
 
     def matrix(

@@ -1,6 +1,7 @@
 """Which units of a model can be removed, what else goes with them, and the removal itself."""
 
 import warnings
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -87,8 +88,12 @@ def _trace(task: BoundTask, private: PrivateModel) -> dict[str, Hidden | str]:
         except (*_MISFITS, AttributeError, TypeError, KeyError) as error:
             raise NeurogramError(f"Torch-Pruning cannot trace this model ({error!r}).") from error
     found = {paths[module]: _hidden(graph, module, paths, called) for module in dict.fromkeys(called)}
+    runs = Counter(seen.site.name.partition("#")[0] for seen in task.trial.seen.sightings)
+    for layer in [one for one in found.values() if isinstance(one, Hidden)]:
+        if any(runs[path] > runs[layer.name] for path in layer.readers):
+            found[layer.name] = "a layer that reads it also reads something else"
     idle = (path for module, path in paths.items() if isinstance(module, Weighted) and module not in called)
-    return found | dict.fromkeys(idle, "it does not run as a module of its own in evaluation")
+    return found | dict.fromkeys(idle, "it does not run, as a module of its own, on the way to the output")
 
 
 def shrink(model: nn.Module, layer: Hidden, kept: np.ndarray) -> None:
@@ -129,8 +134,10 @@ def is_depthwise(module: nn.Module) -> bool:
 
 
 def _hidden(graph: Any, module: nn.Module, paths: Mapping[nn.Module, str], called: list[nn.Module]) -> Hidden | str:
-    if not _is_plain(module) or module not in graph.module2node:
+    if not _is_plain(module):
         return "it is grouped, recurrent, attention or reparametrised"
+    if module not in graph.module2node:
+        return "the output does not depend on it"
     # Along the graph's edges, not by its index mappings, which can grow without bound over reshapes.
     start = graph.module2node[module]
     units, passing, readers, reached = len(module.get_parameter("weight")), [], [], [start]

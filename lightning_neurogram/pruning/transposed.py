@@ -14,7 +14,7 @@ def as_linear(model: nn.Module) -> nn.Module:
     for path, module in list(model.named_modules()):
         if is_transposed(module):
             weight = module.get_parameter("weight")
-            model.set_submodule(path, _with_weights(nn.Linear(*weight.shape, device="meta"), module))
+            model.set_submodule(path, _with_weights(nn.Linear(len(weight), weight.shape[1], device="meta"), module))
     return model
 
 
@@ -22,7 +22,7 @@ def as_in(original: nn.Module, model: nn.Module) -> nn.Module:
     """Undoes `as_linear`, in place."""
     for path, module in original.named_modules():
         if is_transposed(module):
-            linear, twin = model.get_submodule(plain_path(path)), type(module).__new__(type(module))
+            linear, twin = model.get_submodule(plain_path(path)), object.__new__(type(module))
             nn.Module.__init__(twin)
             vars(twin).update(nf=linear.out_features, nx=linear.in_features)
             model.set_submodule(plain_path(path), _with_weights(twin, linear))

@@ -155,7 +155,8 @@ class BoundTask(ABC):
             return replace(self.readout, targets=None, labels=None, summarise=None)
         if not (outputs := self.trial.outputs()):
             raise NeurogramError(f"Found no tensor in the model's output. {ADAPTER_HELP}")
-        firsts = [found for found in outputs if found[0].key not in self.trial.seen.repeats]
+        seen = self.trial.seen
+        firsts = [found for found in outputs if found[0].key not in seen.repeats and seen.is_trained(found[2])]
         return Readout(self.readout.count, *(firsts or outputs)[-1][:2], reorders=self.readout.reorders)
 
     @property

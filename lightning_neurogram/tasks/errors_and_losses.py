@@ -12,6 +12,7 @@ from lightning_neurogram.capture.model.runner import PrivateModel, Runner
 from lightning_neurogram.capture.model.scoring_calls import Location
 from lightning_neurogram.capture.model.tracing import StepFinished
 from lightning_neurogram.errors import is_out_of_memory
+from lightning_neurogram.tasks.bound import OtherTrials
 from lightning_neurogram.tasks.trial import Trial
 
 _LIKE_THE_INPUT = 0.3  # A correlation that heavy noise or masking still leaves.
@@ -19,13 +20,14 @@ _LIKE_THE_INPUT = 0.3  # A correlation that heavy noise or masking still leaves.
 
 @dataclass(frozen=True, eq=False)
 class Pair:
-    """Numbers of the model's, and as many from the batch, in a regression's loss or in a plain difference."""
+    """Numbers of the model's, and their targets from the batch, in a regression's loss or in a plain difference."""
 
     location: Location
     target_side: int
     predictions: Tensor
     targets: Tensor
     function: str
+    is_logarithm: bool
 
 
 def pairs_in(trial: Trial) -> list[Pair]:
@@ -36,9 +38,16 @@ def pairs_in(trial: Trial) -> list[Pair]:
             continue
         sides, side = (call.predictions, call.targets), int(facts[call.predictions].learned)
         predictions, targets = sides[1 - side], sides[side]
-        is_given = not facts[targets].learned and not facts[targets].made_up and facts[predictions].upstream
-        if is_given and facts[predictions].learned and predictions.numel() == targets.numel():
-            pairs.append(Pair(call.location, side, predictions, targets, call.function or "difference"))
+        is_given = (
+            not facts[targets].learned
+            and not facts[targets].made_up
+            and targets.numel()
+            and facts[predictions].upstream
+        )
+        if is_given and facts[predictions].learned and not predictions.numel() % targets.numel():
+            pairs.append(
+                Pair(call.location, side, predictions, targets, call.function or "difference", call.is_logarithm)
+            )
     return pairs
 
 
@@ -52,14 +61,15 @@ def is_like_the_input(trial: Trial, tensor: Tensor) -> bool:
 
 @dataclass(frozen=True)
 class StepLoss:
-    """The user's own loss, from the first step that gives one."""
+    """The user's own loss, from the first step that runs the model and gives one."""
 
     step: str
 
     @classmethod
-    def find(cls, trial: Trial) -> "StepLoss | None":
-        harness = trial.runner.harness
-        for step in filter(None, (harness.validation_step, harness.training_step)):
+    def find(cls, trial: Trial, others: OtherTrials) -> "StepLoss | None":
+        for get_trial in (lambda: trial, others.training_step):
+            if (own := get_trial()) is None or not own.seen.ran_model or not isinstance(step := own.runner.call, str):
+                continue
             try:
                 if cls(step).of(trial.runner, trial.batch) is not None:
                     return cls(step)

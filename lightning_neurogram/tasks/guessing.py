@@ -7,6 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from lightning_neurogram.capture.data.batches import Key, fields_of, first_of
+from lightning_neurogram.capture.model.tracing import INPUT_NAMES
 from lightning_neurogram.capture.padding import names_lengths
 from lightning_neurogram.errors import ADAPTER_HELP, NeurogramError
 
@@ -14,9 +15,6 @@ Parameters = Mapping[str, inspect.Parameter]
 Inputs = list[Key] | dict[str, Key]
 
 TARGET_NAMES = ("labels", "label", "targets", "target", "y", "class", "cls")
-_INPUT_NAMES = (
-    "x", "image", "images", "img", "input", "inputs", "pixel_values", "input_ids", "features", "data", "input_values",
-)  # fmt: skip
 LENGTH_NAMES = ("attention_mask", "lengths", "length", "lens", "input_lengths", "seq_len", "seq_lens")
 
 
@@ -107,7 +105,7 @@ def _inputs(batch: Any, fields: Mapping[Key, Any], parameters: Parameters, paddi
         )
         if len(positions) >= len(required):
             return positions[:wanted]
-    elif len(required) <= 1 and (key := first_of(_INPUT_NAMES, fields) or (len(tensors) == 1 and tensors[0])):
+    elif len(required) <= 1 and (key := first_of(INPUT_NAMES, fields) or (len(tensors) == 1 and tensors[0])):
         return [key]
     raise NeurogramError(
         f"Cannot tell how to call forward({', '.join(parameters)}) with a batch that holds "

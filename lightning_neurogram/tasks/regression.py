@@ -53,11 +53,14 @@ class Regression(Classification):
 @dataclass(frozen=True, eq=False)
 class BoundRegression(BoundTask):
     """Attributes:
-    width: The targets of an example.
+    width: The targets of an example. With more `outputs` than that, such as quantiles, there is no error.
+    is_logarithm: The outputs are the logarithms of the predictions, as for a Poisson loss.
     edges: By the number of each target that is grouped by, where its ranges meet.
     """
 
     width: int = 1
+    outputs: int = 1
+    is_logarithm: bool = False
     edges: dict[int, list[float]] = field(default_factory=dict)
     edges_on_device: dict[int, Tensor] = field(default_factory=dict)
     step_loss: StepLoss | None = None
@@ -79,8 +82,10 @@ class BoundRegression(BoundTask):
         if found is None or (task is None and classifier.is_confirmed and label_form(as_array(found[2]))):
             return None
         readout, predictions, targets = found
-        loss, width = StepLoss.find(trial), targets.numel() // trial.examples
+        loss, width = StepLoss.find(trial, others), targets.numel() // trial.examples
         bound = cls(trial, fitted, readout, labelled=True, has_predictions=False, trial_logits=predictions)
+        is_logarithm = any(pair.is_logarithm for pair in pairs_in(trial) if pair.location == readout.logits)
+        bound = replace(bound, outputs=predictions.numel() // trial.examples, is_logarithm=is_logarithm)
         return replace(bound, width=width, step_loss=loss, measure=LOSS if loss else SQUARED_ERROR)
 
     def sampling(self, request: Request, groupings: Sequence[Grouping]) -> SamplingSpec:
@@ -117,7 +122,7 @@ class BoundRegression(BoundTask):
 
     def observations(self, observer: Observer, columns: Columns) -> Iterator[Observation]:
         predictions, targets = self._both(observer)
-        errors = (predictions.detach() - targets).abs()
+        errors = (predictions.detach()[:, : self.width] - targets).abs()
         errors = errors.masked_fill(errors.isnan() & ~targets.isnan(), torch.inf)  # Such a snapshot is refused.
         ranges = {
             _name(n): (targets[:, n, None] >= edges).sum(1).masked_fill(targets[:, n].isnan(), NO_GROUP)
@@ -127,7 +132,7 @@ class BoundRegression(BoundTask):
         examples = Examples(
             columns.indices, columns.weights_of_those_run(observer), columns.halves, None, ranges.pop("label"), None,
             False, {**columns.metadata, **ranges}, observer.batch, class_count=self.classes,
-            errors=by_grouping if self.readout.is_confirmed else None,
+            errors=by_grouping if self._has_errors else None,
         )  # fmt: skip
         yield examples, self.with_saliency(observer)
 
@@ -143,15 +148,20 @@ class BoundRegression(BoundTask):
         return self.step_loss.tally(self.runner, sample, batch) if self.step_loss else super().tally_of(sample, batch)
 
     def reason_not_to_score(self) -> str | None:
-        return None if self.step_loss or self.readout.is_confirmed else self.remarks()[-1]
+        return None if self.step_loss or self._has_errors else self.remarks()[-1]
 
     def remarks(self) -> list[str]:
         which = "the target" if self.width == 1 else f"the first of {self.width} targets"
         doubt = "nothing confirms that the output predicts it, so there is no error (task=Regression() confirms it)"
+        doubt = doubt if self.outputs == self.width else "a target has several outputs, so there is no error"
         return [
             f"a regression, whose labels are {self.classes} ranges of {which}",
-            *[doubt] * (not self.readout.is_confirmed),
+            *[doubt] * (not self._has_errors),
         ]
+
+    @property
+    def _has_errors(self) -> bool:
+        return self.readout.is_confirmed and self.outputs == self.width
 
     @property
     def _bins(self) -> int:
@@ -162,7 +172,8 @@ class BoundRegression(BoundTask):
         if observer.logits is None or observer.targets is None:
             raise NeurogramError("The step did not get to the targets that it had in the first batch")
         targets = torch.as_tensor(observer.targets).float().to(observer.logits.device)
-        return observer.logits.reshape(observer.examples, self.width), targets.reshape(observer.examples, self.width)
+        predictions = observer.logits.exp() if self.is_logarithm else observer.logits
+        return predictions.reshape(observer.examples, self.outputs), targets.reshape(observer.examples, self.width)
 
     def _targets_in(self, batch: Batch) -> Tensor:
         if self.readout.labels is None:
@@ -185,7 +196,9 @@ def _first_pair(trial: Trial, is_asked: bool) -> Pair | None:
     for pair in pairs_in(trial):
         is_per_example = pair.targets.shape[:1] == (trial.examples,) or pair.targets.ndim == 1
         is_image = pair.targets.ndim > 3 and pair.targets.shape[2:].numel() > 1
-        is_meant = is_asked or not (is_image or is_like_the_input(trial, pair.targets))
+        is_meant = is_asked or not (
+            is_image or trial.seen.provenance[pair.targets].noisy or is_like_the_input(trial, pair.targets)
+        )
         if is_per_example and is_meant and not pair.targets.numel() % trial.examples:
             return pair
     return None

@@ -36,7 +36,7 @@ class Slot:
         error = layer.error[self.groups[0]] if len(self.groups) == 1 else np.nan
         note = self.count(layer) + (f" \u00b1{min(error, 9.99):.0%}" if np.isfinite(error) else "")
         missed = np.nan if layer.table.mean_error is None or len(self.groups) > 1 else self.of(layer.table.mean_error)
-        return note + (f", MAE {missed:.2g}" if np.isfinite(missed) else "")
+        return note + (f"\nMAE {missed:.3g}" if np.isfinite(missed) else "")
 
 
 @dataclass(frozen=True, eq=False)

@@ -126,8 +126,10 @@ def test_an_unlabelled_test_set_is_still_tested():
 
     model = Predicting()
     trainer, run = fit(model=model)
+    assert trainer.test(model, DataLoader(images().tensors[0], 8), verbose=False) == [{"seen": 1.0}]
+    assert load_run(trainer.log_dir, "test").snapshot().profiles.groups[0] == "cluster 1"
     with pytest.warns(NeurogramWarning, match="no snapshot of this test"):
-        assert trainer.test(model, DataLoader(images().tensors[0], 8), verbose=False) == [{"seen": 1.0}]
+        assert trainer.test(model, DataLoader(["no", "images"], 8), verbose=False) == [{"seen": 1.0}]
     assert load_run(trainer.log_dir).steps == run.steps
 
 

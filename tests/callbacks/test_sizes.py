@@ -50,7 +50,7 @@ def test_a_report_reads_each_snapshot_once_or_so(monkeypatch):
     ("units", "options", "reason"),
     [(3072, Options(), "it has 3072 units, and the limit is"), (600, Options(sums_mb=0.4), "copies of the model")],
 )
-def test_pruning_that_would_break_its_budget_is_left_out_with_the_reason(units, options, reason):
+def test_pruning_that_would_break_its_budget_is_left_out_with_the_reason(units, options, reason, time_to_prune):
     trainer, run = fit(Neurogram(options=options, every_n_epochs=1), Lit(mlp(units=units)))
     assert run.pruning is None
     assert reason in events(trainer.log_dir)["neurogram_pruning/measured"][-1][1].tensor.string_val[0].decode()

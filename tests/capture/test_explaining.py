@@ -50,10 +50,11 @@ def test_bad_regions_are_named(layer, units, message):
         explain(cnn(), images(), layer, units)
 
 
-def test_token_inputs_are_refused():
+def test_token_inputs_are_explained_by_their_strongest_token():
     model = nn.Sequential(nn.Embedding(9, 4), nn.ReLU(), nn.Flatten(), nn.Linear(12, 2))
-    with pytest.raises(NeurogramError, match="input"):
-        explain(model, [(torch.tensor([1, 2, 3]), 0)] * 4, "1", [0])
+    model[0].weight.data[:, 0] = torch.arange(9.0)
+    found = explain(model, [(torch.tensor([1, n, 3]), n % 2) for n in (2, 7, 5, 4)], "1", [0], count=2)
+    assert (found.indices.tolist(), found.drives.tolist(), found.tokens[0]) == ([1, 2], [7, 5], ["1", "7", "3"])
 
 
 def test_the_largest_active_region():

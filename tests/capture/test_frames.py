@@ -10,7 +10,15 @@ from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import DataLoader
 
-from lightning_neurogram import Frames, Neurogram, NeurogramError, Options, compute_profiles, evaluate_alignment
+from lightning_neurogram import (
+    Classification,
+    Frames,
+    Neurogram,
+    NeurogramError,
+    Options,
+    compute_profiles,
+    evaluate_alignment,
+)
 from tests.capture.test_profiles import centred
 from tests.support import Lit, assert_same_profiles, events, fit, words_in
 
@@ -225,7 +233,7 @@ def test_a_model_that_predicts_only_blanks(windows):
 @pytest.mark.parametrize(
     ("model", "settings", "message"),
     [
-        (network(), {}, r"task=Frames\(\)"),
+        (network(), {"task": Classification()}, r"per frame, Frames\(\)"),
         (nn.Sequential(network(), nn.AdaptiveAvgPool1d(1), nn.Flatten()), {"task": Frames()}, "each utterance, frame"),
         (network(), {"task": Frames(blank=7)}, "blank is symbol 7"),
         (network(), {"task": Frames(phones="phons")}, "Did you mean 'phones'"),

@@ -30,7 +30,8 @@ def test_a_truncated_file_is_named_and_the_rest_opens_renders_and_resumes(name):
     assert any("drawing_" in tag for tag in events("logs/first"))
     with pytest.warns(NeurogramWarning, match=name):
         run = train("first", 3, CHECKPOINT)
-    assert (run.folder.name, run.steps, run[15].counts.sum()) == ("fit", [0, 5, 10, 15], 60)
+    steps = [step for step in (0, 5, 10, 15) if name != f"step-{step:09d}.npz"]
+    assert (run.folder.name, run.steps, run[15].counts.sum()) == ("fit", steps, 60)
 
 
 def test_two_fits_resumed_from_one_checkpoint_keep_two_histories():

@@ -6,6 +6,7 @@ number of its label, or -1.
 
 import pytorch_lightning as pl
 import torch
+import torchmetrics
 import transformers
 from torch import nn
 from torch.nn import functional as F
@@ -63,6 +64,31 @@ class Variational(Autoencoder):
         mean = self.encoder(pixels)
         drawn = self.decoder(mean + 0.1 * torch.randn_like(mean)).sigmoid().view_as(pixels)
         return F.binary_cross_entropy(drawn, pixels) + 0.01 * mean.square().mean()
+
+
+class Reparametrised(Autoencoder):
+    layer = "net.encoder.2"
+
+    class Net(nn.Module):
+        def __init__(self, parts):
+            super().__init__()
+            self.encoder, self.decoder = parts.encoder, parts.decoder
+
+        def forward(self, x):
+            mean = self.encoder(x)
+            return self.decoder(mean + torch.randn_like(mean) * mean.exp())
+
+    def __init__(self):
+        Model.__init__(self)
+        self.net = self.Net(Autoencoder())
+
+    def loss(self, batch):
+        return F.mse_loss(self.net(batch[0]), batch[0].flatten(1))
+
+
+class FlowMatching(Autoencoder):
+    def loss(self, batch):
+        return F.mse_loss(self.encoder(batch[0]), batch[0][:, 0, 0, :5] - torch.randn(len(batch[0]), 5))
 
 
 class TwoViews(Autoencoder):
@@ -139,6 +165,20 @@ class MissingTargets(Regressor):
         return F.mse_loss(self.net(batch[0]).squeeze(1)[known], self.targets(batch)[known])
 
 
+class Quantiles(Regressor):
+    def __init__(self):
+        super().__init__(3)
+
+    def loss(self, batch):
+        missed = self.targets(batch)[:, None] - self.net(batch[0])
+        return torch.maximum(0.9 * missed, -0.1 * missed).mean()
+
+
+class WithMetrics(Regressor):
+    def loss(self, batch):
+        return 1 - torchmetrics.functional.r2_score(self.net(batch[0])[:, 0], self.targets(batch))
+
+
 class Segmenter(Model):
     layer, measure, axes, outputs = "down.3", "overlap", 2, 3
 
@@ -191,6 +231,45 @@ class Foreground(Segmenter):
 
     def loss(self, batch):
         return F.binary_cross_entropy_with_logits(self(batch[0]).squeeze(1), self.labels(batch).float())
+
+
+class FocalByClass(Segmenter):
+    def loss(self, batch):
+        logits = self(batch[0])
+        return sum(
+            F.binary_cross_entropy_with_logits(logits[:, n].flatten(), (batch[1] == n).float().flatten())
+            for n in range(3)
+        )
+
+
+class Trimap(Segmenter):
+    def data(self):
+        return [(x, y.clamp(max=2) + 1) for x, y in super().data()]
+
+    def labels(self, batch):
+        return batch[1] - 1
+
+    def loss(self, batch):
+        return 1 - (self(batch[0]).softmax(1) * F.one_hot(batch[1] - 1, 3).movedim(-1, 1)).mean()
+
+
+class WhiteMasks(Foreground):
+    def data(self):
+        return [(x, 255 * (y == 1).byte()) for x, y in super().data()]
+
+    def labels(self, batch):
+        return batch[1].long() // 255
+
+    def loss(self, batch):
+        return 1 - (self(batch[0]).sigmoid()[:, 0] * (batch[1] / 255)).mean()
+
+
+class PaddedImages(Segmenter):
+    def loss(self, batch):
+        return F.cross_entropy(self(F.pad(batch[0], (3, 3, 1, 1)))[..., 1:-1, 3:-3], batch[1], ignore_index=255)
+
+    def rows(self, output, batch):
+        return F.interpolate(output, scale_factor=2)[..., 1:-1, 3:-3].movedim(1, -1).flatten(0, -2), batch[1].flatten()
 
 
 class Overlapping(Segmenter):
@@ -306,6 +385,7 @@ class Translator(Model):
 
 MODELS = [
     Autoencoder, Variational, TwoViews, Regressor, SeveralTargets, MissingTargets, Segmenter, Volumes, FlattenedPixels,
+    Quantiles, WithMetrics, FocalByClass, Trimap, WhiteMasks, PaddedImages, Reparametrised, FlowMatching,
     Dice, Foreground, Overlapping, Tagger, Gpt, ShiftedByHand, TimeFirst, Translator,
 ]  # fmt: skip
 ONE_OF_EACH = [Autoencoder, Regressor, Segmenter, Gpt]

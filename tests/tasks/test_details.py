@@ -74,6 +74,7 @@ def test_a_gan_with_no_validation_step_shows_its_critic_on_real_examples():
     means = torch.stack([hidden[labels == label].mean(0) for label in range(3)])
     np.testing.assert_allclose(profiles["critic.2#2"].values, means - means.mean(0), atol=1e-5)
     assert not any("generator" in name for name in profiles)
+    assert prune(model, images(), 0.5).generator[2].out_features == 64
 
 
 def test_a_plain_autoencoder_is_pruned_by_its_error():
@@ -164,6 +165,47 @@ def test_tokens_are_named_by_the_tokenizer_and_grouped_by_tags_of_ones_own():
     ]
     with pytest.raises(NeurogramError, match="has the number 1, and only 1 names"):
         compute_profiles(model, data, groups="pos", task=Positions(names={"pos": ["verb"]}))
+
+
+def test_of_flipped_passes_the_upright_one_counts():
+    class Flips(models.Segmenter):
+        def loss(self, batch):
+            return F.cross_entropy(self(batch[0].flip(3)).flip(3) + self(batch[0]), batch[1], ignore_index=255)
+
+    (model := Flips()).load_state_dict((plain := models.Segmenter()).state_dict())
+    found, expected = (compute_profiles(one, one.data()) for one in (model, plain))
+    assert list(found) == ["down.1#2", "down.3#2"]
+    np.testing.assert_allclose(found["down.3#2"].values, expected["down.3"].values, atol=1e-6)
+
+
+def test_a_frozen_teacher_is_neither_picked_nor_pruned():
+    class Distilled(models.Autoencoder):
+        def __init__(self):
+            super().__init__()
+            self.teacher = models.Autoencoder().encoder.requires_grad_(False)
+
+        def loss(self, batch):
+            return -F.cosine_similarity(self.encoder(batch[0]), self.teacher(batch[0].flip(3))).mean()
+
+    assert list(compute_profiles(Distilled(), images())) == ["encoder.2", "encoder.3"]
+    smaller = prune(Distilled(), images(), 0.5)
+    assert (smaller.encoder[1].out_features, smaller.teacher[1].out_features) == (16, 32)
+
+
+def test_a_poisson_models_error_is_that_of_its_rate():
+    class Counts(models.Regressor):
+        def loss(self, batch):
+            return F.poisson_nll_loss(self.net(batch[0])[:, 0], batch[1].round())
+
+    table, (inputs, targets) = compute_profiles(model := Counts(), Counts().data()).table, whole(model)
+    expected = (model.net(inputs)[:, 0].exp() - targets.round()).abs().sum().item()
+    assert np.nansum(table.mean_error * table.counts) == pytest.approx(expected, rel=1e-5)
+
+
+def test_passages_are_the_inputs_whatever_comes_first_in_the_batch():
+    data = [dict(reversed(one.items())) for one in models.Tagger().data()]
+    found = explain(models.Tagger(), data, models.Tagger.layer, [0], count=1)
+    assert found.inputs[0, :4].tolist() == data[found.indices[0]]["input_ids"][:4].tolist()
 
 
 def test_sliding_windows_are_refused():

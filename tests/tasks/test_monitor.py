@@ -34,7 +34,7 @@ def train(model, monitor, loss=None, epochs=range(3), data=None, backward=torch.
     return losses
 
 
-def test_the_same_run_and_pictures_as_the_callbacks_and_training_as_without_it(said):
+def test_the_same_run_and_pictures_as_the_callbacks_and_training_as_without_it(said, time_to_prune):
     expected = train(cnn(), None)
     model = cnn()
     monitor = Monitor(model, "own", strict=True)
@@ -62,7 +62,7 @@ def test_every_task(kind, epochs):
     models.assert_plain_means(load_run("own")[5 * epochs], model, models.validated(model, data))
 
 
-def test_an_autoencoder_gets_clusters_and_is_pruned_by_its_loss():
+def test_an_autoencoder_gets_clusters_and_is_pruned_by_its_loss(time_to_prune):
     model = models.Autoencoder()
     train(model, monitor := Monitor(model, "own", strict=True), model.loss)
     monitor.finish()
@@ -80,6 +80,16 @@ def test_a_loop_that_only_counts_right_answers_and_moves_its_batches():
     for step in (0, 1):
         table = load_run("own")[step].table
         assert table.accuracy @ table.counts == pytest.approx(float(total) / 2)
+
+
+def test_a_loop_that_only_fills_a_confusion_matrix():
+    monitor, data = Monitor(model := models.Trimap(), "own", strict=True), [(x, y - 1) for x, y in model.data()]
+    for step in (0, 1):
+        with torch.no_grad(), monitor.watch(step):
+            cells = sum(
+                (model(x).argmax(1).flatten() + 3 * y.flatten()).bincount(minlength=9) for x, y in DataLoader(data, 8)
+            )
+        assert load_run("own")[step].counts.tolist() == cells.view(3, 3).sum(1).tolist()
 
 
 def test_fabric_with_mixed_precision():

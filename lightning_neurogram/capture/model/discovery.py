@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
+from operator import or_
 from typing import Any, Literal
 
 from torch import Size, Tensor, nn
@@ -27,6 +29,7 @@ from lightning_neurogram.results.profiles import INPUT
 
 _CONTAINERS = (nn.Sequential, nn.ModuleList, nn.ModuleDict)
 _EXPORTS = frozenset({"item", "tolist", "numpy", "array", "format", "repr", "reduce_ex"})
+_TURNING = frozenset({"flip", "fliplr", "flipud", "rot90", "roll"})
 _Fold = Literal["adjacent", "strided"]
 
 
@@ -87,6 +90,8 @@ class Discovery(Tracer):
         self._packed_rows: set[int] = set()
         self._runs: Counter[nn.Module] = Counter()
         self._is_repeating = False
+        self._trained = 0  # The sightings of modules with weights that want gradients.
+        self._turned = 0  # The sightings whose result the step flips back.
         self._has_mixed = False  # Before that, what is added up is embeddings.
 
     @property
@@ -132,6 +137,8 @@ class Discovery(Tracer):
             facts, version = self.provenance[tensor], version_of(tensor)
             order = site.order(self.rows.of(tensor))
             self.provenance.mark(tensor, len(self.sightings))
+            if site.module is not None and any(weight.requires_grad for weight in site.module.parameters(False)):
+                self._trained |= 1 << len(self.sightings)
             self.sightings.append(Sighting(site, tensor, facts, version, producers, enclosing, is_rerun, order))
             if site.module is not None and self._merges.get(site.module) == tensor.shape:  # It joins its branches.
                 self._blocks.add(site.module)
@@ -193,7 +200,11 @@ class Discovery(Tracer):
             natural = is_hidden and (site.module in blocks or (is_nonlinear and blocks.isdisjoint(seen.enclosing)))
             layer = self._layer(seen, natural)
             if isinstance(layer, Layer):
-                layers.append(layer)
+                natural = layer.natural and (
+                    has_head or layer.units > 1
+                )  # One last unit is a score, such as a critic's.
+                is_turned = bool(self._turned >> number & 1)
+                layers.append(replace(layer, natural=natural, is_relevant=number in scored, is_turned=is_turned))
             else:
                 left_out[site.name] = layer, natural
         return layers, left_out
@@ -212,20 +223,29 @@ class Discovery(Tracer):
         axes = self._axes(seen, tensor, time_first=False) if tensor.ndim > 1 else None
         return axes if axes and tensor.shape[axes[0]] == self.examples else None
 
+    def is_trained(self, tensor: Tensor) -> bool:
+        """It depends on weights that want gradients, if any do."""
+        return not self._trained or bool(self.provenance[tensor].upstream & self._trained)
+
     def _scored(self, logits: Tensor | None) -> set[int]:
-        """The sightings that the logits depend on; of several passes that they do, the first."""
-        upstream = 0 if logits is None else self.provenance[logits].upstream
+        """The sightings that the logits depend on; of several passes that they do, the first that is not flipped."""
+        wanted = (0 if logits is None else self.provenance[logits].upstream) or self._of_the_batch()
         scored, names = set(), set()
-        # Without logits, a pass on noise, as a GAN's on its own samples, says nothing of the batch.
-        needs_source = logits is None and any(seen.facts.sources and seen.producers for seen in self.sightings)
-        for number, seen in enumerate(self.sightings):
-            if needs_source and not seen.facts.sources:
-                continue
-            name = seen.site.name.partition("#")[0]
-            if (upstream >> number & 1 or not upstream) and not (seen.is_rerun and name in names):
+        for number, seen in sorted(enumerate(self.sightings), key=lambda pair: self._turned >> pair[0] & 1):
+            name, is_turned = seen.site.name.partition("#")[0], self._turned >> number & 1
+            if wanted >> number & 1 and not ((seen.is_rerun or is_turned) and name in names):
                 scored.add(number)
                 names.add(name)
         return scored
+
+    def _of_the_batch(self) -> int:
+        """Without logits: not a pass on noise, as a GAN's on its own samples, nor one of a frozen teacher."""
+        needs_source = any(seen.facts.sources and seen.producers for seen in self.sightings)
+        numbered = [
+            (1 << n, seen.facts) for n, seen in enumerate(self.sightings) if seen.facts.sources or not needs_source
+        ]
+        trained = [bit | facts.upstream for bit, facts in numbered if (bit | facts.upstream) & self._trained]
+        return sum(bit for bit, _ in numbered) & (reduce(or_, trained, 0) or -1)
 
     def _layer(self, seen: Sighting, natural: bool) -> Layer | str:
         site, tensor = seen.site, seen.site.dense(seen.tensor)
@@ -323,7 +343,10 @@ class Discovery(Tracer):
         elif function in DENSE or (function in PRODUCTS and any(map(is_weight, args))):
             self._producers.append(_Producer(args[0].shape[-1], output.shape[-1], None))
         elif function in ("add", "iadd") and self._has_mixed and _adds_like_activations(args):
-            self._note_residual()
+            if self.provenance[args[0]].noisy == self.provenance[args[1]].noisy:  # Or it draws a sample, as a VAE does.
+                self._note_residual()
+        elif function in _TURNING and output.ndim > 3 and not self.is_inside_model:
+            self._turned |= self.provenance[output].upstream
         self._has_mixed |= function != "embedding" and (function in CONVOLUTIONS or function in DENSE)
 
     def _note_residual(self) -> None:

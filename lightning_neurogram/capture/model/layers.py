@@ -29,6 +29,8 @@ class Layer:
         overwritten: The model later changes this tensor in place.
         sources: A bit for each tensor of the batch that it depends on.
         natural: Among those that are picked when the user names none.
+        is_relevant: It is of the pass that counts, and not of a teacher's, a repeated one or one on noise.
+        is_turned: It sees the input flipped or rotated, and the step turns its output back.
     """
 
     name: str
@@ -44,6 +46,8 @@ class Layer:
     overwritten: bool
     sources: int
     natural: bool
+    is_relevant: bool = True
+    is_turned: bool = False
 
     def arrange(self, tensor: Tensor, examples: int) -> Tensor | None:
         """A view; None if the tensor does not have this layer's form. With `Owners`, the first axis is the rows."""

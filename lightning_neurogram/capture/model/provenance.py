@@ -44,6 +44,7 @@ class Facts:
         probabilities: It is a softmax or a sigmoid, or an average of some.
         upstream: A bit for each marked tensor that it depends on.
         is_argmax: It is the result of one, at most shifted by a constant.
+        noisy: It depends on random numbers.
         sources: A bit for each tensor of the batch that it depends on.
     """
 
@@ -55,6 +56,7 @@ class Facts:
     never_negative: bool = False
     upstream: int = 0
     is_argmax: bool = False
+    noisy: bool = False
     sources: int = 0
 
 
@@ -106,6 +108,7 @@ class Provenance:
                 never_negative=function in _NEVER_NEGATIVE,
                 upstream=reduce(or_, (facts.upstream for facts in known), 0),
                 is_argmax=(function in _RANKING and not output.is_floating_point()) or stays_argmax,
+                noisy=function.startswith(("rand", "normal")) or (not constant and any(facts.noisy for facts in known)),
                 sources=0 if constant else reduce(or_, (facts.sources for facts in known), 0),
             )
 

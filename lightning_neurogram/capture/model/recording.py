@@ -86,7 +86,7 @@ class Recording:
     def __init__(self, model: nn.Module, args: tuple, kwargs: dict[str, Any], is_kept: bool) -> None:
         self._model, self._device, self._is_kept = model, device_of(model), is_kept
         inputs: dict[Any, Any] = dict(enumerate(args)) | kwargs
-        self._slots, self._flattened = WeakIdKeyDictionary(), WeakIdKeyDictionary()
+        self._slots, self._flattened, self._origins = (WeakIdKeyDictionary() for _ in range(3))
         for number, tensor in enumerate(_tensors_of(inputs)):
             self._slots[tensor] = _Slot(_INPUTS, number)
         self._on_host: list[bool] = []
@@ -112,6 +112,10 @@ class Recording:
         if not any(map(self._was_made, tensors_in([*args, *kwargs.values()]))):
             if name in FLATTENING and result.ndim == 1 < args[0].ndim:  # The shape tells whose the labels are.
                 self._flattened[result] = args[0].shape
+            if args and isinstance(source := args[0], Tensor) and isinstance(result, Tensor) and result is not source:
+                is_labels = source.ndim > 1 and not source.is_floating_point() and source not in self._slots
+                if (origin := self._origins.get(source, source if is_labels else None)) is not None:
+                    self._origins[result] = origin
             return
         function = attrgetter(function.__self__.__name__) if name == "__get__" else function
         self._calls.append(_Call(function, self._with_slots((tuple(args), kwargs)), self._autocast()))
@@ -146,6 +150,8 @@ class Recording:
         weights = self._model.named_parameters() if isinstance(tensor, nn.Parameter) else ()
         if name := next((name for name, weight in weights if weight is tensor), None):
             return _Slot("weight", name)
+        if (origin := self._origins.get(tensor)) is not None:  # A metric may have changed the labels past knowing.
+            self._slot_of(origin)
         shape, number = self._flattened.get(tensor), len(self._later)
         own = tensor.detach() if shape is None else tensor.detach().view(shape)
         self._later[number] = own.clone() if self._is_kept else own

@@ -52,7 +52,7 @@ class RowOrder:
             return None
         (axis, index), source, before = *picks.items(), args[0], self.of(args[0])
         rows = self._examples if before is None else len(before)
-        is_batch_axis = (axis == 0 or (axis == 1 and source.ndim == 3)) and source.shape[axis] == rows
+        is_batch_axis = (axis == 0 or (axis == 1 and source.ndim == 3)) and source.shape[axis : axis + 1] == (rows,)
         return index if is_batch_axis and isinstance(index, Tensor) and index.ndim == 1 and len(index) <= rows else None
 
 

@@ -21,8 +21,9 @@ _LOSSES: dict[str, LossKind] = {
 SQUASHING = ("softmax", "log_softmax", "sigmoid")
 _RANKING = ("argmax", "max", "topk")
 FLATTENING = ("view", "reshape", "flatten", "ravel")
-_WATCHED = frozenset({*_LOSSES, *SQUASHING, *_RANKING, *FLATTENING, "eq", "sub", "gather", "getitem"})
-_Kind = Literal["loss", "argmax", "comparison", "difference"]
+_PAIRS: dict[str, "_Kind"] = {"eq": "comparison", "sub": "difference", "mul": "product"}
+_WATCHED = frozenset({*_LOSSES, *SQUASHING, *_RANKING, *FLATTENING, *_PAIRS, "one_hot", "gather", "getitem"})
+_Kind = Literal["loss", "argmax", "comparison", "difference", "product", "one_hot"]
 
 
 @dataclass(frozen=True)
@@ -40,8 +41,8 @@ RETURNED = Location("output", "returned")  # What the whole call returns.
 class ScoringCall:
     """`predictions` are from before any softmax or sigmoid just ahead of the call. Ignored targets are negative.
 
-    A comparison, a difference or a regression's loss has its two sides as they are, in the order in which they were
-    written. Targets that it leaves out are NaN.
+    A comparison, a product, a difference or a regression's loss has its two sides as they are, in the order in which
+    they were written. Targets that it leaves out are NaN.
 
     Attributes:
         grid: The shape that the targets had, if they were flattened for the loss.
@@ -59,6 +60,7 @@ class ScoringCall:
     grid: tuple[int, ...] | None = None
     classes_last: bool = False
     ignored: int = -1
+    is_logarithm: bool = False
 
 
 class ScoringCalls:
@@ -94,10 +96,12 @@ class ScoringCalls:
         elif function in _RANKING and first.is_floating_point() and first.ndim > 1:
             if function == "topk" or isinstance(second, int) or {"dim", "axis"} & kwargs.keys():
                 return ScoringCall(self._next("argmax"), self.logits_behind(first), function=function)
-        elif (
-            function in ("eq", "sub") and first.ndim and isinstance(second, Tensor) and first.numel() == second.numel()
-        ):
-            return ScoringCall(self._next("comparison" if function == "eq" else "difference"), first, second)
+        elif function == "one_hot":
+            return ScoringCall(self._next("one_hot"), first, first)
+        elif function in _PAIRS and isinstance(second, Tensor) and first.ndim and second.ndim:
+            is_broadcast = function == "sub" and first.shape[:-1] == second.shape[:-1] and first.ndim > 1
+            if first.numel() == second.numel() or is_broadcast:
+                return ScoringCall(self._next(_PAIRS[function]), first, second)
         return None
 
     @staticmethod
@@ -139,7 +143,15 @@ class ScoringCalls:
         predictions = predictions if kind == "regression" else self.logits_behind(predictions)
         grid = self._grids.get(len(targets)) if targets.ndim == 1 else None
         return ScoringCall(
-            location, predictions, targets, kind, function, grid=grid, classes_last=classes_last, ignored=ignored
+            location,
+            predictions,
+            targets,
+            kind,
+            function,
+            grid=grid,
+            classes_last=classes_last,
+            ignored=ignored,
+            is_logarithm=function == "poisson_nll_loss" and kwargs.get("log_input", True),
         )
 
     def _next(self, kind: _Kind) -> Location:

@@ -21,6 +21,9 @@ _FUNCTIONS = frozenset(
     "relu relu6 leaky_relu prelu rrelu elu selu celu gelu silu mish glu hardswish hardsigmoid hardtanh softplus "  # noqa: SIM905
     "softsign log_sigmoid sigmoid tanh".split()
 )
+INPUT_NAMES = (
+    "x", "image", "images", "img", "input", "inputs", "pixel_values", "input_ids", "features", "data", "input_values",
+)  # fmt: skip
 _ACTIVATION_CLASS = re.compile(r"ReLU|ELU|SiLU|^GLU|Swish|Mish|Tanh|Sigmoid|Softplus|Softsign|Activation$", re.I)
 
 
@@ -132,7 +135,10 @@ class Tracer(TorchFunctionMode):
         self.saw_module(module, kwargs)
         if self.input is not None:
             return None
-        first = next((value for value in (*args, *kwargs.values()) if isinstance(value, Tensor | PackedSequence)), None)
+        named = (kwargs[name] for name in INPUT_NAMES if name in kwargs)
+        first = next(
+            (value for value in (*args, *named, *kwargs.values()) if isinstance(value, Tensor | PackedSequence)), None
+        )
         if first is None:
             return None
         packed = first if isinstance(first, PackedSequence) else None

@@ -188,7 +188,7 @@ class BoundClassification(BoundTask):
         classes = len(columns.groups.info.class_names) if columns.groups else self.classes
         decisions, weights = observer.decisions, columns.weights_of_those_run(observer)
         if decisions is not None:
-            decisions = self.form.read(decisions.reshape(-1, 1), 2**62)[0].clamp(0, classes - 1)
+            decisions = self.form.read(decisions.reshape(-1, 1).to(labels.device), 2**62)[0].clamp(0, classes - 1)
         return Examples(
             columns.indices, weights, columns.halves, probabilities, labels, rows, self.form.multilabel,
             columns.metadata, observer.batch, decisions=decisions, class_count=classes,

@@ -160,7 +160,7 @@ def _with_own_rule(trial: Trial, reading: Reading, of_loss: Any) -> Reading:
     if wanted.numel() != trial.examples or (labels and isinstance(of_loss, Field) and labels.path != of_loss.path):
         return reading
     if trial.seen.provenance[decided].is_argmax:
-        shifts = (decided.flatten() - logits.reshape(trial.examples, -1).argmax(1)).unique().tolist()
+        shifts = (decided.flatten().cpu() - logits.reshape(trial.examples, -1).argmax(1).cpu()).unique().tolist()
         if readout.targets != call.location or len(shifts) != 1:
             return reading
         offset = -int(shifts[0])

@@ -78,7 +78,7 @@ class BoundFeatures(BoundClassification):
             is_confirmed=False, description=trial.route + source,
         )  # fmt: skip
         targets = None if labels is None else as_array(labels(trial.content))
-        loss, given = StepLoss.find(trial), trial.seen.input
+        loss, given = StepLoss.find(trial, others), trial.seen.input
         sizes = [output.numel() for _, _, output in trial.outputs()]
         return cls(
             trial, fitted, readout, labelled=label_form(targets) is not None, has_predictions=False,
@@ -93,7 +93,7 @@ class BoundFeatures(BoundClassification):
 
     def picked(self, layers: Sequence[Layer]) -> set[str]:
         """The code or the embedding, which seldom has an activation after it."""
-        own = [one for one in layers if one.has_weights and one.units > 1 and one.sources and "#" not in one.name]
+        own = [one for one in layers if one.has_weights and one.units > 1 and one.is_relevant]
         if not self.ends_in_the_input_size:
             last = next((one for one in reversed(layers) if one.natural or one in own), None)
             return {last.name} if last else set()
@@ -151,7 +151,13 @@ class BoundFeatures(BoundClassification):
     def remarks(self) -> list[str]:
         remarks = ["the model predicts no classes, so there is no alignment, accuracy or confidence"]
         clustered = f"the batch has no labels, so {self.classes} clusters of the inputs stand in for them"
-        return remarks + [clustered] * (self.clusters is not None)
+        remarks += [clustered] * (self.clusters is not None)
+        has_frames = (
+            any(output.ndim == 3 for _, _, output in self.trial.outputs()[-1:]) and not self.ends_in_the_input_size
+        )
+        return remarks + ["for one prediction per frame, pass task=Frames()"] * (
+            has_frames and self.trial.route == "forward"
+        )
 
     @property
     def _cluster_count(self) -> int:
@@ -169,7 +175,9 @@ def _has_no_classes(trial: Trial, reading: Reading, others: OtherTrials) -> bool
         return not others.wants_predictions or bool(pairs_in(trial))
     training = trial if trial.route == "training_step" else others.training_step()
     field = _labels_in(trial)
-    return bool(training and field and not training.was_used(field) and not trial.was_used(field))
+    return bool(
+        training and training.seen.ran_model and field and not training.was_used(field) and not trial.was_used(field)
+    )
 
 
 def _labels_in(trial: Trial) -> Any:
@@ -185,7 +193,7 @@ def _labels_in(trial: Trial) -> Any:
 def _reconstruction(trial: Trial, readout: Readout) -> Readout | None:
     readout = replace(readout, labels=None, loss="regression")
     for pair in pairs_in(trial):
-        if pair.targets.shape[:1] == (trial.examples,):
+        if pair.targets.shape[:1] == (trial.examples,) and pair.targets.numel() == pair.predictions.numel():
             return replace(readout, logits=pair.location, targets=pair.location, target_side=pair.target_side)
     for location, position, output in trial.outputs()[-1:]:
         if is_like_the_input(trial, output):

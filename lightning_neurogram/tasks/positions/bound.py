@@ -37,7 +37,7 @@ from lightning_neurogram.tasks.bound import (
 from lightning_neurogram.tasks.classification.reading import read_classifier, says
 from lightning_neurogram.tasks.errors_and_losses import pairs_in
 from lightning_neurogram.tasks.positions import reading
-from lightning_neurogram.tasks.positions.grids import Placement
+from lightning_neurogram.tasks.positions.grids import Placement, cells_of
 from lightning_neurogram.tasks.positions.pooling import Placed, by_region, one_by_one
 from lightning_neurogram.tasks.positions.predictions import Form
 from lightning_neurogram.tasks.positions.tags import Tags
@@ -56,6 +56,7 @@ class BoundPositions(BoundTask):
     """Attributes:
     grid: The shape of the labels of an example of the trial.
     margins: The steps that the layers of a sequence have before and after the labelled ones.
+    crop: If the step pads its images, the share of that which lies before the labels; NaN if that is unknown.
     other_sequence: A bit for each tensor of the batch without which a layer's positions are not the labelled ones.
     tokens: Where the labels can be read without running the model.
     commonest: The labels that are groups, if not all are; `group_of` has each label's group, and then -1.
@@ -66,6 +67,7 @@ class BoundPositions(BoundTask):
     grid: tuple[int, ...] = ()
     margins: tuple[int, int] = (0, 0)
     other_sequence: int = 0
+    crop: float | None = None
     runs_in_windows: bool = False
     tokens: tuple[Field, reading.NextTokens | None, list[int]] | None = None
     commonest: Sequence[int] = ()
@@ -87,6 +89,9 @@ class BoundPositions(BoundTask):
         found = None if named else reading.from_a_loss(trial, blank, others)
         if found is None and (task is not None or not pairs_in(trial)):
             found = reading.from_an_output(trial, blank, named)
+        elif found is not None and found.form.outputs == 1:  # A focal loss may take the classes one by one.
+            whole = reading.from_an_output(trial, blank, None)
+            found = whole if whole and whole.form.outputs > 1 else found
         if found is None and task is not None and trial.route == "forward":
             raise NeurogramError(
                 "Positions needs logits for each pixel or token, and labels of that shape in the batch. Name those, "
@@ -101,7 +106,7 @@ class BoundPositions(BoundTask):
         return cls(
             trial, task, replace(found.readout, summarise=form), form.classes, labelled=True,
             trial_logits=found.logits, measure=PERPLEXITY if reading.predicts_tokens(trial, found) else OVERLAP,
-            form=form, grid=grid, margins=reading.margins_of(trial, found),
+            form=form, grid=grid, margins=reading.margins_of(trial, found), crop=reading.crop_of(trial, found),
             other_sequence=_decoder_inputs(trial, found), runs_in_windows=is_smaller and bool(trial.seen.repeats),
             tokens=reading.token_field(trial, found) if len(grid) == 1 and not form.multilabel else None,
         )  # fmt: skip
@@ -109,6 +114,8 @@ class BoundPositions(BoundTask):
     def usable(self, layer: Layer) -> str | None:
         if self.runs_in_windows:
             return "the step runs the model in windows; pass crops as data=, and task=Positions(inputs=[...])"
+        if layer.is_turned or math.isnan(self.crop or 0):
+            return "the step flips or crops the output, so it is not known which labels lie over its positions"
         if self.other_sequence & ~layer.sources:
             return "its positions are those of another sequence"
         if Placement.of(layer, layer.size, self.grid, self.margins) is None:
@@ -240,12 +247,14 @@ class BoundPositions(BoundTask):
 
     def _placed(self, layer: Layer, observer: Observer, positions: Examples, grid: tuple[int, ...]) -> Placed:
         values = observer.activity[layer.name].values
-        if (placement := Placement.of(layer, tuple(values.shape[2:]), grid, self.margins)) is None:
+        span = grid if self.crop is None or observer.input is None else tuple(observer.input.shape[-len(grid) :])
+        if (placement := Placement.of(layer, tuple(values.shape[2:]), span, self.margins)) is None:
             raise NeurogramError(f"The positions of {layer.name!r} no longer fit the labels'")
-        values = placement.flattened(layer, values.detach(), grid)
-        if layer.tokens and placement.size == grid:  # Attention may leave NaN on padding.
+        values = placement.flattened(layer, values.detach(), span)
+        if layer.tokens and placement.size == span == grid:  # Attention may leave NaN on padding.
             values = values.where(positions.weights.view(len(values), 1, -1) > 0, 0)
-        return Placed(values, placement.within(grid), layer.never_negative)
+        size = placement.within(span)
+        return Placed(values, size, cells_of(size, span, grid, self.crop or 0, values.device), layer.never_negative)
 
     def _tags(self, groupings: Sequence[Grouping], dataset: Any) -> dict[str, Tags]:
         """The metadata fields that have a value at each position, and not one for each example."""

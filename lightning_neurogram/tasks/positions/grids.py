@@ -56,10 +56,17 @@ class Placement:
         return values
 
 
+def starts_of(span: tuple[int, ...], grid: tuple[int, ...], share: float) -> tuple[int, ...]:
+    """Where a `grid` begins in a larger `span`, if so much of the difference lies before it."""
+    return tuple(int(share * (whole - part)) for whole, part in zip(span, grid, strict=True))
+
+
 @lru_cache(maxsize=16)
-def cells_of(size: tuple[int, ...], grid: tuple[int, ...], device: torch.device) -> Tensor:
-    """[positions]: for each of the flattened `grid`, the cell of the coarser `size` that holds it."""
+def cells_of(
+    size: tuple[int, ...], span: tuple[int, ...], grid: tuple[int, ...], share: float, device: torch.device
+) -> Tensor:
+    """[positions]: for each of the flattened `grid`, the cell that holds it, of a coarser `size` that covers `span`."""
     cells = torch.zeros((), dtype=torch.long, device=device)
-    for coarse, fine in zip(size, grid, strict=True):
-        cells = cells[..., None] * coarse + torch.arange(fine, device=device) * coarse // fine
+    for coarse, fine, count, start in zip(size, span, grid, starts_of(span, grid, share), strict=True):
+        cells = cells[..., None] * coarse + torch.arange(start, start + count, device=device) * coarse // fine
     return cells.flatten()

@@ -9,15 +9,15 @@ from torch import Tensor
 from lightning_neurogram.capture.activity import Activity
 from lightning_neurogram.capture.groups.examples import Examples, Members
 from lightning_neurogram.tasks.bound import Observation
-from lightning_neurogram.tasks.positions.grids import cells_of
 
 
 @dataclass(frozen=True, eq=False)
 class Placed:
-    """A layer's `values`, [examples, units, cells], on a grid of `size`."""
+    """A layer's `values`, [examples, units, cells], on a grid of `size`. `cells` has the one over each position."""
 
     values: Tensor
     size: tuple[int, ...]
+    cells: Tensor
     never_negative: bool
 
 
@@ -42,7 +42,7 @@ def by_region(
     scales = 1 / divisor[present, None]
     for layer, placed in layers.items():
         if placed.size not in shares:
-            cells, over = placed.values.shape[2], cells_of(placed.size, grid, device)
+            cells, over = placed.values.shape[2], placed.cells
             slots = torch.add(over if members.one_each else over[members.rows % each], regions, alpha=cells)
             shares[placed.size] = summed(weights, slots, cells).view(count, groups, cells)
         parts = [placed.values] if placed.never_negative else [placed.values, placed.values.clamp(min=0)]
@@ -66,7 +66,7 @@ def one_by_one(
         chosen = _some(positions, part)
         present = _with_weight(part, chosen.weights)
         examples, own = present // each, present % each
-        cells = {size: cells_of(size, grid, picks.device)[own] for size in {one.size for one in layers.values()}}
+        cells = {size: over[own] for size, over in {one.size: one.cells for one in layers.values()}.items()}
         rows = {name: (one.values[examples, :, cells[one.size]], one.never_negative) for name, one in layers.items()}
         yield (
             chosen,

@@ -15,6 +15,7 @@ from lightning_neurogram.capture.readout import Reader, Readout
 from lightning_neurogram.tasks.bound import OtherTrials
 from lightning_neurogram.tasks.classification.reading import width_of
 from lightning_neurogram.tasks.guessing import TARGET_NAMES
+from lightning_neurogram.tasks.positions.grids import starts_of
 from lightning_neurogram.tasks.positions.predictions import Form, unflattened
 from lightning_neurogram.tasks.trial import Trial, are_equal
 
@@ -72,13 +73,14 @@ def from_an_output(trial: Trial, blank: Readout, named: Reader | None) -> Found 
             continue
         axis = _class_axis(trial, logits)
         form = Form(1 if axis is None else logits.shape[axis], axis)
-        for read in [named] if named else _label_fields(trial):
+        for read in [named] if named else _label_fields(trial, logits):
             if (fitting := _fitted(trial, form, logits, read, is_named=named is not None)) is not None:
                 form, read = fitting
                 source = "your task" if named else read
                 described = f"{trial.route}, with a label at each position from {source}"
                 readout = replace(blank, logits=location, position=position, labels=read, description=described)
-                return Found(readout, form, logits, *form.arranged(logits, torch.as_tensor(read(trial.content)), None))
+                raw = Found(readout, form, logits, *form.arranged(logits, torch.as_tensor(read(trial.content)), None))
+                return raw if named else _as_the_step_has_them(trial, raw)
     return None
 
 
@@ -93,6 +95,28 @@ def margins_of(trial: Trial, found: Found) -> tuple[int, int]:
                 if are_equal(whole[:, start : start + steps], scored):
                     return start, whole.shape[1] - steps - start
     return 0, 0
+
+
+def crop_of(trial: Trial, found: Found) -> float | None:
+    """If the step pads the images and crops the output: which share of the padding lies before the labels.
+
+    NaN if it crops in some other way.
+    """
+    grid, given = found.arranged.shape[2:], trial.seen.input
+    for _, _, output in trial.outputs()[:1] if len(grid) > 1 and given is not None else ():
+        span = output.shape[-len(grid) :]
+        is_larger = span != grid and all(whole >= part for whole, part in zip(span, grid, strict=True))
+        if is_larger and output.shape[:2] == found.arranged.shape[:2]:
+            for share in (0, 0.5, 1):
+                starts = starts_of(tuple(span), tuple(grid), share)
+                window = output
+                for axis, (start, size) in enumerate(zip(starts, grid, strict=True), 2):
+                    window = window.narrow(axis, start, size)
+                if are_equal(window, found.arranged):
+                    return share if given is not None and given.shape[-len(grid) :] == span else torch.nan
+            if output.untyped_storage().data_ptr() == found.arranged.untyped_storage().data_ptr():
+                return torch.nan
+    return None
 
 
 def token_field(trial: Trial, found: Found) -> tuple[Field, NextTokens | None, list[int]] | None:
@@ -115,6 +139,40 @@ def predicts_tokens(trial: Trial, found: Found) -> bool:
     tables = (module for module in trial.seen.tree.paths if isinstance(module, nn.Embedding))
     reads_tokens = trial.seen.input is not None and found.arranged.ndim == 3 and found.form.outputs > 2
     return reads_tokens and any(table.num_embeddings == found.form.outputs for table in tables)
+
+
+def _as_the_step_has_them(trial: Trial, raw: Found) -> Found | None:
+    """A step may rescale or shift its masks. Then the labels are what it encodes, or multiplies its output by."""
+    facts, form, found = trial.seen.provenance, raw.form, []
+    for call in trial.seen.calls:
+        side = int(facts[call.predictions].learned)
+        labels = (call.predictions, call.targets)[side]
+        if call.location.kind not in ("one_hot", "product") or labels is None or facts[labels].learned:
+            continue
+        if call.location.kind == "one_hot":
+            fits = labels.numel() * form.outputs == raw.logits.numel()
+        else:
+            fits = _is_weighed_by(trial, call, labels, raw)
+        if fits and facts[labels].sources:
+            readout = replace(raw.readout, targets=call.location, target_side=side, labels=None)
+            readout = replace(
+                readout, description=f"{trial.route}, with a label at each position from its {call.location.kind}"
+            )
+            found.append(replace(raw, readout=readout, labels=form.arranged(raw.logits, labels, None)[1]))
+    given = form.labels(raw.labels)
+    # A loss that has no way to ignore a label makes it 0, and masks it out.
+    if not found or any(are_equal(one.labels, given.clamp(min=0)) for one in found):
+        return None if form.outputs == 1 and not found and raw.labels.max() > 1 and 1 not in given else raw
+    return found[-1]
+
+
+def _is_weighed_by(trial: Trial, call: ScoringCall, labels: Tensor, raw: Found) -> bool:
+    """As in a Dice loss of one class."""
+    has_output = any(
+        trial.seen.provenance[side].learned for side in (call.predictions, call.targets) if side is not None
+    )
+    is_binary = bool(((labels == 0) | (labels == 1)).all())
+    return raw.form.outputs == 1 and has_output and labels.numel() == raw.logits.numel() and is_binary
 
 
 def _form_of_loss(trial: Trial, call: ScoringCall, others: OtherTrials) -> Form | None:
@@ -160,15 +218,21 @@ def _is_a_mask(trial: Trial, targets: Tensor) -> bool:
     return len(targets.unique()) <= 3
 
 
-def _label_fields(trial: Trial) -> Iterator[Reader]:
+def _label_fields(trial: Trial, logits: Tensor) -> Iterator[Reader]:
     """Those with a label's name first. A tensor that the model reads is none, but for a language model's tokens."""
     read = 0
     for seen in trial.seen.sightings:
         read |= seen.facts.sources
     tensors = [(bit, field) for bit, (field, values) in enumerate(trial.fields.items()) if isinstance(values, Tensor)]
     is_named = lambda field: field.name in (*TARGET_NAMES, *_MASK_NAMES)  # noqa: E731
-    for bit, field in sorted(tensors, key=lambda one: not is_named(one[1])):
-        is_meant = is_named(field) or trial.was_used(field) or (trial.route == "forward" and field.name.isdecimal())
+    is_encoded = lambda field: field.is_late and trial.fields[field].numel() == logits.numel()  # noqa: E731
+    for bit, field in sorted(tensors, key=lambda one: not (is_named(one[1]) or is_encoded(one[1]))):
+        is_meant = (
+            is_named(field)
+            or field.is_late
+            or trial.was_used(field)
+            or (trial.route == "forward" and field.name.isdecimal())
+        )
         if is_meant and not read >> bit & 1:
             yield field
     if any(_CAUSAL_CLASS.search(type(module).__name__) for module in trial.seen.tree.paths):
@@ -181,7 +245,8 @@ def _fitted(trial: Trial, form: Form, logits: Tensor, read: Reader, is_named: bo
         return None
     is_whole = not targets.is_floating_point() or bool((targets == targets.round()).all())
     if targets.numel() == logits.numel() and (is_named or (is_whole and _is_a_mask(trial, targets))):
-        is_one_hot = form.outputs > 1 and bool((form.arranged(logits, targets, None)[1].sum(1) == 1).all())
+        counts = form.arranged(logits, targets, None)[1].sum(1)
+        is_one_hot = form.outputs > 1 and bool(counts.max() == 1 and counts.float().mean() > 0.5)
         return replace(form, has_sigmoids=not is_one_hot), read
     if targets.numel() * form.outputs != logits.numel() or form.outputs == 1 or not is_whole:
         return None
