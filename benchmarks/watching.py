@@ -90,7 +90,7 @@ def figures(settings: Settings) -> Iterator[Figure]:
         passes: list[list[float]] = []
         watching = Neurogram(every_n_epochs=2, align=False, views=Views(pruning=False), strict=True)
         callbacks = [Stopwatch(passes, starts=True), watching, Stopwatch(passes, starts=False)]
-        limits = {"max_epochs": 2 * PAIRS + 2, "limit_train_batches": 1, "num_sanity_val_steps": 0}
+        limits = {"max_epochs": 2 * PAIRS + 2, "limit_train_batches": 1, "num_sanity_val_steps": 0, "logger": False}
         with tempfile.TemporaryDirectory() as folder:
             quiet_trainer(folder, callbacks, accelerator=settings.device, **limits).fit(module, loader, loader)
         bare, watched = np.diff(passes)[2:].reshape(-1, 2).T

@@ -17,10 +17,11 @@ from lightning_neurogram.capture.model.layers import Layer, Owners
 from lightning_neurogram.capture.model.row_order import RowOrder, in_batch_order
 from lightning_neurogram.capture.model.runner import PrivateModel, Runner
 from lightning_neurogram.capture.model.scoring_calls import RETURNED, Location, ScoringCall, ScoringCalls
-from lightning_neurogram.capture.model.tracing import ModuleTree, Site, StepFinished, Tracer
+from lightning_neurogram.capture.model.tracing import ModuleTree, Needs, Site, StepFinished, Tracer
 from lightning_neurogram.capture.padding import padding_in_call, valid_positions
 from lightning_neurogram.capture.readout import Readout, logits_in
 from lightning_neurogram.integrations.torch_internals import is_distributed
+from lightning_neurogram.results.profiles import INPUT
 
 
 @dataclass(frozen=True)
@@ -71,9 +72,15 @@ class Observer(Tracer):
     """
 
     def __init__(
-        self, tree: ModuleTree, focus: Focus, batch: Any, ends_early: bool = False, is_whole: bool = True
+        self,
+        tree: ModuleTree,
+        focus: Focus,
+        batch: Any,
+        ends_early: bool = False,
+        is_whole: bool = True,
+        needs: Needs | None = None,
     ) -> None:
-        super().__init__(tree, needs_gradients=focus.attached or bool(focus.salient))
+        super().__init__(tree, needs_gradients=focus.attached or bool(focus.salient), needs=needs)
         readout = focus.readout
         self.focus, self.examples, self._ends_early = focus, readout.count(batch), ends_early
         self.batch = map_tensors(batch, lambda tensor: tensor)
@@ -84,7 +91,9 @@ class Observer(Tracer):
         self.logits: Tensor | None = None
         self.summary: tuple[Tensor, ...] | None = None
         self._unsummarised: Tensor | None = None
-        self._is_visiting = False
+        self._is_visiting = self._used_function_site = False
+        self._used_modules: dict[nn.Module, None] = {}
+        self._used_functions_in_model = readout.reorders
         self.runs = self._outputs = 0
         self.loss: ScoringCall | None = None
         self.decisions: Tensor | None = None
@@ -103,8 +112,15 @@ class Observer(Tracer):
         output = self.trace(call)
         if self.focus.readout.logits == RETURNED:
             self._take_logits(logits_in(output, self.focus.readout.position))
+        self._used_functions_in_model |= self._scoring.has_looked_back
         self._scoring, self._rows = ScoringCalls(), None
         return output
+
+    def needs_like_this(self) -> Needs | None:
+        """What later batches can do with, if this one was followed whole and showed everything."""
+        if self._used_function_site or self._awaited or self.left_out or self.failure or self.input is None:
+            return None
+        return Needs(self._used_modules, self._used_functions_in_model)
 
     def complete(self, batch: Any) -> None:
         readout, self.batch = self.focus.readout, batch
@@ -135,6 +151,9 @@ class Observer(Tracer):
         is_layer = is_layer and (name == site.name or bool(self._layer_calls[name]))
         is_logits = Location("site", site.name) == self.focus.readout.logits and bool(self._awaited)
         arrived = [site.name] if is_logits else []
+        if (is_layer or is_logits) and site.name != INPUT:
+            self._used_function_site |= site.module is None
+            self._used_modules |= {site.module: None} if site.module is not None else {}
         self._is_visiting = True
         try:
             if is_layer:
@@ -152,7 +171,9 @@ class Observer(Tracer):
     def saw_module(self, module: nn.Module, kwargs: dict[str, Any]) -> None:
         mask = kwargs.get("attention_mask")
         if not self._padding_is_given and isinstance(mask, Tensor) and mask.ndim == 2:
-            self.lengths, self._padding_is_given = self._in_order(mask), True
+            self.lengths, self._padding_is_given, self._used_modules[module] = self._in_order(mask), True, None
+        if self.input is None or self.tree.weighted.isdisjoint(self.stack[:-1]):
+            self._used_modules[module] = None
 
     def saw_output(self, output: Any) -> None:
         self._outputs += 1
@@ -173,9 +194,11 @@ class Observer(Tracer):
                 self._rows.note(function, args, kwargs, result)
             if self.lengths is None and (padding := padding_in_call(function, args, kwargs)) is not None:
                 self.lengths = self._in_order(padding, like=result[0] if isinstance(result, tuple) else result)
+                self._used_functions_in_model = True
             if self._is_visiting or not self._scoring.may_concern(function):
                 return
             call = self._scoring.recognise(function, args, kwargs, result, not self.is_inside_model)
+            self._used_functions_in_model |= call is not None and self.is_inside_model
             if call is None or call.location not in self._awaited:
                 return
             self._take_call(call, args)

@@ -7,18 +7,17 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch.overrides import TorchFunctionMode
 
 from lightning_neurogram.capture.model.recording import Recording
-from lightning_neurogram.capture.model.tracing import ModuleTree
+from lightning_neurogram.capture.model.tracing import ModuleTree, PausableMode
 from lightning_neurogram.capture.observer import Observer
-from lightning_neurogram.integrations.torch_internals import eager, is_innermost
+from lightning_neurogram.integrations.torch_internals import eager
 from lightning_neurogram.monitor.run import RunMonitor
 
 _HAVE_FAST_PATHS = (nn.TransformerEncoder, nn.TransformerEncoderLayer, nn.MultiheadAttention)
 
 
-class LoopFollower(TorchFunctionMode):
+class LoopFollower(PausableMode):
     """Records each batch and, if the run is watching, passes all that happens on to its observer.
 
     Otherwise it stays out of the model, which so keeps its compiled code and its fast paths.
@@ -36,7 +35,7 @@ class LoopFollower(TorchFunctionMode):
         self._recording: Recording | None = None
         self._observer: Observer | None = None
         self._depth = 0
-        self._is_own = self._has_stepped_out = False
+        self._is_own = False
         self.batches = 0
         self.failure: Exception | None = None
 
@@ -46,8 +45,7 @@ class LoopFollower(TorchFunctionMode):
             for module in self._hooked:
                 stack.enter_context(module.register_forward_pre_hook(self._enter, with_kwargs=True))
                 stack.enter_context(module.register_forward_hook(self._leave, always_call=True))
-            stack.enter_context(self)
-            stack.callback(self._step_in)  # Ctrl-C calls no hook.
+            stack.enter_context(self.active())
             yield
         with self._on_its_own():
             self._end_batch()
@@ -72,9 +70,8 @@ class LoopFollower(TorchFunctionMode):
             if self._depth == 1:
                 with self._on_its_own():
                     self._note_call(self._tree.paths[module], args, kwargs)
-                if not self._is_watching and is_innermost(self):
-                    self._has_stepped_out = True
-                    self.__exit__(None, None, None)
+                if not self._is_watching:
+                    self.pause()
         if self._observer is not None:
             with self._on_its_own():
                 self._observer.enter(module, args, kwargs)
@@ -89,12 +86,7 @@ class LoopFollower(TorchFunctionMode):
                 with self._on_its_own():
                     self._recording.note_result(output)
             if not self._depth:
-                self._step_in()
-
-    def _step_in(self) -> None:
-        if self._has_stepped_out:
-            self._has_stepped_out = False
-            self.__enter__()
+                self.resume()
 
     def _note_call(self, path: str, args: tuple, kwargs: dict[str, Any]) -> None:
         snapshots = self._run.snapshots

@@ -14,7 +14,7 @@ from lightning_neurogram.capture.data.choice import Rows
 from lightning_neurogram.capture.data.datasets import reading_order, share_number, unpadded_length
 from lightning_neurogram.capture.hashing import hashed
 from lightning_neurogram.capture.model.isolation import same_generators_afterwards
-from lightning_neurogram.capture.model.tracing import ModuleTree
+from lightning_neurogram.capture.model.tracing import ModuleTree, Needs
 from lightning_neurogram.capture.observer import Observer
 from lightning_neurogram.capture.sketch import encoded
 from lightning_neurogram.errors import NeurogramError
@@ -35,6 +35,7 @@ class Watch:
         self._order, self._unpadded = reading_order(loader), unpadded_length(loader)
         self._share, self._is_sharded = share_number(loader), set_up.runner.is_sharded
         self._seen = 0
+        self._needs: Needs | None = None
         self._runs: int | None = None
         self._observer: Observer | None = None
         self._failure: Exception | None = None
@@ -45,13 +46,17 @@ class Watch:
     def observe(self, batch: Any, step: Callable[[], Any]) -> Any:
         """Returns what `step` does."""
         observer = self.begin(batch)
-        return step() if observer is None else observer.observe(step)
+        if observer is None:
+            return step()
+        output = observer.observe(step)
+        self._needs = self._needs or observer.needs_like_this()
+        return output
 
     def begin(self, batch: Any, is_whole: bool = True) -> Observer | None:
         """For a driver that feeds the observer by itself. If the batch is not whole yet, `add` has to be given it."""
         try:
             if self._failure is None:
-                self._observer = Observer(self._tree, self._focus, batch, is_whole=is_whole)
+                self._observer = Observer(self._tree, self._focus, batch, is_whole=is_whole, needs=self._needs)
             if self._ranks.size > 1 and self._first_batch is None:
                 self._first_batch = checksum(batch)
         except Exception as error:

@@ -69,6 +69,7 @@ class ScoringCalls:
     def __init__(self) -> None:
         self._counts: Counter[str] = Counter()
         self._squashed: tuple[Tensor, Tensor] | None = None
+        self.has_looked_back = False  # At the input of a softmax, wherever that was.
         self._grids: dict[int, tuple[int, ...]] = {}
         self._masked: list[tuple[Tensor, Tensor, Tensor]] = []
 
@@ -119,6 +120,7 @@ class ScoringCalls:
         logits, squashed = self._squashed
         if tensor.numel() != squashed.numel() or tensor.data_ptr() != squashed.data_ptr():
             return tensor
+        self.has_looked_back = True
         if tensor.shape == squashed.shape and tensor.stride() == squashed.stride():
             return logits
         return logits.contiguous().as_strided(tensor.shape, tensor.stride()) if squashed.is_contiguous() else tensor

@@ -2,8 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
@@ -14,7 +14,7 @@ from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
 from torch.overrides import TorchFunctionMode
 
 from lightning_neurogram.capture.model.write_guard import written_by
-from lightning_neurogram.integrations.torch_internals import plain_path
+from lightning_neurogram.integrations.torch_internals import is_innermost, plain_path
 from lightning_neurogram.results.profiles import INPUT
 
 _FUNCTIONS = frozenset(
@@ -67,17 +67,48 @@ class ModuleTree:
                 self.weighted.add(module)
 
 
-class Tracer(TorchFunctionMode):
+@dataclass(frozen=True)
+class Needs:
+    """All that a pass has to be followed at, if no function is a site: some modules, and the step's own functions."""
+
+    modules: Collection[nn.Module]
+    functions_in_model: bool
+
+
+class PausableMode(TorchFunctionMode):
+    _is_paused = False
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        with self:
+            try:
+                yield
+            finally:
+                self.resume()
+
+    def pause(self) -> None:
+        if is_innermost(self):
+            self._is_paused = True
+            self.__exit__(None, None, None)
+
+    def resume(self) -> None:
+        if self._is_paused:
+            self._is_paused = False
+            self.__enter__()
+
+
+class Tracer(PausableMode):
     """Calls `visit` at each site of one pass. Module hooks see blocks and RNNs; the mode sees functions.
 
     Args:
         needs_gradients: Modules that the user's code calls under `no_grad`, such as a frozen backbone, join the graph.
             A `no_grad` block that calls no module, such as one that writes to a weight, stays one.
+        needs: By default, everything is followed.
     """
 
-    def __init__(self, tree: ModuleTree, needs_gradients: bool = False) -> None:
+    def __init__(self, tree: ModuleTree, needs_gradients: bool = False, needs: Needs | None = None) -> None:
         super().__init__()
-        self.tree, self.needs_gradients = tree, needs_gradients
+        self.tree, self.needs_gradients, self._needs = tree, needs_gradients, needs
         self.stack: list[nn.Module] = []
         self.input: Tensor | None = None
         self._calls: Counter[str] = Counter()
@@ -104,14 +135,14 @@ class Tracer(TorchFunctionMode):
     def trace(self, call: Callable[[], Any]) -> Any:
         """What `call` returns; None if it was ended early."""
         with ExitStack() as stack:
-            for module in self.tree.paths:
+            for module in self.tree.paths if self._needs is None else self._needs.modules:
                 if not isinstance(module, torch.jit.ScriptModule):
                     stack.enter_context(module.register_forward_pre_hook(self.enter, with_kwargs=True))
                     stack.enter_context(module.register_forward_hook(self.leave))
             if self.needs_gradients:
                 stack.enter_context(torch.enable_grad())
             try:
-                with self:
+                with self.active():
                     return call()
             except StepFinished:
                 return None
@@ -121,7 +152,12 @@ class Tracer(TorchFunctionMode):
         result = _as_without_gradients(func, name, args, kwargs) if self.needs_gradients else func(*args, **kwargs)
         name = name.strip("_")
         self.saw_call(name, args, kwargs, result)
-        if name in _FUNCTIONS and args and not (self.stack and self.stack[-1] in self.tree.activations):
+        if (
+            name in _FUNCTIONS
+            and self._needs is None
+            and args
+            and not (self.stack and self.stack[-1] in self.tree.activations)
+        ):
             owner = self._last_weighted if self._last_weighted is not None else next(reversed(self.stack), None)
             path = name if owner is None else f"{self.tree.paths[owner]}.{name}".lstrip(".")
             result = self.visit(Site(self._numbered(path), None, name, result is args[0]), result)
@@ -132,6 +168,8 @@ class Tracer(TorchFunctionMode):
         self.stack.append(module)
         if self.needs_gradients and module in self.tree.weighted and not torch.is_grad_enabled():
             torch.set_grad_enabled(True)  # The block's own end sets it back.
+        if self._needs is not None and not self._needs.functions_in_model and module in self.tree.weighted:
+            self.pause()
         self.saw_module(module, kwargs)
         if self.input is not None:
             return None
@@ -168,6 +206,7 @@ class Tracer(TorchFunctionMode):
             pass
         if module in tree.weighted and not self.is_inside_model:
             self.saw_output(output)
+            self.resume()
         return output
 
     def _numbered(self, path: str) -> str:
