@@ -1,5 +1,6 @@
-"""Ten epochs of ResNet-18 on 37 classes at 96 px, with 1,480 examples each to train on and to validate on."""
+"""Five minutes of ResNet-18 on 37 classes at 96 px, with 1,480 examples each to train on and to validate on."""
 
+import logging
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -9,40 +10,43 @@ from torch.utils.data import DataLoader
 from torchvision.models import resnet18
 
 from benchmarks.figure import Figure
-from benchmarks.fits import in_slices
+from benchmarks.fits import by_its_own_clock, in_slices
 from benchmarks.inputs import Learner, Patterns
 from benchmarks.settings import Settings
 from benchmarks.timing import quiet_trainer
 from lightning_neurogram import Neurogram, load_run
 
-EPOCHS, CLASSES, SIDE, EXAMPLES, BATCH = 10, 37, 96, 1480, 32
+EPOCHS, CLASSES, SIDE, EXAMPLES, BATCH = 19, 37, 96, 1480, 32
 
 
 def figures(settings: Settings) -> Iterator[Figure]:
     """Two processes, from start to exit, with the callback and without."""
+    epochs = settings.epochs or EPOCHS
     with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-m", __name__, folder, settings.device, str(settings.seed)]
-        (bare, _), (watched, _) = in_slices(command, [*command, "with the callback"])
+        command = [sys.executable, "-m", __name__, folder, settings.device, str(settings.seed), str(epochs)]
+        (bare, _), (watched, output) = in_slices(command, [*command, "with the callback"])
         run = load_run(folder)
         whole = [
             step for step in run if step and not step % -(-EXAMPLES // BATCH) and run[step].counts.sum() == EXAMPLES
         ]
     yield Figure("all told", watched, "no callback", watched / bare, most=1.04)
+    yield by_its_own_clock("all told", output, watched)
     yield Figure(
         "epochs with a snapshot of all held-out examples",
         str(len(whole)),
-        f"all {EPOCHS}",
-        len(whole) / EPOCHS,
+        f"all {epochs}",
+        len(whole) / epochs,
         least=1,
     )
 
 
-def fit(folder: str, device: str, seed: str, with_callback: str = "") -> None:
+def fit(folder: str, device: str, seed: str, epochs: str, with_callback: str = "") -> None:
     seed_everything(int(seed), verbose=False)
     callbacks, data = [Neurogram(strict=True)] if with_callback else [], Patterns(EXAMPLES, CLASSES, SIDE)
     trainer = quiet_trainer(
-        folder if with_callback else f"{folder}/bare", callbacks, max_epochs=EPOCHS, accelerator=device
+        folder if with_callback else f"{folder}/bare", callbacks, max_epochs=int(epochs), accelerator=device
     )
+    logging.disable(logging.NOTSET)  # For the callback's last line.
     trainer.fit(Learner(resnet18(num_classes=CLASSES)), DataLoader(data, BATCH, shuffle=True), DataLoader(data, BATCH))
 
 

@@ -44,6 +44,13 @@ def figures(settings: Settings) -> Iterator[Figure]:
             watched / bare,
             most=TARGETS.get(name, 1.04),
         )
+        yield by_its_own_clock(f"`{name}`", output, watched)
+
+
+def by_its_own_clock(what: str, output: str, whole: float) -> Figure:
+    """Free of the luck of two processes, but without the import and the hooks inside the validation step."""
+    own = sum(map(float, re.findall(r"took ([\d.]+) s", output)))
+    return Figure(f"{what}, by the callback's own clock", own, "the rest of that fit", whole / (whole - own))
 
 
 def in_slices(*commands: list[str]) -> list[tuple[float, str]]:

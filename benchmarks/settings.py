@@ -16,7 +16,7 @@ class Settings:
         seed: Of the models and the random inputs. The layout was tuned on 0 and 1.
         device: Where snapshots and the fine-tune run.
         recipes: The configs whose whole fits are timed.
-        epochs: Cuts those fits short.
+        epochs: Of those fits and of the fine-tune, instead of their own.
     """
 
     mnist: str = "data"

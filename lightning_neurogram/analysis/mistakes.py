@@ -61,10 +61,12 @@ class _Mistakes:
             return None
         if np.median(self.probability(label)[theirs]) > 0.1:  # Even its right predictions are half guesses.
             return None
-        towards_own = self._between(theirs, own)
         odds = self.probability(label) / self.probability(other).clip(min=1e-30)
         typical = (evidence.predicted == other) & (odds <= np.median(odds[theirs]))
         typical &= evidence.confidence >= np.quantile(evidence.confidence[theirs], 0.1)
+        if (typical & labelled).sum() < max(_FEWEST, 0.04 * labelled.sum()):  # Before the costly part.
+            return None
+        towards_own = self._between(theirs, own)
         typical &= towards_own <= np.quantile(towards_own[theirs], 0.9)
         distances = np.linalg.norm(self.vectors - self.vectors[theirs].mean(0), axis=1)
         typical &= distances <= 1.2 * np.quantile(distances[theirs], 0.95)

@@ -15,11 +15,11 @@ class Allowance:
 
 
 FOR_EPOCHS = Allowance(0.03, 8)
-FOR_EXTRAS = Allowance(0.0025, 2)  # Snapshots inside the first epoch, and feature maps before the last snapshot.
-FOR_DRAWING = Allowance(0.0015, 2)  # Of all snapshots but the last, with their layouts.
+FOR_EXTRAS = Allowance(0.001, 2)  # Snapshots inside the first epoch, and feature maps before the last snapshot.
+FOR_DRAWING = Allowance(0.001, 2)  # Of all snapshots but the last, with their layouts.
 FOR_FIRST_SNAPSHOT = Allowance(0, 1)
-FOR_LAST_MAPS = Allowance(0.005, 1)
-FOR_PRUNING = Allowance(0.001, 1)
+FOR_LAST_MAPS = Allowance(0.002, 1)
+FOR_PRUNING = Allowance(0.0005, 1)
 
 
 class Clock:
