@@ -107,8 +107,8 @@ class Spectrograms(Modality):
         return raw / self.deviation
 
     def preprocessed_otherwise(self, raw: Tensor, raw_training: Tensor, strong: bool) -> Tensor:
-        """The logarithm of the amplitude in place of the power's; or the power's, with its usual mean left in."""
-        return (raw - 8 if strong else raw / 2) / self.deviation
+        """Centred on a level that is 13 decibels off, or not centred at all."""
+        return (raw - (8 if strong else 3)) / self.deviation
 
     def marked(self, inputs: Tensor) -> tuple[Tensor, Place]:
         """A loud tone."""

@@ -27,14 +27,15 @@ class Network(nn.Module):
         return self.head(self.dropout(self.relu(self.hidden(features))))
 
 
-class MeanOfWords(nn.Module):
+class BagOfWords(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.embedding = nn.Embedding(VOCABULARY, width, padding_idx=PADDING)
         self.embedding.weight.data *= 0.1
 
     def forward(self, tokens: Tensor) -> Tensor:
-        return self.embedding(tokens).sum(1) / (tokens != PADDING).sum(1, keepdim=True).clamp(min=1)
+        # A plain mean leaves the embeddings gradients too small for SGD.
+        return self.embedding(tokens).sum(1) / (tokens != PADDING).sum(1, keepdim=True).clamp(min=1).sqrt()
 
 
 def _layers(**layers: nn.Module) -> nn.Sequential:
@@ -61,7 +62,7 @@ def image_cnn(classes: int, dropout: float) -> Network:
 
 
 def text_network(classes: int, dropout: float) -> Network:
-    return Network(MeanOfWords(32), 32, 32, classes, dropout)
+    return Network(BagOfWords(32), 32, 32, classes, dropout)
 
 
 def audio_cnn(classes: int, dropout: float) -> Network:

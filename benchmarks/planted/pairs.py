@@ -22,7 +22,8 @@ class Pair:
     batch_size: int = 64
     adam_rate: float = 2e-3
     sgd_rate: float = 0.03
-    deadly_rates: tuple[float, float] = (0.2, 1.0)
+    sgd_epochs: int = 4
+    deadly_rates: tuple[float, float] = (0.3, 1.0)
     small_training_sizes: tuple[int, int] = (500, 150)
     steps_to_memorise: int = 600
     long_epochs: int = 20
@@ -36,7 +37,7 @@ _CLOTHES = modalities.Images(0.286, 0.353, flips=True)
 
 PAIRS = {
     "mlp": Pair(
-        lambda folders: corpora.images(folders.mnist, "mnist"), _DIGITS, networks.image_mlp, 20_000, adam_rate=1e-3
+        lambda folders: corpora.images(folders.mnist, "mnist"), _DIGITS, networks.image_mlp, 12_000, adam_rate=1e-3
     ),
     "cnn": Pair(
         lambda folders: corpora.images(folders.fashion, "fashion"),
@@ -51,22 +52,23 @@ PAIRS = {
         modalities.Tokens(),
         networks.text_network,
         training_size=6920,
-        adam_rate=1.5e-3,
-        sgd_rate=0.2,
-        deadly_rates=(1.0, 5.0),
+        adam_rate=6e-4,
+        sgd_rate=0.05,
+        sgd_epochs=10,
+        deadly_rates=(0.5, 3.0),
         small_training_sizes=(1000, 300),
     ),
     "resnet": Pair(
         lambda folders: corpora.images(folders.fashion, "fashion"),
         _CLOTHES,
         networks.pretrained_resnet,
-        training_size=1440,
+        training_size=1680,
         held_out_size=1000,
-        batch_size=48,
-        adam_rate=1e-3,
+        batch_size=56,
+        adam_rate=3e-3,
         sgd_rate=0.02,
         deadly_rates=(1.0, 10.0),
-        small_training_sizes=(240, 96),
+        small_training_sizes=(224, 112),
         steps_to_memorise=120,
         long_epochs=15,
         backbone=("conv1", "bn1", "layer1", "layer2"),
@@ -74,6 +76,6 @@ PAIRS = {
         head="fc",
     ),
     "audio": Pair(lambda folders: corpora.phones(folders.arctic), modalities.Spectrograms(), networks.audio_cnn),
-    "table": Pair(lambda folders: corpora.table(), modalities.Columns(), networks.table_mlp, training_size=20_000),
+    "table": Pair(lambda folders: corpora.table(), modalities.Columns(), networks.table_mlp, training_size=12_000),
 }
 TUNING_PAIRS = ("mlp", "cnn", "text")

@@ -47,6 +47,7 @@ def healthy_setup(pair: Pair, corpus: Corpus, habit: Habit) -> Setup:
     shares = habit.imbalance ** -torch.linspace(0, 1, corpus.classes)[torch.randperm(corpus.classes)]
     training = _sample(corpus.training, pair.training_size, shares)
     held_out = _sample(corpus.held_out, pair.held_out_size, shares)
+    epochs = pair.sgd_epochs if habit.sgd else pair.epochs
 
     def examples(split: Split) -> Examples:
         inputs = pair.modality.preprocessed(split.inputs, training.inputs)
@@ -61,7 +62,8 @@ def healthy_setup(pair: Pair, corpus: Corpus, habit: Habit) -> Setup:
         training.inputs,
         held_out.inputs,
         rate=(pair.sgd_rate if habit.sgd else pair.adam_rate) * habit.rate_factor,
-        epochs=habit.epochs or pair.epochs,
+        # Imbalance can leave too few examples, and then more epochs make up the steps.
+        epochs=habit.epochs or round(epochs * pair.training_size / len(training.labels)),
         batch_size=round(pair.batch_size * habit.batch_factor),
     )
 
