@@ -77,6 +77,8 @@ def duplicates(setup: Setup, strong: bool) -> Planted:
 
 def overfitting(setup: Setup, strong: bool) -> Planted:
     setup.training = setup.training.first(setup.pair.small_training_sizes[strong])
+    if setup.pair.pretrained:  # At its usual rate, it does not settle in so few steps.
+        setup.rate /= 4
     validations, steps_per_epoch = 6, math.ceil(len(setup.training) / setup.batch_size)
     setup.epochs_between_validations = math.ceil(setup.pair.steps_to_memorise / steps_per_epoch / validations)
     setup.epochs = validations * setup.epochs_between_validations
