@@ -40,7 +40,8 @@ HABITS = {
     "imbalance_5": Habit(imbalance=5),
     "imbalance_10": Habit(imbalance=10),
     "weighted_imbalance": Habit(imbalance=7, weighs_classes=True),
-    "frozen_backbone": Habit(frozen_backbone=True),
+    # Without augmentation, the last stages of the ResNet come near to learning its small training set by heart.
+    "frozen_backbone": Habit(frozen_backbone=True, augments_in_step=True),
     "one_epoch": Habit(epochs=1),
     "two_epochs": Habit(epochs=2),
     "shuffled_validation": Habit(shuffles_validation=True),
