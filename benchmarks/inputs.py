@@ -8,6 +8,7 @@ from torch.utils.data import Dataset
 
 from lightning_neurogram import LayerProfile, Profiles, compute_layout
 from lightning_neurogram.results.groups import GroupTable
+from lightning_neurogram.results.profiles import Diagnosis
 from lightning_neurogram.results.snapshot import Snapshot
 from lightning_neurogram.storage.folder import Folder, Manifest
 from lightning_neurogram.storage.store import Store
@@ -61,4 +62,4 @@ def write_run(folder: str, snapshots: int, layers: int, groups: int, units: int)
         now = first + (last - first) * np.float32((step + 1) / snapshots)
         mean = now.mean(0)
         profiles = {name: LayerProfile(name, table, now - mean, now, mean, flags, flags, ones) for name in layouts}
-        store.add(Snapshot(step, step, 0, Profiles([profiles], []), layouts))
+        store.add(Snapshot(step, step, 0, Profiles([profiles], Diagnosis([])), layouts))

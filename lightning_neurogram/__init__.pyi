@@ -31,8 +31,10 @@ from .pruning.comparison import compare_pruning as compare_pruning
 from .pruning.prune import load_pruned as load_pruned
 from .pruning.prune import prune as prune
 from .results.alignment_report import AlignmentReport as AlignmentReport
+from .results.example_table import ExampleTable as ExampleTable
 from .results.explanation import Explanation as Explanation
 from .results.finding import Finding as Finding
+from .results.finding import Place as Place
 from .results.groups import GroupTable as GroupTable
 from .results.measure import Measure as Measure
 from .results.profiles import LayerProfile as LayerProfile

@@ -30,6 +30,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     render.add_argument("--out", type=Path, help="write figures to this folder instead of to TensorBoard")
     render.add_argument("--format", nargs="+", choices=["png", "svg", "pdf"], help="of the figures; default: png")
     render.set_defaults(command=_render)
+    examples = commands.add_parser("examples", parents=[of_a_run], help="write a row for each held-out example as CSV")
+    examples.add_argument("--out", default="examples.csv", help="default: %(default)s")
+    examples.set_defaults(command=_examples)
     parsed = parser.parse_args(arguments)
     try:
         parsed.command(parsed)
@@ -65,6 +68,15 @@ def _report(arguments: argparse.Namespace) -> None:
     from lightning_neurogram.storage.run import load_run
 
     arguments.out.write_text(report(load_run(arguments.run, arguments.name), arguments.megabytes), encoding="utf-8")
+    print(f"Wrote {arguments.out}")
+
+
+def _examples(arguments: argparse.Namespace) -> None:
+    from lightning_neurogram.storage.run import load_run
+
+    if (table := load_run(arguments.run, arguments.name).examples) is None:
+        raise NeurogramError("This run has no table of examples. The first release did not store one.")
+    table.to_csv(arguments.out)
     print(f"Wrote {arguments.out}")
 
 

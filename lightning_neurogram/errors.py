@@ -61,6 +61,16 @@ def unknown(what: str, value: object, allowed: Iterable[str]) -> NeurogramError:
     return NeurogramError(f"Unknown {what} {value!r}.{hint} Choose from: {shortlist(names, 30)}.")
 
 
+class UnknownName(KeyError):
+    """A KeyError, as mappings need, that prints its message as it is."""
+
+    def __init__(self, what: str, name: object, known: Iterable[object]) -> None:
+        super().__init__(str(unknown(what, name, map(str, known))))
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
 def check_choice(what: str, value: object, allowed: Iterable[str]) -> None:
     names = list(allowed)
     if value not in names:

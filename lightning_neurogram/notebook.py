@@ -26,8 +26,10 @@ from lightning_neurogram.views.confidence import confidence_maps
 from lightning_neurogram.views.confusion import confusion_maps
 from lightning_neurogram.views.entropy import entropy_profile
 from lightning_neurogram.views.final import SLIDER_STEPS
+from lightning_neurogram.views.layers import layers_by_steps
 from lightning_neurogram.views.outputs import image_bytes
 from lightning_neurogram.views.side_by_side import side_by_side
+from lightning_neurogram.views.training import training_maps
 
 Layout = str | np.ndarray
 
@@ -48,15 +50,20 @@ def plot_side_by_side(layers: Mapping[str, LayerProfile], layout: str = "disc", 
 
 
 def plot_profiles(profiles: Profiles, layer: str | None, kind: str, layout: Layout, views: Views) -> Figure:
-    check_choice("kind", kind, ["maps", *_OF_A_LAYER, "layers", *_OF_ALL_LAYERS])
+    check_choice("kind", kind, ["maps", "training", *_OF_A_LAYER, "layers", *_OF_ALL_LAYERS])
     if kind in _OF_ALL_LAYERS:
         return figure_of(_OF_ALL_LAYERS[kind](profiles))
     if kind == "layers":
         check_choice("layout", type(layout).__name__, ["str"])
         return plot_side_by_side(profiles.hidden, str(layout), views)
     chosen = profiles[list(profiles)[-1] if layer is None else layer]
-    if isinstance(layout, str) and kind == "maps":  # As in TensorBoard, all groupings share one layout.
+    if isinstance(layout, str) and kind in ("maps", "training"):  # As in TensorBoard, all groupings share one layout.
         layout = _points(profiles.by(views.layout_from or profiles.groupings[0])[chosen.name], layout)
+    if kind == "training":
+        if profiles.training is None or chosen.name not in profiles.training:
+            raise NeurogramError("This snapshot has no training examples. The last one of a Trainer's fit has them.")
+        first = profiles.by(profiles.groupings[0])
+        return figure_of(training_maps(first, chosen.name, _points(chosen, layout), None, views))
     return plot_layer(chosen, kind, layout, views)
 
 
@@ -77,8 +84,11 @@ def plot_layer(layer: LayerProfile, kind: str, layout: Layout, views: Views) -> 
     return figure_of(maps.topomaps(layer, page, maps.Frame.of(layer, page, None), maps.Scale.of(layer, points), views))
 
 
-def plot_run(run: Run, name: str | None) -> Figure:
+def plot_run(run: Run, name: str | None, kind: str) -> Figure:
+    check_choice("kind", kind, ["filmstrip", "layers"])
     history = History(run)
+    if kind == "layers":
+        return figure_of(layers_by_steps(history.trend))
     layer = history.last.profiles[list(history.last.profiles)[-1] if name is None else name]
     page, snapshots = _one_page(layer), history.snapshots(history.picks(layer.name, SLIDER_STEPS))
     frames = [maps.Frame.of(snapshot.profiles[layer.name], page, snapshot.logged_step) for snapshot in snapshots]

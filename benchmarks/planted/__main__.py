@@ -48,7 +48,9 @@ def main(
             tables.print_healthy(list(pool.map(judged, healthy)), baselines)
         if "doubt" in sections:
             rows = pool.map(partial(doubt_row, folders=folders), doubt_cases(pairs, seed))
-            print_table(["pair", "epochs", "1 - AP of doubt", "1 - AP of cleanlab", "ratio"], list(rows))
+            print_table(
+                ["pair", "epochs", "wrong labels in", "1 - AP of doubt", "1 - AP of cleanlab", "ratio"], list(rows)
+            )
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from benchmarks.planted.pairs import PAIRS
 from benchmarks.planted.setups import Setup, healthy_setup
 
 STRENGTHS = ("mild", "strong")
-DURATIONS = ("short", "long")
+DURATIONS = ("short", "long", "short, held out only", "long, held out only")
 SHORT_EPOCHS = 3
 
 
@@ -49,6 +49,6 @@ def set_up(case: Case, folders: Folders) -> tuple[Setup, Planted]:
     if case.fault is None:
         return setup, Planted()
     if case.variant in DURATIONS:
-        setup.epochs = SHORT_EPOCHS if case.variant == "short" else pair.long_epochs
-        return setup, scatter_wrong_labels(setup, DOUBT_SHARE)
+        setup.epochs = SHORT_EPOCHS if case.variant.startswith("short") else pair.long_epochs
+        return setup, scatter_wrong_labels(setup, DOUBT_SHARE, also_in_training="held out" not in case.variant)
     return setup, FAULTS[case.fault](setup, bool(STRENGTHS.index(case.variant)))

@@ -94,14 +94,15 @@ def weak_group(setup: Setup, strong: bool) -> Planted:
 
 
 def suspect_examples(setup: Setup, strong: bool) -> Planted:
+    """With two classes, wrong labels on both sides are the same as a harder task, so they are held out only."""
     shares = (0.15, 0.25) if setup.classes == 2 else (0.05, 0.15)
-    return scatter_wrong_labels(setup, shares[strong])
+    return scatter_wrong_labels(setup, shares[strong], also_in_training=strong and setup.classes > 2)
 
 
-def scatter_wrong_labels(setup: Setup, share: float) -> Planted:
-    labels = setup.held_out.labels
-    wrong = _some(torch.ones(len(labels)), share)
-    labels[wrong] = (labels[wrong] + torch.randint(1, setup.classes, wrong.shape)) % setup.classes
+def scatter_wrong_labels(setup: Setup, share: float, also_in_training: bool) -> Planted:
+    for labels in [setup.training.labels] * also_in_training + [setup.held_out.labels]:
+        wrong = _some(torch.ones(len(labels)), share)
+        labels[wrong] = (labels[wrong] + torch.randint(1, setup.classes, wrong.shape)) % setup.classes
     return Planted(examples=tuple(wrong.tolist()))
 
 

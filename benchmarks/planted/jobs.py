@@ -20,4 +20,11 @@ def verdict(case: Case, folders: Folders, with_datalab: bool) -> Verdict:
 def doubt_row(case: Case, folders: Folders) -> list[object]:
     result = fit(case, folders, default_callback())
     ours, cleanlabs = (ranking_error(result, doubt) for doubt in (result.doubt, label_doubt(result.held_out)))
-    return [case.pair, result.epochs, ours, cleanlabs, ours / cleanlabs if cleanlabs else "-"]
+    return [
+        case.pair,
+        result.epochs,
+        "held out" if "held out" in case.variant else "all",
+        ours,
+        cleanlabs,
+        ours / cleanlabs if cleanlabs else "-",
+    ]

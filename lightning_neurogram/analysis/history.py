@@ -10,6 +10,7 @@ from lightning_neurogram.options import MEGABYTE
 from lightning_neurogram.progress import with_progress
 from lightning_neurogram.results.profiles import LayerProfile
 from lightning_neurogram.results.snapshot import Snapshot
+from lightning_neurogram.results.trend import Point
 from lightning_neurogram.storage.run import Run
 
 SETTLED = 0.9
@@ -37,6 +38,7 @@ class History:
         self._read = lru_cache(_KEPT_IN_MEMORY // size + 1)(lambda step: next(run.snapshots([step]), None))
         self.peaks = dict.fromkeys(final, 0.0)
         self.logged_steps: dict[int, int] = {}
+        self.trend: list[Point] = []
         self._changes: dict[str, dict[int, float]] = {name: {} for name in final}
         self._groupings: dict[int, list[str]] = {}
         since = {name: np.full(len(final.counts), -1) for name in final}
@@ -44,6 +46,7 @@ class History:
         for snapshot in with_progress(self.snapshots(run.steps), "reading the run"):
             step = snapshot.step
             self._groupings[step], self.logged_steps[step] = snapshot.profiles.groupings, snapshot.logged_step
+            self.trend.append(Point.of(step, snapshot.logged_step, snapshot.epoch, snapshot.profiles))
             for name, layer in self.matching(snapshot, final.grouping).items():
                 values, goal = layer.values, final[name].values
                 self._changes[name][step] = relative_change(before.get(name, layer).values, values, goal)

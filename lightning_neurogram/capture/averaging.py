@@ -21,7 +21,11 @@ _RARE_OVERALL, _RARE_IN_GROUP = 0.01, 0.5
 
 
 class NotFinite(NeurogramError):
-    """The model gave NaN or infinite values."""
+    """The model gave NaN or infinite values, from `layer` on if that is known."""
+
+    def __init__(self, message: str, layer: str | None = None) -> None:
+        super().__init__(message)
+        self.layer = layer
 
 
 def averages(
@@ -34,7 +38,7 @@ def averages(
     ranges = _host(sums.ranges)
     for layer, columns in layers:
         if not np.isfinite(ranges[..., columns]).all():
-            raise NotFinite(f"The layer {layer.name!r} has NaN or infinite activations")
+            raise NotFinite(f"The layer {layer.name!r} has NaN or infinite activations", layer.name)
     for number, grouping in enumerate(plan.groupings):
         table, signed_weights = _table(grouping, _host(sums.groups[number]))
         if pictures:

@@ -19,7 +19,7 @@ from lightning_neurogram.capture.model.runner import PrivateModel, Runner
 from lightning_neurogram.capture.model.scoring_calls import RETURNED, Location, ScoringCall, ScoringCalls
 from lightning_neurogram.capture.model.tracing import ModuleTree, Needs, Site, StepFinished, Tracer
 from lightning_neurogram.capture.padding import padding_in_call, valid_positions
-from lightning_neurogram.capture.readout import Readout, logits_in
+from lightning_neurogram.capture.readout import Reader, Readout, logits_in
 from lightning_neurogram.integrations.torch_internals import is_distributed
 from lightning_neurogram.results.profiles import INPUT
 
@@ -32,6 +32,7 @@ class Focus:
         salient: The layers that are joined to the graph, frozen or not.
         pools: Reduce each layer to its means over positions at once, so that no activation is held on to.
         attached: The logits are joined to the graph even if no layer is.
+        fingerprints: Reads those of a batch, before the step can change it.
     """
 
     readout: Readout
@@ -39,6 +40,7 @@ class Focus:
     salient: Collection[str] = ()
     pools: bool = False
     attached: bool = False
+    fingerprints: Reader | None = None
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,7 @@ class Observer(Tracer):
         self.batch = map_tensors(batch, lambda tensor: tensor)
         self.targets = copied(readout.labels(batch)) if readout.labels and not readout.targets and is_whole else None
         self.lengths = readout.lengths(batch) if readout.lengths else None
+        self.fingerprints = focus.fingerprints(batch) if focus.fingerprints else None
         self.activity: dict[str, Activity] = {}
         self.left_out = {layer.name: "it does not run for every batch" for layer in focus.layers}
         self.logits: Tensor | None = None

@@ -35,13 +35,8 @@ class UnitSums:
         ]
 
     def add(self, examples: Examples, memberships: Sequence[Membership], activity: Mapping[str, Activity]) -> Tensor:
-        """Returns the means over positions, [examples, units]. A layer without activity counts as zero."""
-        pooled = [
-            activity[layer.name].pooled(layer.layer.never_negative)
-            if layer.name in activity
-            else Activity(self.ranges.new_zeros(len(examples.indices), layer.units)).pooled(True)
-            for layer in self.plan.layers
-        ]
+        """Returns the means over positions, [examples, units]."""
+        pooled = self.pooled(examples, activity)
         mean = torch.cat([layer.values for layer in pooled], 1)
         are_alike = all(layer.positive is layer.values for layer in pooled)
         positive = mean if are_alike else torch.cat([layer.positive for layer in pooled], 1)  # type: ignore[misc]
@@ -56,6 +51,15 @@ class UnitSums:
             _add_outcomes(groups, membership, examples)
             membership.add_each(units.unbind(1), statistics)
         return mean
+
+    def pooled(self, examples: Examples, activity: Mapping[str, Activity]) -> list[Activity]:
+        """For each layer of the plan. One without activity counts as zero."""
+        return [
+            activity[layer.name].pooled(layer.layer.never_negative)
+            if layer.name in activity
+            else Activity(self.ranges.new_zeros(len(examples.indices), layer.units)).pooled(True)
+            for layer in self.plan.layers
+        ]
 
     def of_grouping(self, number: int) -> list[Tensor]:
         """Those with a row for each group."""

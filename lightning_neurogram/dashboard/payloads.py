@@ -85,8 +85,8 @@ def frame_of(snapshot: Snapshot, profile: LayerProfile, rule: str) -> Json:
         "dead": np.flatnonzero(first.dead).tolist(),
         "rare": np.flatnonzero(first.rare).tolist(),
     }
-    if table.mean_error is not None:
-        payload["meanError"] = [error if np.isfinite(error) else None for error in table.mean_error.tolist()]
+    if len(table.axes) == 1:
+        payload["scores"] = [table.score_of(group) for group in range(len(table.counts))]
     if table.grouping == CONFIDENCE:
         calibration = Calibration.of(table)
         payload["accuracy"] = np.nan_to_num(calibration.accuracy).ravel().round(4).tolist()

@@ -102,9 +102,14 @@ class Neurogram(lightning.EitherCallback, NeverCopied):
         else:
             self._start(self._monitor, lightning.moment_of(trainer, ends_epoch=True))
 
-    def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, *args: Any, **kwargs: Any) -> None:
+    def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
         if monitor := self._started:
             monitor.catch_up()
+            monitor.before_step(batch, trainer.current_epoch)
+
+    def on_after_backward(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if monitor := self._started:
+            monitor.after_backward()
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *args: Any, **kwargs: Any) -> None:
         self._moment = moment = lightning.moment_of(trainer, trainer.is_last_batch, in_a_batch=True)

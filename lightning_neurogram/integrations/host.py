@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from pytorch_lightning import LightningModule, Trainer
+from torch.optim import Optimizer
 
 from lightning_neurogram.capture.model.isolation import isolated
 from lightning_neurogram.capture.model.runner import PrivateModel, Runner
@@ -28,7 +29,7 @@ class TrainerHost:
         self.trainer, self.module, self.name = trainer, module, name
         self.ranks: Ranks = lightning.TrainerRanks(trainer)
         self.trains, self.only_checks = stage == "fit", bool(getattr(trainer, "fast_dev_run", False))
-        self.obstacle = None
+        self.shows_training, self.obstacle = self.trains, None
         if lightning.averages_weights(trainer):
             self.obstacle = "of the weights as trained or loaded, not of the average that validation swaps in"
         self._given, self._is_test = data, stage == "test"
@@ -47,6 +48,9 @@ class TrainerHost:
             replace(harness, is_running=True, loader_number=self.number or 0),
             is_sharded=is_sharded(self.module),
         )
+
+    def optimizers(self) -> list[Optimizer] | None:
+        return list(self.trainer.optimizers) if self.trains else None
 
     def data(self) -> HostData:
         if self.number is None:

@@ -85,6 +85,7 @@ class Monitor:
         run = self._run = self._run or RunMonitor(self._host, self._settings, self._saved)
         self._host.loader = loader
         if run.has_started:
+            run.after_backward()
             run.after_step(moment)
         run.before_validation(moment if run.has_started else None)
         try:
@@ -150,7 +151,7 @@ class _LoopHost:
     called: The model as the loop calls it, without what spreads it over ranks or devices.
     """
 
-    only_checks, trains = False, True
+    only_checks, trains, shows_training = False, True, False
 
     def __init__(self, model: nn.Module, folder: Folder, settings: Settings) -> None:
         self.called, is_shared = _unwrapped(model)
@@ -167,6 +168,9 @@ class _LoopHost:
 
     def runner(self) -> Runner:
         return Runner(eager(self.called), self._harness, is_sharded=is_sharded(self.called))
+
+    def optimizers(self) -> None:
+        return None
 
     def data(self) -> HostData:
         if self._given is not None:

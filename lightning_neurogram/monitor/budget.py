@@ -19,6 +19,9 @@ FOR_EXTRAS = Allowance(0.001, 2)  # Snapshots inside the first epoch, and featur
 FOR_DRAWING = Allowance(0.001, 2)  # Of all snapshots but the last, with their layouts.
 FOR_FIRST_SNAPSHOT = Allowance(0, 1)
 FOR_LAST_MAPS = Allowance(0.002, 1)
+FOR_MEASURING = Allowance(0.001, 1)  # The separation and the findings of all snapshots but the last.
+FOR_TRAINING_EXAMPLES = Allowance(0.002, 1.5)
+FOR_LAST_TRAINING_EXAMPLES = Allowance(0.001, 1)  # Also whenever a new problem needs its cause.
 FOR_PRUNING = Allowance(0.0005, 1)
 
 

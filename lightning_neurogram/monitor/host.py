@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from torch.optim import Optimizer
+
 from lightning_neurogram.capture.model.runner import Runner
 from lightning_neurogram.capture.ranks import Ranks
 from lightning_neurogram.options import Views
@@ -46,14 +48,19 @@ class Host(Protocol):
     obstacle: Why its validation does not show the weights that are trained, if it does not.
     only_checks: Set up, but store nothing.
     trains: It is a fit, and not one evaluation.
+    shows_training: It passes on the training batches.
     """
 
     ranks: Ranks
     obstacle: str | None
     only_checks: bool
     trains: bool
+    shows_training: bool
 
     def runner(self) -> Runner: ...
+
+    def optimizers(self) -> Sequence[Optimizer] | None:
+        """None if they are not known."""
 
     def data(self) -> HostData: ...
 

@@ -3,27 +3,36 @@
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 
 from lightning_neurogram.analysis.change import relative_change
 from lightning_neurogram.analysis.history import History
+from lightning_neurogram.diagnosis.doubt import DoubtSums
+from lightning_neurogram.diagnosis.findings import ranked
+from lightning_neurogram.diagnosis.learning import divergence
 from lightning_neurogram.errors import log
 from lightning_neurogram.layouts.methods import LayoutMethod, compute_layout
+from lightning_neurogram.monitor.announcer import Announcer
 from lightning_neurogram.monitor.host import Moment
 from lightning_neurogram.options import MEGABYTE
 from lightning_neurogram.progress import with_progress
 from lightning_neurogram.results.profiles import Profiles, UtteranceActivity
 from lightning_neurogram.results.pruning_curves import PruningCurves
 from lightning_neurogram.results.snapshot import Snapshot
+from lightning_neurogram.results.trend import Point
+from lightning_neurogram.storage.examples import StoredExamples
 from lightning_neurogram.storage.run import Run
 from lightning_neurogram.storage.store import Store
 from lightning_neurogram.views.entropy import entropy_scalars
+from lightning_neurogram.views.findings import findings_views
+from lightning_neurogram.views.layers import layer_scalars, layers_view
 from lightning_neurogram.views.live import LiveView
-from lightning_neurogram.views.outputs import csv_bytes
 from lightning_neurogram.views.pruning import candidates, pruning_views
 from lightning_neurogram.views.publish import claim_final_prefix, closing_records, live_prefix, publish
 from lightning_neurogram.views.records import Output, Record
+from lightning_neurogram.views.training import training_views
 
 # TensorBoard keeps ten pictures of a tag, so drawing each of thousands of snapshots would only fill the disk.
 _FIRST_SNAPSHOTS_DRAWN, _FIRST_EPOCHS_DRAWN = 10, 50
@@ -40,42 +49,81 @@ class Recorder:
         self.last = next(run.snapshots(reversed(run.steps), maps=True), None)
         self._final_prefix: list[str] = []
         self.change: float | None = None
+        self.announcer = Announcer()
+        self._trend: Sequence[Point] = ()
+        self._diverged_after: int | None = None
         self._drawn = self.last.step if self.last else -1
         self._started = self._drawn_at = time.monotonic()
 
-    def record(self, profiles: Profiles, moment: Moment, has_time: bool) -> float:
-        """Without time, the layouts stay and nothing is drawn. Returns the seconds that those two took."""
+    def record(self, profiles: Profiles, moment: Moment, trend: Sequence[Point], has_time: bool) -> float:
+        """Without time, the layouts stay and nothing is drawn. Returns the seconds that those two took.
+
+        A snapshot with a new problem is drawn in any case, since the log points at its pictures.
+        """
+        is_urgent, self._trend = bool(self.announcer.news(profiles)), trend
         before, was_thinned, start = self.last, self.store.thinned, time.perf_counter()
-        layouts = self._layouts(profiles, renews=has_time)
+        layouts = self._layouts(profiles, renews=has_time or is_urgent)
         seconds = time.perf_counter() - start
         snapshot, ends_epoch = (
             Snapshot(moment.step, moment.logged_step, moment.epoch, profiles, layouts),
             moment.ends_epoch,
         )
         self.change = None if before is None else _change(before.profiles, profiles)
-        draws = has_time and self._is_time_to_draw(snapshot, ends_epoch)
-        # Confidence groups and findings outweigh the rest, so a schedule of many steps keeps them only now and then.
-        self.store.add(snapshot, None if draws or ends_epoch else self.asked)
+        draws = is_urgent or (has_time and self._is_time_to_draw(snapshot, ends_epoch))
+        # Confidence groups outweigh the rest, so a schedule of many steps keeps them only now and then.
+        self.store.add(snapshot, None if draws or ends_epoch or profiles.findings is not None else self.asked)
         self.last = snapshot
         if self.store.thinned and not was_thinned:
             size = self.store.budget / MEGABYTE
             log.info(
                 f"Neurogram: the run has reached Options(storage_mb={size:g}); its history is thinned from here on."
             )
-        publish(entropy_scalars(snapshot), self.outputs, self.prefix)
+        publish([*entropy_scalars(snapshot), *layer_scalars(snapshot)], self.outputs, self.prefix)
         start = time.perf_counter()
         if draws:
             self._draw(snapshot)
         return seconds + time.perf_counter() - start
 
+    def record_diagnosis(self, sums: DoubtSums | None) -> None:
+        """Logs the last snapshot's new problems, and stores its examples."""
+        assert self.last is not None
+        self.announcer.announce(self.last.profiles, self.last.logged_step, self.prefix)
+        if sums is not None and (table := self.last.profiles.examples) is not None:
+            self.store.add_examples(StoredExamples(self.last.step, table, vars(sums)))
+
+    def record_divergence(self, layer: str | None, logged_step: int) -> None:
+        """There is no snapshot of such a model, so the one before it carries the finding."""
+        if self.last is None or self.last.step == self._diverged_after:
+            return
+        self._diverged_after, profiles = self.last.step, self.last.profiles
+        earlier = [one for one in profiles.findings or () if one.kind != "collapse"]
+        findings = ranked([divergence(layer, self.last.logged_step, logged_step), *earlier])
+        self.last = replace(self.last, profiles=profiles.with_diagnosis(replace(profiles.diagnosis, findings=findings)))
+        self.announcer.announce(self.last.profiles, logged_step, self.prefix)
+        self.store.add(self.last)
+        publish(findings_views(replace(self.last, logged_step=logged_step), self.prefix), self.outputs, self.prefix)
+
     def log_time(self, logged_step: int, spent: float) -> None:
         publish([Record(("time", "seconds_spent"), logged_step, spent)], self.outputs, self.prefix)
 
-    def complete(self, profiles: Profiles | None) -> None:
-        """The last snapshot again, from the whole sample."""
+    def complete(self, profiles: Profiles | None, trend: Sequence[Point]) -> None:
+        """The last snapshot again, from the whole sample and with all that its diagnosis can have."""
         assert self.last is not None
         assert profiles is not None
+        before, self._trend = self.last.profiles, trend
         self.last = replace(self.last, profiles=profiles, layouts=self._layouts(profiles))
+        if np.isnan(next(iter(before.values())).effective_rank):
+            publish(
+                (one for one in layer_scalars(self.last) if "weight_change" not in one.path), self.outputs, self.prefix
+            )
+        if self._drawn == self.last.step:  # Only what its tags do not have at this step yet.
+            records = [*(() if before.training else training_views(self.last, self.view.views))]
+            records += (
+                findings_views(self.last, self.prefix, ("findings", "at_the_end"))
+                if self.announcer.news(profiles)
+                else ()
+            )
+            publish(records, self.outputs, self.prefix)
 
     def close(self, is_whole: bool, utterance: UtteranceActivity | None, is_brief: bool) -> None:
         """Keep the last feature maps, and draw the final view. `is_whole`: they are of the model as it ends."""
@@ -84,7 +132,9 @@ class Recorder:
         if is_whole:
             self.store.add(self.last)
             self.store.add_maps(self.last)
-        if self._drawn != self.last.step:
+        if (table := self.last.profiles.examples) is not None:
+            self.store.add_examples_csv(table)
+        if self._drawn != self.last.step and self._diverged_after != self.last.step:
             self._draw(self.last)
         if self.outputs:
             run = Run(self.store.folder)
@@ -98,7 +148,7 @@ class Recorder:
         """After `close`. `measured` is the curves, or why there are none."""
         assert self.last is not None
         if isinstance(measured, PruningCurves):
-            self.store.add_pruning(self.last.step, measured, csv_bytes(candidates(measured)))
+            self.store.add_pruning(self.last.step, measured, candidates(measured).csv())
         publish(pruning_views(measured, self.last.logged_step), self.outputs, self._final_prefix)
 
     def _layouts(self, profiles: Profiles, renews: bool = True) -> dict[str, np.ndarray]:
@@ -124,7 +174,7 @@ class Recorder:
 
     def _draw(self, snapshot: Snapshot) -> None:
         self._drawn, self._drawn_at = snapshot.step, time.monotonic()
-        publish(self.view.pictures(snapshot), self.outputs, self.prefix)
+        publish(chain(self.view.pictures(snapshot, self.prefix), layers_view(self._trend)), self.outputs, self.prefix)
 
 
 def _change(before: Profiles, after: Profiles) -> float:

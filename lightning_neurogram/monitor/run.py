@@ -1,8 +1,9 @@
 """One fit, validation or test, from its first snapshot to its final view."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any, Literal
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from typing import Any, Literal, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
@@ -11,21 +12,28 @@ from lightning_neurogram.capture.data.sizes import SnapshotSize
 from lightning_neurogram.capture.groups.specs import resolve
 from lightning_neurogram.capture.model.isolation import same_generators_afterwards
 from lightning_neurogram.capture.ranks import Interrupted
+from lightning_neurogram.diagnosis.diagnostician import Diagnostician
 from lightning_neurogram.errors import NeurogramError, is_out_of_memory, log, warn
 from lightning_neurogram.explaining.utterance import first_utterance
 from lightning_neurogram.monitor import budget
 from lightning_neurogram.monitor.budget import Clock
+from lightning_neurogram.monitor.examiner import Examiner
 from lightning_neurogram.monitor.host import Host, Moment
 from lightning_neurogram.monitor.recorder import Recorder
 from lightning_neurogram.monitor.schedule import Due, Schedule
 from lightning_neurogram.monitor.settings import Settings
 from lightning_neurogram.monitor.sizing import Sizing
 from lightning_neurogram.monitor.snapshots import Snapshots
+from lightning_neurogram.monitor.training_data import TrainingData
 from lightning_neurogram.options import MEGABYTE
+from lightning_neurogram.profiling.accumulator import Result
 from lightning_neurogram.profiling.set_up import SetUp
 from lightning_neurogram.profiling.watch import with_maps_of
 from lightning_neurogram.results.profiles import Profiles
 from lightning_neurogram.results.pruning_curves import PruningCurves
+from lightning_neurogram.storage.run import Run
+
+T = TypeVar("T")
 
 _PASSES_FOR_ONE_AMOUNT = 4  # What measuring the cost of pruning at one amount takes, for each example of the sample.
 
@@ -54,6 +62,10 @@ class RunMonitor:
         self._recorded: Kind | None = None  # The snapshot at `_step`.
         self._warned: set[type] = set()
         self._thread_pools = ThreadpoolController()
+        options = settings.request.options
+        self._training = TrainingData(host.shows_training, options, self.ranks, self.clock, self.snapshots.say)
+        self._examiner = Examiner(host, self._training, self.clock, self._on_rank_zero)
+        self._watched: Result | None = None  # Until it is known whether it was the last.
 
     def start(self, moment: Moment) -> None:
         settings, self.has_started = self.settings, True
@@ -65,6 +77,7 @@ class RunMonitor:
             return
         with self.clock.running():
             self.state, self._step = self.ranks.on_first(lambda: self._open_run(moment))
+            self.ranks.together(lambda: self._examiner.start(moment.step, self._sizing.has_budget))
         self.state["sample"] = self.snapshots.sample_state
         if self._step < 0 and self.host.trains:
             if self.snapshots.waits_for_data:
@@ -72,6 +85,15 @@ class RunMonitor:
             elif self.snapshots.set_up is not None and self.snapshots.can_replay:
                 self._take_first(moment, before_training=True)
         self.clock.exclude_setup_time()
+
+    def before_step(self, batch: Any, epoch: int) -> None:
+        if self.state is not None:
+            with self.clock.running():
+                self._training.keep(batch, epoch, self.snapshots.set_up)
+
+    def after_backward(self) -> None:
+        if self._examiner.weights is not None:
+            self._examiner.weights.note_gradients()
 
     def after_step(self, moment: Moment) -> None:
         """A snapshot that is due waits for `catch_up`, in case a validation comes that it can watch."""
@@ -124,12 +146,13 @@ class RunMonitor:
                 self.snapshots.drop_initial_weights()
         # A snapshot that is still due is replayed later: validation may have other weights swapped in.
         if self._due is not None and self.snapshots.is_watching:
-            (moment, due), self._due, has_worked = self._due, None, False
-            with self._working(f"the snapshot at step {moment.step}"):
-                has_worked, profiles = self.snapshots.stop_watching()
-                self._due = None if has_worked else (moment, due)
-            if has_worked:
-                self._take(moment, lambda: self._with_maps_if_due(profiles, moment, due))
+            (moment, due), self._due, result = self._due, None, None
+            with self._working_on(moment):
+                result = self.snapshots.stop_watching()
+                self._due = None if result else (moment, due)
+            if result:
+                self._take(moment, lambda: self._with_maps_if_due(self._examined(result, moment), moment, due))
+                self._watched = result
             elif self._due is None:
                 self._step, self._recorded = moment.step, None
 
@@ -144,7 +167,7 @@ class RunMonitor:
             self._recorded = None
         if self._recorded in ("watched", "replayed"):
             with self._working("the last feature maps"):  # Training stopped sooner than could be foreseen.
-                self._complete()
+                self._complete(replace(self._moment, is_last=True))
         ready = self.snapshots.set_up if self._recorded == "complete" else None
         with self._working("the final view"):
             wants_utterance = self.snapshots.can_replay and self.settings.request.options.example_inputs
@@ -155,7 +178,7 @@ class RunMonitor:
                 measured = self._cost_of_pruning(ready)
                 self._with_recorder(lambda recorder: recorder.record_pruning(measured))
         self._has_ended = True
-        self._sum_up()
+        self._sum_up(moment)
 
     def how_to_see(self, drawn: bool = True) -> str:
         assert self.recorder is not None
@@ -191,10 +214,10 @@ class RunMonitor:
             ready = self.snapshots.set_up
             assert ready is not None
             size = ready.sizes[-1 if self._sizing.has_budget else 0]
-            profiles = self.snapshots.replay(size, initial=True)
+            result = self.snapshots.replay(size, initial=True)
             if self._sizing.has_budget and (larger := self._sizing.first(ready)) != size:
-                profiles = self.snapshots.replay(larger, initial=True)
-            return profiles, "replayed"
+                result = self.snapshots.replay(larger, initial=True)
+            return self._examined(result, moment), "replayed"
 
         self._take(moment, first, before_training)
 
@@ -208,7 +231,15 @@ class RunMonitor:
             if is_worth_setting_up and (ready := self.snapshots.prepare()):
                 size = self._sizing.last(ready) if moment.is_last else self._sizing.replayed(ready, due)
         if size is not None:
-            self._take(moment, lambda: (self.snapshots.replay(size), "complete" if moment.is_last else "replayed"))
+            kind: Kind = "complete" if moment.is_last else "replayed"
+            self._take(moment, lambda: (self._examined(self.snapshots.replay(size), moment), kind))
+
+    def _examined(self, result: Result, moment: Moment) -> Profiles | None:
+        """Trouble here costs the diagnosis, and not the maps."""
+        assert self.snapshots.set_up is not None
+        with self._working(f"the findings at step {moment.step}"):
+            return self._examiner.examine(self.snapshots.set_up, result, moment, self.snapshots.can_replay)
+        return result.profiles
 
     def _with_maps_if_due(self, profiles: Profiles | None, moment: Moment, due: Due) -> tuple[Profiles | None, Kind]:
         with self._working(f"the feature maps at step {moment.step}"):
@@ -222,34 +253,35 @@ class RunMonitor:
         if not self.snapshots.can_replay:
             return watched
         if size_for(self.snapshots.set_up) and (ready := self.snapshots.prepare()) and (size := size_for(ready)):
-            replayed = self.snapshots.replay(size)
+            replayed = self.snapshots.replay(size, only_maps=True).profiles
             return watched and replayed and with_maps_of(replayed, watched)
         return watched
 
-    def _complete(self) -> None:
-        last = self.recorder and self.recorder.last
-        if self._recorded == "watched":
-            profiles = self._with_maps(last.profiles if last else None, self._sizing.last_maps)
+    def _complete(self, moment: Moment) -> None:
+        if self._recorded == "watched" and self._watched is not None:
+            profiles = self._with_maps(self._examined(self._watched, moment), self._sizing.last_maps)
         else:
             ready = self.snapshots.prepare()
             assert ready is not None
-            profiles = self.snapshots.replay(self._sizing.last(ready))
-        self._with_recorder(lambda recorder: recorder.complete(profiles))
+            profiles = self._examined(self.snapshots.replay(self._sizing.last(ready)), moment)
+        diagnostician = self._examiner.diagnostician
+        self._with_recorder(lambda recorder: recorder.complete(profiles, diagnostician.trend))
+        self._with_recorder(lambda recorder: recorder.record_diagnosis(diagnostician.sums))
         self._recorded = "complete"
 
     def _take(
         self, moment: Moment, capture: Callable[[], tuple[Profiles | None, Kind]], before_training: bool = False
     ) -> None:
-        self._step, self._recorded = moment.step, None
-        with self._working(f"the snapshot at step {moment.step}", before_training):
+        self._step, self._moment, self._recorded, self._watched = moment.step, moment, None, None
+        with self._working_on(moment, before_training):
             profiles, kind = capture()
             captured, drawn = self.clock.now(), self.clock.drawing
 
             def record(recorder: Recorder) -> None:
                 assert profiles is not None
-                self.clock.drawing += recorder.record(
-                    profiles, moment, moment.is_last or self._sizing.affords_drawing()
-                )
+                diagnostician, has_time = self._examiner.diagnostician, moment.is_last or self._sizing.affords_drawing()
+                self.clock.drawing += recorder.record(profiles, moment, diagnostician.trend, has_time)
+                recorder.record_diagnosis(diagnostician.sums)
                 recorder.log_time(moment.logged_step, self.clock.spent)
 
             self._with_recorder(record)
@@ -279,9 +311,10 @@ class RunMonitor:
         asked = [grouping.name for grouping in resolve(settings.request.groups)]
         self.recorder = Recorder(store, self.host.outputs(), settings.layout, options.seed, asked)
         last = self.recorder.last
+        self._examiner.diagnostician = Diagnostician.resumed(Run(store.folder)) if last else Diagnostician()
         return {"id": store.manifest.id, "folder": store.folder.url}, last.step if last else -1
 
-    def _sum_up(self) -> None:
+    def _sum_up(self, moment: Moment) -> None:
         if self.recorder is None:
             return
         last, count = self.recorder.last, len(self.recorder.store.sizes)
@@ -289,8 +322,7 @@ class RunMonitor:
             advice = " Without a validation, pass the held-out data as data=." * (not self._warned)
             log.info(f"Neurogram: stored no snapshot.{advice}")
             return
-        for finding in last.profiles.findings or ():
-            log.info(f"Neurogram: {finding.message}")
+        self.recorder.announcer.sum_up(last, moment.step, self._training.is_usable or not self.host.trains)
         stored, mapped = f"{count} snapshot{'s' * (count != 1)}", last.profiles.table.map_counts
         if mapped is not None:
             stored += (
@@ -299,13 +331,26 @@ class RunMonitor:
         log.info(f"Neurogram: stored {stored}; took {self.clock.spent:.1f} s. {self.how_to_see()}")
 
     def _with_recorder(self, work: Callable[[Recorder], None]) -> None:
-        def on_rank_zero() -> None:
-            if self.recorder is not None:
-                # On small arrays NumPy's threads gain nothing, and afterwards they spin on the cores that train.
-                with self._thread_pools.limit(limits=1, user_api="blas"), same_generators_afterwards():
-                    work(self.recorder)
+        self._on_rank_zero(lambda: work(self.recorder) if self.recorder else None)
 
-        self.ranks.together(on_rank_zero)
+    def _on_rank_zero(self, work: Callable[[], T]) -> T | None:
+        def alone() -> T:
+            # On small arrays NumPy's threads gain nothing, and afterwards they spin on the cores that train.
+            with self._thread_pools.limit(limits=1, user_api="blas"), same_generators_afterwards():
+                return work()
+
+        return self.ranks.together(lambda: alone() if self.ranks.rank == 0 else None)
+
+    @contextmanager
+    def _working_on(self, moment: Moment, before_training: bool = False) -> Iterator[None]:
+        with self._working(f"the snapshot at step {moment.step}", before_training):
+            try:
+                yield
+            except NotFinite as error:
+                if self.recorder and (weights := self._examiner.weights) and weights.have_diverged():
+                    with suppress(OSError):
+                        self.recorder.record_divergence(error.layer, moment.logged_step)
+                raise
 
     @contextmanager
     def _working(self, what: str, before_training: bool = False) -> Iterator[None]:

@@ -23,11 +23,12 @@ from lightning_neurogram.monitor.host import Host, HostData
 from lightning_neurogram.monitor.settings import Settings
 from lightning_neurogram.options import MEGABYTE
 from lightning_neurogram.profiling.accumulator import Result
+from lightning_neurogram.profiling.dataset_indices import DatasetIndices
+from lightning_neurogram.profiling.evidence_rows import Wanted
 from lightning_neurogram.profiling.held_out import HeldOut
 from lightning_neurogram.profiling.replay import replay
 from lightning_neurogram.profiling.set_up import Purpose, SetUp, left_out_remark, set_up
 from lightning_neurogram.profiling.watch import Watch
-from lightning_neurogram.results.profiles import Profiles
 from lightning_neurogram.storage.run import load_run
 from lightning_neurogram.views.side_by_side import shared_layers
 
@@ -59,6 +60,9 @@ class Snapshots:
         self._validated: Tensor | None = None
         self._said: set[str] = set()
         self._initial: dict[str, Any] | None = None
+        self._indices: DatasetIndices | None = None
+        self._is_reporting_indices = True
+        self.wanted = Wanted(inputs=host.shows_training)
 
     @property
     def is_watching(self) -> bool:
@@ -109,14 +113,14 @@ class Snapshots:
         self._announce(ready, self._data)
         return ready
 
-    def replay(self, size: SnapshotSize, initial: bool = False) -> Profiles | None:
+    def replay(self, size: SnapshotSize, initial: bool = False, only_maps: bool = False) -> Result:
         """`initial`: with the weights that `keep_initial_weights` saw."""
         assert self.set_up is not None
         ready, start = self.set_up, self.clock.now()
         if initial and self._initial is not None:
             ready = replace(ready, task=ready.task.with_runner(ready.runner.with_tensors(self._initial)))
         try:
-            return self._profiles(replay(ready, size))
+            return self._noted(replay(ready, size, None if only_maps else self.wanted))
         finally:  # One that fails, as on NaNs, has cost its time too.
             self.clock.per_pass = (self.clock.now() - start) / max(ready.passes(size), 1)
 
@@ -152,7 +156,7 @@ class Snapshots:
 
     def start_watching(self) -> None:
         assert self.set_up is not None
-        self._watch = Watch(self.set_up, self.host.data().loader)
+        self._watch = Watch(self.set_up, self.host.data().loader, self.wanted)
 
     @property
     def is_keeping(self) -> bool:
@@ -178,26 +182,40 @@ class Snapshots:
     def abandon_validation(self) -> None:
         self._watch = self._prefix = None
 
-    def stop_watching(self) -> tuple[bool, Profiles | None]:
-        """Whether it worked, and the profiles. If it did not, the next snapshot starts with a new set-up."""
+    def stop_watching(self) -> Result | None:
+        """None if it did not work. Then the next snapshot starts with a new set-up."""
         watch, self._watch = self._watch, None
         assert watch is not None
         (trained, validated), self._trained = (self._trained, self._validated), None
         is_swapped = trained is not None and validated is not None and not torch.equal(trained, validated)
         if any(self.host.ranks.gather(is_swapped)):
-            self._say("validation swaps other weights in, so the sample is replayed with the weights as trained")
+            self.say("validation swaps other weights in, so the sample is replayed with the weights as trained")
             self._failures = _FAILURES_BEFORE_REPLAYING
-            return False, None
+            return None
         try:
-            return True, self._profiles(watch.result())
+            result = self._noted(watch.result())
         except (NotFinite, Interrupted):
             raise
         except Exception as error:
             if not self.can_replay:
                 raise
-            self._say(f"watching the validation failed ({error}), so the sample is replayed instead")
+            self.say(f"watching the validation failed ({error}), so the sample is replayed instead")
             self._failures, self._structure = self._failures + 1, None
-            return False, None
+            return None
+        return self.host.ranks.together(lambda: self._with_dataset_indices(result, watch.knows_order))
+
+    def _with_dataset_indices(self, result: Result, knows_order: bool) -> Result:
+        if result.profiles is None or result.evidence is None or self.set_up is None:
+            return result
+        if self._indices is None or self._indices.set_up is not self.set_up:
+            self._indices = DatasetIndices(self.set_up)
+        outcomes = self._indices.resolve(result.evidence.outcomes, knows_order)
+        if (unknown := (outcomes.indices < 0).sum()) and self._is_reporting_indices:
+            self._is_reporting_indices = False
+            self.say(
+                f"the dataset indices of {unknown} held-out examples are not known; an unshuffled loader gives them"
+            )
+        return replace(result, evidence=replace(result.evidence, outcomes=outcomes))
 
     def some_weights(self) -> Tensor:
         if self.set_up is not None and self.set_up.runner.is_sharded:
@@ -226,16 +244,16 @@ class Snapshots:
         if held_out := HeldOut.kept(prefix.batches if prefix else [], data.loader, self.host.ranks):
             self._held_out, self._has_whole_prefix, self._data, self._structure = held_out, is_whole, data, None
 
-    def _profiles(self, result: Result) -> Profiles | None:
+    def _noted(self, result: Result) -> Result:
         if result.left_out:
-            self._say(f"in some snapshots, {left_out_remark(result.left_out)}")
-        return result.profiles
+            self.say(f"in some snapshots, {left_out_remark(result.left_out)}")
+        return result
 
     def _announce(self, ready: SetUp, data: HostData) -> None:
         layers = f"layers {shortlist(layer.name for layer in ready.layers)}"
         if self._said:
             if not any(layers in line for line in self._said):
-                self._say("; ".join([f"the model has changed: {layers}", *ready.remarks()]))
+                self.say("; ".join([f"the model has changed: {layers}", *ready.remarks()]))
             return
         obstacle = self.host.obstacle or (ready.obstacle if data.is_validated else None)
         if self.can_watch:
@@ -244,9 +262,9 @@ class Snapshots:
             examples = f"replaying {len(ready.sample)} examples from {data.description}"
             examples += f" ({obstacle})" if obstacle else ""
         read = f"read from {ready.task.readout.description}"
-        self._say("; ".join([layers, f"grouped by {', '.join(ready.asked)}", examples, read, *ready.remarks()]))
+        self.say("; ".join([layers, f"grouped by {', '.join(ready.asked)}", examples, read, *ready.remarks()]))
 
-    def _say(self, line: str) -> None:
+    def say(self, line: str) -> None:
         if line not in self._said and self.host.ranks.rank == 0:
             log.info(f"Neurogram: {line}.")
         self._said.add(line)

@@ -1,18 +1,16 @@
 """Adds up what the observer sees, batch by batch, and makes profiles of it. Both drivers use it."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from lightning_neurogram.analysis.evidence import Evidence
-from lightning_neurogram.analysis.findings import find
 from lightning_neurogram.capture.arithmetic import any_algorithms, exact_products
 from lightning_neurogram.capture.averaging import averages
 from lightning_neurogram.capture.data.choice import Rows
-from lightning_neurogram.capture.data.labels import as_names
+from lightning_neurogram.capture.data.labels import as_names, encoded
 from lightning_neurogram.capture.data.thumbnails import thumbnail
 from lightning_neurogram.capture.groups.examples import Examples
 from lightning_neurogram.capture.groups.membership import Membership
@@ -21,9 +19,9 @@ from lightning_neurogram.capture.model.isolation import device_of
 from lightning_neurogram.capture.observer import Observer
 from lightning_neurogram.capture.plan import Plan
 from lightning_neurogram.capture.ranks import Ranks
-from lightning_neurogram.capture.sketch import Sketch, encoded
 from lightning_neurogram.capture.sums import UnitSums
 from lightning_neurogram.errors import NeurogramError
+from lightning_neurogram.profiling.evidence_rows import EvidenceRows, Wanted
 from lightning_neurogram.profiling.set_up import SetUp, left_out_remark
 from lightning_neurogram.results.profiles import Profiles
 from lightning_neurogram.tasks.bound import BoundTask, Columns
@@ -31,19 +29,25 @@ from lightning_neurogram.tasks.bound import BoundTask, Columns
 
 @dataclass(frozen=True)
 class Result:
-    """`profiles` are on rank 0 only. `left_out` says why a layer has none in this snapshot."""
+    """`profiles` are on rank 0 only. `left_out` says why a layer has none in this snapshot.
+
+    `is_whole`: no examples were left out to save time.
+    """
 
     profiles: Profiles | None
     left_out: dict[str, str]
+    evidence: Evidence | None
+    is_whole: bool
 
 
 class Accumulator:
-    def __init__(self, set_up: SetUp, task: BoundTask, plan: Plan, ranks: Ranks) -> None:
+    def __init__(self, set_up: SetUp, task: BoundTask, plan: Plan, ranks: Ranks, wanted: Wanted | None) -> None:
+        """`wanted` is None if there will be no findings."""
         self._set_up, self._task, self._ranks = set_up, task, ranks
         self._device = device_of(task.runner.model)
         self._sums = UnitSums(plan, self._device)
         self._maps = MapSums(plan, self._device) if plan.has_maps else None
-        self._sketch = Sketch(self._sums.columns, self._device, ranks.size)
+        self._rows = EvidenceRows(set_up, self._sums.columns, ranks, wanted) if wanted else None
         self._left_out: dict[str, str] = {}
         self._pictures: dict[tuple[str, str], tuple[int, np.ndarray]] = {}
 
@@ -61,7 +65,8 @@ class Accumulator:
         self._left_out |= observer.left_out
         columns = replace(Columns.of(rows, codes, self._device), groups=groups)
         with exact_products(self._device), any_algorithms(self._device):
-            for examples, activity in self._task.observations(observer, columns):
+            observed = self._task.observe(observer, columns)
+            for examples, activity in observed.parts:
                 if not len(examples.indices):
                     continue
                 wanted = (
@@ -73,20 +78,28 @@ class Accumulator:
                 means = self._sums.add(examples, memberships, activity)
                 if self._maps is not None and not observer.focus.pools:
                     self._maps.add(memberships, activity)
-                if self._task.independent:
-                    self._sketch.add(rows, fields, examples, means)
+                if self._rows and observed.positions is None:
+                    self._rows.add_activations(rows, examples, means)
                 if self._task.independent and self._set_up.request.options.example_inputs:
                     self._keep_pictures(rows, examples, memberships)
+            if self._rows and observed.positions is not None:
+                examples, activity = observed.positions()
+                means = torch.cat([layer.values for layer in self._sums.pooled(examples, activity)], 1)
+                self._rows.add_activations(rows, examples, means)
+            if self._rows:
+                self._rows.add_examples(observer, rows, observed.scores, fields)
 
     def forget(self) -> None:
         """Another rank has seen the same examples."""
         for tensor in self._tensors():
             tensor.zero_()
-        self._sketch = Sketch(self._sums.columns, self._device, self._ranks.size)
+        if self._rows:
+            self._rows.forget()
 
-    def evidence(self) -> Evidence:
+    def evidence(self) -> Evidence | None:
+        """On all ranks together."""
         layers = [name for name in self._sums.columns if name not in self._left_out]
-        return self._sketch.evidence(self._ranks.gather(self._sketch.on_host()), self._set_up.groups.info, layers)
+        return self._rows.evidence(layers) if self._rows else None
 
     def leave_out_split_layers(self, twins: list[int]) -> None:
         """On all ranks together. `twins` have seen the same examples, so a layer that differs there is a part only."""
@@ -100,7 +113,7 @@ class Accumulator:
                 self._left_out[name] = "it is split over the ranks"
 
     def result(self, is_whole: bool) -> Result:
-        """On all ranks together. `is_whole`: no examples were left out to save time."""
+        """On all ranks together."""
         ranks, groups = self._ranks, self._set_up.groups
         own = groups.info, self._left_out, self._pictures, self._sums.ranges.cpu()
         infos, reasons, pictures, ranges = zip(*ranks.gather(own), strict=True)
@@ -119,10 +132,10 @@ class Accumulator:
         def profiles() -> Profiles:
             shown = {key: picture for key, (_, picture) in by_falling_index}
             with exact_products(self._device):
-                by_grouping = averages(self._sums, self._maps, self._left_out, shown)
-            return Profiles(by_grouping, partial(find, by_grouping[0], evidence, groups.info.seed, is_whole))
+                return Profiles(averages(self._sums, self._maps, self._left_out, shown))
 
-        return Result(ranks.together(lambda: profiles() if ranks.rank == 0 else None), self._left_out)
+        found = ranks.together(lambda: profiles() if ranks.rank == 0 else None)
+        return Result(found, self._left_out, evidence, is_whole)
 
     def _tensors(self) -> list[Tensor]:
         numbers = range(len(self._sums.plan.groupings))
@@ -137,7 +150,7 @@ class Accumulator:
         self._sums, self._maps = UnitSums(plan, self._device), self._maps and MapSums(plan, self._device)
         self._sums.ranges = old[0].ranges
         for number, (earlier, grouping) in enumerate(zip(before.groupings, plans, strict=True)):
-            rows = torch.from_numpy(encoded(earlier.names, grouping.names)).to(self._device)  # type: ignore[arg-type]
+            rows = torch.from_numpy(encoded(earlier.names, grouping.names)).to(self._device)
             for source, target in zip(old, (self._sums, self._maps), strict=True):
                 if source is not None and target is not None:
                     for sums, grown in zip(source.of_grouping(number), target.of_grouping(number), strict=True):

@@ -12,10 +12,12 @@ from lightning_neurogram.capture.model.runner import Runner
 from lightning_neurogram.capture.model.selection import LayerSpec
 from lightning_neurogram.capture.ranks import Ranks
 from lightning_neurogram.capture.request import Request
+from lightning_neurogram.diagnosis.diagnostician import diagnosed
 from lightning_neurogram.errors import NeurogramError, log
 from lightning_neurogram.integrations.lightning_module import harness_and_data
 from lightning_neurogram.integrations.torch_internals import eager, is_sharded
 from lightning_neurogram.options import Options
+from lightning_neurogram.profiling.evidence_rows import Wanted
 from lightning_neurogram.profiling.held_out import HeldOut
 from lightning_neurogram.profiling.replay import replay
 from lightning_neurogram.profiling.set_up import SetUp, left_out_remark, set_up
@@ -42,13 +44,13 @@ def compute_profiles(
     """
     request = Request(layers, groups, examples_per_group, align, mask, class_names, options or Options())
     with set_up_alone(model, data, task, request) as ready:
-        result = replay(ready)
+        result = replay(ready, wanted=Wanted())
     remarks = [*ready.remarks(), *([left_out_remark(result.left_out)] if result.left_out else [])]
     if ready.sample.source is None:
         remarks.insert(0, f"the data is a stream, so the sample comes from its first {ready.sample.read} examples")
     log.info(f"Neurogram: {'; '.join([f'read from {ready.task.readout.description}', *remarks])}.")
     assert result.profiles is not None
-    return result.profiles
+    return diagnosed(result.profiles, result.evidence, request.options.seed)
 
 
 @contextmanager

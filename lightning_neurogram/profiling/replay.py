@@ -11,11 +11,12 @@ from lightning_neurogram.capture.model.isolation import isolated
 from lightning_neurogram.capture.observer import Focus, replayed
 from lightning_neurogram.capture.plan import Plan
 from lightning_neurogram.profiling.accumulator import Accumulator, Result
+from lightning_neurogram.profiling.evidence_rows import Wanted
 from lightning_neurogram.profiling.set_up import SetUp
 from lightning_neurogram.tasks.bound import BoundTask
 
 
-def replay(set_up: SetUp, size: SnapshotSize = WHOLE) -> Result:
+def replay(set_up: SetUp, size: SnapshotSize = WHOLE, wanted: Wanted | None = None) -> Result:
     """The profiles of the model as it is now. All ranks call it together."""
     sample, ranks = set_up.sample, set_up.sample.ranks
     with isolated(set_up.runner.model):
@@ -26,24 +27,25 @@ def replay(set_up: SetUp, size: SnapshotSize = WHOLE) -> Result:
         if plan.has_maps:
             largest = task.at_largest(plan.layers, sample, min(size.per_class, size.mapped))
             plan = replace(plan, layers=largest).within_budget()
-        return _one_pass(set_up, task, plan, size).result(is_whole=size.per_class == WHOLE.per_class)
+        return _one_pass(set_up, task, plan, size, wanted).result(is_whole=size.per_class == WHOLE.per_class)
 
 
-def _one_pass(set_up: SetUp, task: BoundTask, plan: Plan, size: SnapshotSize) -> Accumulator:
+def _one_pass(set_up: SetUp, task: BoundTask, plan: Plan, size: SnapshotSize, wanted: Wanted | None) -> Accumulator:
     sample = set_up.sample
-    accumulator = sample.ranks.together(partial(Accumulator, set_up, task, plan, sample.ranks))
+    accumulator = sample.ranks.together(partial(Accumulator, set_up, task, plan, sample.ranks, wanted))
 
     def add(focus: Focus, batch: Batch) -> None:
         accumulator.add(replayed(task.runner, focus, batch), sample.choice.rows(batch.indices, size.per_class))
 
-    sample.map(partial(add, task.focus(plan.layers)), min(size.per_class, size.mapped))
-    sample.map(partial(add, task.focus(plan.without_maps().layers)), size.per_class, after=size.mapped)
+    sample.map(partial(add, set_up.focus(task, plan)), min(size.per_class, size.mapped))
+    sample.map(partial(add, set_up.focus(task, plan.without_maps())), size.per_class, after=size.mapped)
     return accumulator
 
 
 def _find_subgroups(set_up: SetUp, task: BoundTask, size: SnapshotSize) -> None:
     learners = [part for grouping in set_up.groups.groupings for part in chain(grouping) if isinstance(part, Subgroups)]
     if learners:
-        evidence = _one_pass(set_up, task, replace(set_up.plan.without_maps(), groupings=[]), size).evidence()
-        for learner in learners:
-            set_up.sample.ranks.together(partial(learner.learn, evidence))
+        plan = replace(set_up.plan.without_maps(), groupings=[])
+        evidence = _one_pass(set_up, task, plan, size, Wanted(is_narrow=True)).evidence()
+        for learner in learners if evidence else ():
+            set_up.sample.ranks.together(partial(learner.learn, evidence.activations))  # type: ignore[union-attr]

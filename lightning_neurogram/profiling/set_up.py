@@ -21,12 +21,14 @@ from lightning_neurogram.capture.groups.subgroups import Subgroups
 from lightning_neurogram.capture.model.layers import Layer
 from lightning_neurogram.capture.model.runner import Runner
 from lightning_neurogram.capture.model.selection import AUTO, patterns_in, select
+from lightning_neurogram.capture.observer import Focus
 from lightning_neurogram.capture.plan import LayerPlan, Plan, affordable_groups
 from lightning_neurogram.capture.ranks import Ranks
 from lightning_neurogram.capture.readout import Reader
 from lightning_neurogram.capture.request import Request
 from lightning_neurogram.errors import NeurogramError, is_out_of_memory, shortlist, warn
 from lightning_neurogram.integrations.torch_internals import is_compiled
+from lightning_neurogram.profiling.evidence_plan import EvidencePlan
 from lightning_neurogram.profiling.held_out import HeldOut
 from lightning_neurogram.results.groups import CONFIDENCE
 from lightning_neurogram.tasks.binding import bind
@@ -79,6 +81,7 @@ class SetUp:
     left_out: dict[str, str]
     obstacle: str | None
     state: dict[str, Any]
+    evidence: EvidencePlan
 
     @property
     def runner(self) -> Runner:
@@ -93,6 +96,9 @@ class SetUp:
         """The usual one for a replay during training, then ever smaller ones."""
         tiers = self.sample.tiers if self.task.has_smaller_snapshots else []
         return falling_sizes(tiers, self.sample.scale, self.plan.maps_only_place_units and self.task.independent)
+
+    def focus(self, task: BoundTask, plan: Plan) -> Focus:
+        return replace(task.focus(plan.layers), fingerprints=self.evidence.fingerprints)
 
     def passes(self, size: SnapshotSize) -> int:
         return self.sample.passes(size, any(layer.needs_saliency for layer in self.layers))
@@ -177,7 +183,8 @@ def set_up(
     plans = ranks.together(partial(_layer_plans, bound, layers, request, ranks.rank == 0 and not purpose.is_repeated))
     Plan(plans, groups.plans, options).within_budget()
     state = drawn.state | {"task": {"examples": len(drawn.sample), **drawn.fixed, **bound.fixed()}}
-    return SetUp(bound, request, drawn.sample, groups, plans, asked, dict(spec.columns), left_out, obstacle, state)
+    columns, evidence = dict(spec.columns), ranks.together(partial(EvidencePlan.of, bound, layers, spec.columns))
+    return SetUp(bound, request, drawn.sample, groups, plans, asked, columns, left_out, obstacle, state, evidence)
 
 
 def resolve_layers(bound: BoundTask, request: Request, strict: bool = True) -> tuple[list[Layer], dict[str, str]]:

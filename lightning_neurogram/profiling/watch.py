@@ -12,13 +12,14 @@ from torch import Tensor
 from lightning_neurogram.capture.data.batches import checksum
 from lightning_neurogram.capture.data.choice import Rows
 from lightning_neurogram.capture.data.datasets import reading_order, share_number, unpadded_length
+from lightning_neurogram.capture.data.labels import encoded
 from lightning_neurogram.capture.hashing import hashed
 from lightning_neurogram.capture.model.isolation import same_generators_afterwards
 from lightning_neurogram.capture.model.tracing import ModuleTree, Needs
 from lightning_neurogram.capture.observer import Observer
-from lightning_neurogram.capture.sketch import encoded
 from lightning_neurogram.errors import NeurogramError
 from lightning_neurogram.profiling.accumulator import Accumulator, Result
+from lightning_neurogram.profiling.evidence_rows import Wanted
 from lightning_neurogram.profiling.set_up import SetUp
 from lightning_neurogram.results.profiles import LayerProfile, Profiles
 
@@ -28,9 +29,9 @@ _HALVES_SEED = 104_729  # Not that of any random grouping.
 class Watch:
     """One validation over `loader`. For each batch call `observe` or `begin`, then `add`; they raise nothing."""
 
-    def __init__(self, set_up: SetUp, loader: Any) -> None:
+    def __init__(self, set_up: SetUp, loader: Any, wanted: Wanted) -> None:
         plan = set_up.plan.without_maps()
-        self._ranks, self._focus = set_up.sample.ranks, set_up.task.focus(plan.layers)
+        self._ranks, self._focus = set_up.sample.ranks, set_up.focus(set_up.task, plan)
         self._tree = ModuleTree(set_up.runner.model)
         self._order, self._unpadded = reading_order(loader), unpadded_length(loader)
         self._share, self._is_sharded = share_number(loader), set_up.runner.is_sharded
@@ -41,7 +42,12 @@ class Watch:
         self._failure: Exception | None = None
         self._first_batch: Tensor | None = None
         with torch.inference_mode():
-            self._accumulator = Accumulator(set_up, set_up.task, plan, self._ranks)
+            self._accumulator = Accumulator(set_up, set_up.task, plan, self._ranks, wanted)
+
+    @property
+    def knows_order(self) -> bool:
+        """Whether the loader tells which examples of its dataset it gives."""
+        return self._order is not None
 
     def observe(self, batch: Any, step: Callable[[], Any]) -> Any:
         """Returns what `step` does."""
@@ -121,7 +127,7 @@ def with_maps_of(replayed: Profiles, watched: Profiles) -> Profiles:
         if other is None or not mapped:
             by_grouping.append(own.layers)
             continue
-        rows = np.arange(len(own.groups)) if own.groups == other.groups else encoded(own.groups, other.groups)  # type: ignore[arg-type]
+        rows = np.arange(len(own.groups)) if own.groups == other.groups else encoded(own.groups, other.groups)
         counts = np.where(rows >= 0, other.counts[rows], 0) * own.table.filled
         table = replace(own.table, map_counts=None if np.array_equal(counts, own.counts) else counts)
         by_grouping.append(

@@ -64,5 +64,16 @@ class GroupTable:
         """Of a regression's target, which are shown in their own order."""
         return len(self.axes) == 1 and (self.names[0][:2], self.names[-1][:2]) == (BELOW, FROM)
 
+    def score_of(self, groups: int | np.ndarray, brief: bool = False) -> str:
+        """The accuracy or the mean error of these groups together, as text; empty if it is not known."""
+        column = self.accuracy if self.mean_error is None else self.mean_error
+        scores, weights = np.atleast_1d(column[groups], self.weights[groups])
+        if not (known := np.isfinite(scores) & (weights > 0)).any():
+            return ""
+        score = np.average(scores[known], weights=weights[known])
+        if self.mean_error is not None:
+            return f"{score:.2g}" if brief else f"MAE {score:.3g}"
+        return f"{score:.0%}" + " right" * (not brief)
+
     def example_of(self, group: int) -> np.ndarray | None:
         return None if self.examples is None or not self.counts[group] else self.examples[self.filled[:group].sum()]

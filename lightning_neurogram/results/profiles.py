@@ -1,32 +1,24 @@
 """What a snapshot gives: a profile for each layer."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from lightning_neurogram.errors import shortlist, unknown
+from lightning_neurogram.errors import UnknownName, shortlist
 from lightning_neurogram.options import Views
 from lightning_neurogram.results import plotting
+from lightning_neurogram.results.example_table import ExampleTable
 from lightning_neurogram.results.finding import Finding
 from lightning_neurogram.results.groups import GroupTable
+from lightning_neurogram.results.scores import Scores
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 INPUT = "input"  # The name under which the model's input can be asked for as a layer.
-
-
-class UnknownName(KeyError):
-    """A KeyError, as mappings need, that prints its message as it is."""
-
-    def __init__(self, what: str, name: object, known: Any) -> None:
-        super().__init__(str(unknown(what, name, map(str, known))))
-
-    def __str__(self) -> str:
-        return str(self.args[0])
 
 
 @dataclass(frozen=True)
@@ -59,6 +51,10 @@ class LayerProfile:
         error: [groups]: how far a group's values are from their limit, relative to their size, by split halves.
         maps: [groups, units, *positions]; None for a dense layer, and where the feature maps were not kept.
         summed: Sensitivity counts a group by its size, as Sim does.
+        separation: The accuracy with which a linear read-out of the layer tells the first grouping's groups apart, on
+            examples that it was not fitted on. Like the next two, it is NaN where it was not measured.
+        effective_rank: The number of directions in which the examples differ.
+        weight_change: How far the weights since the layer before have moved since the last snapshot, over their size.
     """
 
     name: str
@@ -72,6 +68,9 @@ class LayerProfile:
     maps: np.ndarray | None = None
     summed: bool = False
     spectrogram: Spectrogram | None = None
+    separation: float = np.nan
+    effective_rank: float = np.nan
+    weight_change: float = np.nan
 
     @property
     def nap(self) -> np.ndarray:
@@ -109,19 +108,27 @@ class LayerProfile:
 
     def summary(self) -> str:
         positions = f" of {' x '.join(map(str, self.nap.shape[2:]))}" if self.nap.ndim > 2 else ""
-        return f"{self.units} units{positions}, {self.dead.sum()} dead, mean entropy {self.entropy.mean():.2f}"
+        apart = "" if np.isnan(self.separation) else f", separation {self.separation:.0%}"
+        return f"{self.units} units{positions}, {self.dead.sum()} dead, mean entropy {self.entropy.mean():.2f}{apart}"
+
+
+@dataclass(frozen=True, eq=False)
+class Diagnosis:
+    """What belongs to a snapshot as a whole, whichever grouping it is seen by. `findings` may be left until needed."""
+
+    findings: Callable[[], list[Finding]] | list[Finding] | None = None
+    examples: ExampleTable | None = None
+    training: "Profiles | None" = None
+    scores: Scores = field(default_factory=Scores)
 
 
 class Profiles(Mapping[str, LayerProfile]):
     """Each layer's profile under one grouping, by layer name, in the order in which the layers run."""
 
     def __init__(
-        self,
-        by_grouping: list[dict[str, LayerProfile]],
-        findings: Callable[[], list[Finding]] | list[Finding] | None = None,
-        chosen: int = 0,
+        self, by_grouping: list[dict[str, LayerProfile]], diagnosis: Diagnosis | None = None, chosen: int = 0
     ) -> None:
-        self._by_grouping, self._findings = by_grouping, findings
+        self._by_grouping, self.diagnosis = by_grouping, diagnosis or Diagnosis()
         self.layers = by_grouping[chosen]
         self.table = _table_of(self.layers)
 
@@ -159,19 +166,44 @@ class Profiles(Mapping[str, LayerProfile]):
     @property
     def findings(self) -> list[Finding] | None:
         """What the maps suggest, gravest first. None for a stored snapshot that was not examined."""
-        if callable(self._findings):
-            self._findings = self._findings()
-        return self._findings
+        if callable(findings := self.diagnosis.findings):
+            self.diagnosis = replace(self.diagnosis, findings=(findings := findings()))
+        return findings
+
+    @property
+    def examples(self) -> ExampleTable | None:
+        """A row for each example behind these profiles. Of a stored run, see `Run.examples`."""
+        return self.diagnosis.examples
+
+    @property
+    def training(self) -> "Profiles | None":
+        """The profiles of a sample of training examples under the first grouping, if it was run at this snapshot.
+
+        They have the baseline of the held-out ones, so `training[layer].values - self[layer].values` is the gap.
+        """
+        return self.diagnosis.training
 
     def by(self, grouping: str) -> "Profiles":
         """The same layers under another grouping that was asked for."""
         if grouping not in self.groupings:
             raise UnknownName("grouping", grouping, self.groupings)
-        return Profiles(self._by_grouping, self._findings, self.groupings.index(grouping))
+        return Profiles(self._by_grouping, self.diagnosis, self.groupings.index(grouping))
 
     def with_layers(self, by_grouping: list[dict[str, LayerProfile]]) -> "Profiles":
-        """Other profiles with the same findings."""
-        return Profiles(by_grouping, self._findings)
+        """Other profiles with the same diagnosis."""
+        return Profiles(by_grouping, self.diagnosis)
+
+    def with_diagnosis(self, diagnosis: Diagnosis) -> "Profiles":
+        return Profiles(self._by_grouping, diagnosis)
+
+    def with_measures(self, by_layer: Mapping[str, Mapping[str, float]]) -> "Profiles":
+        """With these values for `separation`, `effective_rank` or `weight_change`."""
+        return self.with_layers(
+            [
+                {name: replace(layer, **by_layer.get(name, {})) for name, layer in layers.items()}  # type: ignore[arg-type]
+                for layers in self._by_grouping
+            ]
+        )
 
     def plot(
         self,
@@ -184,7 +216,7 @@ class Profiles(Mapping[str, LayerProfile]):
 
         Args:
             layer: For the kinds that show one.
-            kind: "maps", "clusters" or "heat_map"; of all layers, "layers", "entropy", "silhouette",
+            kind: "maps", "training", "clusters" or "heat_map"; of all layers, "layers", "entropy", "silhouette",
                 "sensitivity", "depth" or "distribution".
             layout: A method's name, or [units, 2] coordinates.
             views: How maps are drawn.

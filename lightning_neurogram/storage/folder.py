@@ -22,6 +22,7 @@ T = TypeVar("T")
 RUNS = "neurogram"
 MANIFEST = "run.json"
 PRUNING, CANDIDATES = "pruning.json", "pruning-candidates.csv"
+EXAMPLES, EXAMPLES_CSV = "examples.npz", "examples.csv"
 SNAPSHOT, MAPS, RESUMED = "step", "maps", "resumed"
 _ZIP_END_BYTES = 22
 

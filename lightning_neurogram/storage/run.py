@@ -3,17 +3,19 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from os import PathLike
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from lightning_neurogram.errors import NeurogramError, shortlist, unknown, warn
+from lightning_neurogram.errors import NeurogramError, UnknownName, shortlist, unknown, warn
 from lightning_neurogram.results import plotting
+from lightning_neurogram.results.example_table import ExampleTable
 from lightning_neurogram.results.finding import Finding
-from lightning_neurogram.results.profiles import Profiles, UnknownName
+from lightning_neurogram.results.profiles import Profiles
 from lightning_neurogram.results.pruning_curves import PruningCurves
 from lightning_neurogram.results.snapshot import Snapshot
-from lightning_neurogram.storage.folder import MAPS, PRUNING, RUNS, Damaged, Folder, file_name
+from lightning_neurogram.storage.examples import StoredExamples
+from lightning_neurogram.storage.folder import EXAMPLES, MAPS, PRUNING, RUNS, Damaged, Folder, file_name
 from lightning_neurogram.storage.pruning import decode_pruning
 from lightning_neurogram.storage.snapshot import decode, open_arrays
 
@@ -73,9 +75,21 @@ class Run:
 
     @property
     def findings(self) -> list[Finding]:
-        """What the maps suggest, at the last snapshot that was examined."""
+        """Those of the last snapshot that was examined, gravest first."""
         examined = (snapshot.profiles.findings for snapshot in self.snapshots(reversed(self.steps)))
         return next((findings for findings in examined if findings is not None), [])
+
+    @property
+    def examples(self) -> ExampleTable | None:
+        """A row for each held-out example, at the last snapshot that was examined. None for a run of format 1."""
+        stored = self.stored_examples()
+        return stored.table if stored else None
+
+    def stored_examples(self) -> StoredExamples | None:
+        if EXAMPLES in self.folder.sizes():
+            with self._unless_damaged():
+                return self.folder.read(EXAMPLES, StoredExamples.decode)
+        return None
 
     @property
     def pruning(self) -> PruningCurves | None:
@@ -93,9 +107,9 @@ class Run:
         snapshot = self.snapshot(maps=False)
         return snapshot.layouts[snapshot.profiles[layer].name]
 
-    def plot(self, layer: str | None = None) -> "Figure":
-        """One layer's filmstrip; by default the last layer's."""
-        return plotting.backend().plot_run(self, layer)
+    def plot(self, layer: str | None = None, kind: Literal["filmstrip", "layers"] = "filmstrip") -> "Figure":
+        """One layer's "filmstrip", by default the last layer's; or the measures of all "layers" by steps."""
+        return plotting.backend().plot_run(self, layer, kind)
 
     @contextmanager
     def _unless_damaged(self) -> Iterator[None]:

@@ -10,14 +10,17 @@ import numpy as np
 
 from lightning_neurogram.errors import NeurogramError
 from lightning_neurogram.options import MEGABYTE
-from lightning_neurogram.results.finding import Finding
+from lightning_neurogram.results.finding import Finding, Place
 from lightning_neurogram.results.groups import GroupTable
-from lightning_neurogram.results.profiles import INPUT, LayerProfile, Profiles, Spectrogram
+from lightning_neurogram.results.profiles import INPUT, Diagnosis, LayerProfile, Profiles, Spectrogram
+from lightning_neurogram.results.scores import Scores
 from lightning_neurogram.results.snapshot import Snapshot
+from lightning_neurogram.results.trend import MEASURES
 
-FORMAT = 1
+FORMAT = 2
 _COLUMNS = ("counts", "weights", "squared_weights", "accuracy", "confidence")
 _OPTIONAL = ("map_counts", "mean_error")
+_TRAINING = "training"
 
 
 def check_format(header: Mapping[str, Any]) -> None:
@@ -28,26 +31,18 @@ def check_format(header: Mapping[str, Any]) -> None:
 
 
 def encode(snapshot: Snapshot, only: list[str] | None = None) -> bytes:
-    """One value per unit for each non-empty group, as an .npz. With `only`, those groupings and nothing more."""
-    arrays, tables = {}, []
-    for g, grouping in enumerate(only or snapshot.profiles.groupings):
-        profiles = snapshot.profiles.by(grouping)
-        table, filled = profiles.table, profiles.table.filled
-        tables.append({"name": grouping, "axes": table.axes})
-        arrays[f"{g}"] = np.stack([getattr(table, column) for column in _COLUMNS]).astype(np.float32)
-        if table.examples is not None and only is None:
-            arrays[f"{g}/examples"] = table.examples
-        arrays |= {f"{g}/{part}": array for part in _OPTIONAL if (array := getattr(table, part)) is not None}
-        for n, layer in enumerate(profiles.values()):
-            arrays[f"{g}/{n}/activity"] = layer.activity[filled]
-            arrays[f"{g}/{n}/units"] = np.stack([layer.baseline, layer.dead, layer.rare]).astype(np.float32)
-            arrays[f"{g}/{n}/error"] = layer.error[filled]
-            # After a ReLU the one follows from the other, which halves the file.
-            if not np.array_equal(layer.values, layer.activity - layer.baseline, equal_nan=True):
-                arrays[f"{g}/{n}/values"] = layer.values[filled]
-    for n, name in enumerate(snapshot.profiles):
+    """One value per unit for each non-empty group, as an .npz. With `only`, those groupings and no findings."""
+    arrays: dict[str, np.ndarray] = {}
+    tables, first = [], snapshot.profiles
+    for g, grouping in enumerate(only or first.groupings):
+        tables.append({"name": grouping, "axes": first.by(grouping).table.axes})
+        arrays |= _grouping_arrays(f"{g}", first.by(grouping), has_pictures=only is None)
+    if first.training is not None:
+        arrays |= _grouping_arrays(_TRAINING, first.training, has_pictures=False)
+    for n, name in enumerate(first):
         arrays[f"layout/{n}"] = snapshot.layouts[name].astype(np.float32)
-    findings = None if only else snapshot.profiles.findings
+    arrays["measures"] = np.array([[getattr(layer, name) for name in MEASURES] for layer in first.values()], np.float32)
+    findings = None if only else first.findings
     header = {
         "format": FORMAT,
         "step": snapshot.step,
@@ -58,8 +53,26 @@ def encode(snapshot: Snapshot, only: list[str] | None = None) -> bytes:
         "summed": any(layer.summed for layer in snapshot.profiles.values()),
         "spectrogram": next((asdict(p.spectrogram) for p in snapshot.profiles.values() if p.spectrogram), None),
         "findings": None if findings is None else [asdict(finding) for finding in findings],
+        "scores": {name: value for name, value in asdict(first.diagnosis.scores).items() if value == value},
+        "training_layers": None if first.training is None else list(first.training),
     }
-    return _npz(arrays | {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)})
+    return npz_bytes(arrays, header)
+
+
+def _grouping_arrays(key: str, profiles: Profiles, has_pictures: bool) -> dict[str, np.ndarray]:
+    table, filled = profiles.table, profiles.table.filled
+    arrays = {key: np.stack([getattr(table, column) for column in _COLUMNS]).astype(np.float32)}
+    if table.examples is not None and has_pictures:
+        arrays[f"{key}/examples"] = table.examples
+    arrays |= {f"{key}/{part}": array for part in _OPTIONAL if (array := getattr(table, part)) is not None}
+    for n, layer in enumerate(profiles.values()):
+        arrays[f"{key}/{n}/activity"] = layer.activity[filled]
+        arrays[f"{key}/{n}/units"] = np.stack([layer.baseline, layer.dead, layer.rare]).astype(np.float32)
+        arrays[f"{key}/{n}/error"] = layer.error[filled]
+        # After a ReLU the one follows from the other, which halves the file.
+        if not np.array_equal(layer.values, layer.activity - layer.baseline, equal_nan=True):
+            arrays[f"{key}/{n}/values"] = layer.values[filled]
+    return arrays
 
 
 def encode_maps(profiles: Profiles) -> bytes | None:
@@ -70,7 +83,7 @@ def encode_maps(profiles: Profiles) -> bytes | None:
         for n, layer in enumerate(profiles.by(grouping).values())
         if layer.maps is not None
     }
-    return _npz(arrays) if arrays else None
+    return npz_bytes(arrays) if arrays else None
 
 
 def open_arrays(file: IO[bytes]) -> np.lib.npyio.NpzFile:
@@ -82,29 +95,48 @@ def decode(arrays: Mapping[str, np.ndarray], maps: Mapping[str, np.ndarray], onl
     """With `only`, no other layer is read, provided that the snapshot has that one."""
     header = json.loads(arrays["header"].tobytes())
     check_format(header)
-    wanted = [(n, name) for n, name in enumerate(header["layers"]) if name == only or only not in header["layers"]]
-    groupings = []
-    for g, described in enumerate(header["groupings"]):
-        columns = dict(zip(_COLUMNS, arrays[f"{g}"], strict=True))
+    names = header["layers"]
+    measures = dict(zip(names, arrays["measures"].tolist(), strict=True)) if "measures" in arrays else {}
+
+    def wanted(layers: list[str]) -> list[tuple[int, str]]:
+        return [(n, name) for n, name in enumerate(layers) if name == only or only not in names]
+
+    def grouping(key: str, described: dict[str, Any], layers: list[str]) -> dict[str, LayerProfile]:
+        columns = dict(zip(_COLUMNS, arrays[key], strict=True))
         columns["counts"] = columns["counts"].astype(int)
-        axes = tuple(map(tuple, described["axes"]))
-        optional: Any = {part: arrays.get(f"{g}/{part}") for part in ("examples", *_OPTIONAL)}
-        table = GroupTable(described["name"], axes, **columns, **optional)
-        layers = {}
-        for n, name in wanted:
-            baseline, dead, rare = arrays[f"{g}/{n}/units"]
-            activity, error = (_with_empty_rows(arrays[f"{g}/{n}/{part}"], table) for part in ("activity", "error"))
-            stored = arrays.get(f"{g}/{n}/values")
+        optional: Any = {part: arrays.get(f"{key}/{part}") for part in ("examples", *_OPTIONAL)}
+        table = GroupTable(described["name"], tuple(map(tuple, described["axes"])), **columns, **optional)
+        found = {}
+        for n, name in wanted(layers):
+            baseline, dead, rare = arrays[f"{key}/{n}/units"]
+            activity, error = (_with_empty_rows(arrays[f"{key}/{n}/{part}"], table) for part in ("activity", "error"))
+            stored = arrays.get(f"{key}/{n}/values")
             values = activity - baseline if stored is None else _with_empty_rows(stored, table)
-            whole = _with_empty_rows(maps[f"{g}/{n}"], table) if f"{g}/{n}" in maps else None
+            whole = _with_empty_rows(maps[f"{key}/{n}"], table) if f"{key}/{n}" in maps else None
             spectrogram = Spectrogram(**header["spectrogram"]) if name == INPUT and header["spectrogram"] else None
-            layers[name] = LayerProfile(
-                name, table, values, activity, baseline, dead > 0, rare > 0, error, whole, header["summed"], spectrogram
-            )
-        groupings.append(layers)
-    layouts = {name: arrays[f"layout/{n}"] for n, name in wanted}
-    findings = header["findings"] and [Finding(**finding) for finding in header["findings"]]
-    return Snapshot(header["step"], header["logged_step"], header["epoch"], Profiles(groupings, findings), layouts)
+            found[name] = LayerProfile(
+                name, table, values, activity, baseline, dead > 0, rare > 0, error, whole, header["summed"],
+                spectrogram, *(() if key == _TRAINING else measures.get(name, ())),
+            )  # fmt: skip
+        return found
+
+    groupings = [grouping(f"{g}", described, names) for g, described in enumerate(header["groupings"])]
+    training = header.get("training_layers") and grouping(_TRAINING, header["groupings"][0], header["training_layers"])
+    findings = header["findings"] and list(map(_finding, header["findings"]))
+    diagnosis = Diagnosis(
+        findings, None, Profiles([training]) if training else None, Scores(**header.get("scores", {}))
+    )
+    layouts = {name: arrays[f"layout/{n}"] for n, name in wanted(names)}
+    return Snapshot(header["step"], header["logged_step"], header["epoch"], Profiles(groupings, diagnosis), layouts)
+
+
+def _finding(stored: dict[str, Any]) -> Finding:
+    """Format 1 has no severities and no views; they follow from its kinds."""
+    severity = "problem" if stored["kind"] in ("held_out_labels", "training_labels") else "note"
+    view = {"overconfidence": "confidence", "unused_units": "entropy"}.get(stored["kind"], "maps")
+    place = stored.get("place") and Place(**stored["place"])
+    fields: Any = {"severity": severity, "view": view} | stored | {"place": place}
+    return Finding(**fields)
 
 
 def _with_empty_rows(rows: np.ndarray, table: GroupTable) -> np.ndarray:
@@ -113,7 +145,9 @@ def _with_empty_rows(rows: np.ndarray, table: GroupTable) -> np.ndarray:
     return whole
 
 
-def _npz(arrays: dict[str, Any]) -> bytes:
+def npz_bytes(arrays: dict[str, Any], header: dict[str, Any] | None = None) -> bytes:
+    if header is not None:
+        arrays = arrays | {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)}
     # Deflate saves a small file its headers; on a large one it takes seconds and saves little.
     small = sum(array.nbytes for array in arrays.values()) < MEGABYTE / 16
     buffer = io.BytesIO()

@@ -7,10 +7,14 @@ from dataclasses import replace
 import numpy as np
 
 from lightning_neurogram.options import Views
+from lightning_neurogram.results.example_table import ExampleTable
 from lightning_neurogram.results.pruning_curves import PruningCurves
 from lightning_neurogram.results.snapshot import Snapshot
+from lightning_neurogram.storage.examples import StoredExamples
 from lightning_neurogram.storage.folder import (
     CANDIDATES,
+    EXAMPLES,
+    EXAMPLES_CSV,
     MAPS,
     PRUNING,
     RESUMED,
@@ -21,7 +25,8 @@ from lightning_neurogram.storage.folder import (
     file_name,
 )
 from lightning_neurogram.storage.pruning import encode_pruning
-from lightning_neurogram.storage.snapshot import encode, encode_maps
+from lightning_neurogram.storage.run import Run
+from lightning_neurogram.storage.snapshot import FORMAT, encode, encode_maps
 
 
 class Store:
@@ -50,15 +55,22 @@ class Store:
         cls, earlier: Folder, manifest: Manifest, step: int, log_folder: Folder, name: str, views: Views, budget: float
     ) -> "Store":
         """Go on from `step`. The first fit to do so in the run's log folder goes on in place, any other on a copy."""
+        examples = Run(earlier).stored_examples() if manifest.format > 1 else None
+        examples = examples if examples and examples.step <= step else None
         if earlier.parent.parent.url != log_folder.url or not earlier.claim(f"{RESUMED}-{step:09d}"):
             store = cls.start(log_folder, name, Manifest(manifest.id, views), budget)
             for kept in (kept for kept in earlier.steps() if kept <= step):
                 store._write(kept, earlier.read(file_name(kept), lambda file: file.read()))
+            if examples:
+                store.add_examples(examples)
             store.folder.claim(f"{RESUMED}-{step:09d}")
             return store
         stale = [(later, kind) for kind in (MAPS, SNAPSHOT) for later in reversed(earlier.steps(kind)) if later > step]
-        store = cls(earlier, replace(manifest, views=views, rewinds=manifest.rewinds + bool(stale)), budget)
-        for outdated in {PRUNING, CANDIDATES} & earlier.sizes().keys():  # They are of weights that now train on.
+        store = cls(
+            earlier, replace(manifest, views=views, rewinds=manifest.rewinds + bool(stale), format=FORMAT), budget
+        )
+        of_other_weights = {PRUNING, CANDIDATES, EXAMPLES_CSV, *[EXAMPLES] * (not examples)}
+        for outdated in of_other_weights & earlier.sizes().keys():
             earlier.remove(outdated)
         for claim in earlier.sizes():
             if claim.startswith(RESUMED) and claim > f"{RESUMED}-{step:09d}":  # Such checkpoints will be new ones.
@@ -83,6 +95,13 @@ class Store:
             self.folder.write(file_name(snapshot.step, MAPS), content)
         for step in outdated:
             self.folder.remove(file_name(step, MAPS))
+
+    def add_examples(self, examples: StoredExamples) -> None:
+        """In place of those before."""
+        self.folder.write(EXAMPLES, examples.encode())
+
+    def add_examples_csv(self, table: ExampleTable) -> None:
+        self.folder.write(EXAMPLES_CSV, table.as_csv())
 
     def add_pruning(self, step: int, curves: PruningCurves, candidates: bytes) -> None:
         self.folder.write(CANDIDATES, candidates)

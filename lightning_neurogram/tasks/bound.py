@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from lightning_neurogram.analysis.evidence import Targets
 from lightning_neurogram.capture.activity import Activity
 from lightning_neurogram.capture.data.batches import Batch, has_same_shapes
 from lightning_neurogram.capture.data.choice import Rows
@@ -34,6 +35,28 @@ from lightning_neurogram.results.measure import ACCURACY, Measure
 from lightning_neurogram.tasks.trial import Trial
 
 Observation = tuple[Examples, dict[str, Activity]]
+POSITIONS_FOR_FINDINGS = 32  # Of each example.
+
+
+@dataclass(frozen=True)
+class Observed:
+    """What a task makes of one batch.
+
+    Attributes:
+        parts: What the sums take.
+        scores: Those of the columns "label", "predicted", "confidence", "loss" and "error" of an `ExampleTable` that
+            the task has, each with a row for every example.
+        positions: Where labels are by position: a few of those, as many of each example. Called only if needed.
+    """
+
+    parts: Iterable[Observation]
+    scores: dict[str, Tensor]
+    positions: Callable[[], Observation] | None = None
+
+
+def mean_by_example(values: Tensor, counts: Tensor) -> Tensor:
+    """Over the positions that count; both are [examples, positions]. NaN where none does."""
+    return values.where(counts, 0).sum(1) / counts.sum(1)
 
 
 @dataclass(frozen=True)
@@ -119,8 +142,13 @@ class BoundTask(ABC):
         """The classes and whatever else the task knows better than `general`."""
 
     @abstractmethod
-    def observations(self, observer: Observer, columns: Columns) -> Iterator[Observation]:
+    def observe(self, observer: Observer, columns: Columns) -> Observed:
         """A batch's examples and their activity, with saliency where the observer's focus asks for it."""
+
+    @property
+    @abstractmethod
+    def targets(self) -> Targets:
+        """What the model is scored on."""
 
     @abstractmethod
     def saliency(self, observer: Observer) -> dict[str, Tensor]:
@@ -221,6 +249,10 @@ class BoundTask(ABC):
 
     def plain(self) -> Self:
         """Without the settings that serve only its pictures."""
+        return self
+
+    def for_training_examples(self, grouping: Grouping) -> Self | None:
+        """One that reads no more of a batch than this grouping needs; None if they cannot be compared."""
         return self
 
     def reason_not_to_watch(self) -> str | None:

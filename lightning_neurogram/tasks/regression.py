@@ -1,7 +1,7 @@
 """A model whose targets are numbers. Its groups are ranges of them."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lightning_neurogram.analysis.evidence import Targets
 from lightning_neurogram.capture.data.batches import Batch, Field
 from lightning_neurogram.capture.data.labels import NO_GROUP, as_array, label_form
 from lightning_neurogram.capture.data.sample import Sample
@@ -22,7 +23,7 @@ from lightning_neurogram.capture.request import Request
 from lightning_neurogram.errors import NeurogramError, check_count
 from lightning_neurogram.results.groups import BELOW, FROM
 from lightning_neurogram.results.measure import LOSS, SQUARED_ERROR
-from lightning_neurogram.tasks.bound import BoundTask, Columns, Observation, OtherTrials, gathered
+from lightning_neurogram.tasks.bound import BoundTask, Columns, Observed, OtherTrials, gathered
 from lightning_neurogram.tasks.classification.reading import read_classifier, says
 from lightning_neurogram.tasks.classification.task import Classification
 from lightning_neurogram.tasks.errors_and_losses import Pair, StepLoss, is_like_the_input, pairs_in, squared_error
@@ -120,7 +121,11 @@ class BoundRegression(BoundTask):
         names = (_name(column) for column in self.edges if column and "label" in asked)
         return [Metadata(name) for name in names if name not in asked]
 
-    def observations(self, observer: Observer, columns: Columns) -> Iterator[Observation]:
+    @property
+    def targets(self) -> Targets:
+        return "number" if self._has_errors else "none"
+
+    def observe(self, observer: Observer, columns: Columns) -> Observed:
         predictions, targets = self._both(observer)
         errors = (predictions.detach()[:, : self.width] - targets).abs()
         errors = errors.masked_fill(errors.isnan() & ~targets.isnan(), torch.inf)  # Such a snapshot is refused.
@@ -134,7 +139,11 @@ class BoundRegression(BoundTask):
             False, {**columns.metadata, **ranges}, observer.batch, class_count=self.classes,
             errors=by_grouping if self._has_errors else None,
         )  # fmt: skip
-        yield examples, self.with_saliency(observer)
+        scores = {"label": targets[:, 0].clone()}
+        if self._has_errors:
+            scores |= {"predicted": predictions.detach()[:, 0], "loss": errors.square().nanmean(1)}
+            scores["error"] = by_grouping[""]
+        return Observed([(examples, self.with_saliency(observer))], scores)
 
     def saliency(self, observer: Observer) -> dict[str, Tensor]:
         with torch.enable_grad():

@@ -32,11 +32,10 @@ class Slot:
         return f"n={total}" if total < 100_000 else f"n={total / 1e6:.2f}M"
 
     def note(self, layer: LayerProfile) -> str:
-        """The count and, for a single group, the split-half error of its map and a regression's error."""
+        """The count, the split-half error of a single group's map, and on a second line the score."""
         error = layer.error[self.groups[0]] if len(self.groups) == 1 else np.nan
         note = self.count(layer) + (f" \u00b1{min(error, 9.99):.0%}" if np.isfinite(error) else "")
-        missed = np.nan if layer.table.mean_error is None or len(self.groups) > 1 else self.of(layer.table.mean_error)
-        return note + (f"\nMAE {missed:.3g}" if np.isfinite(missed) else "")
+        return f"{note}\n{layer.table.score_of(self.groups)}".rstrip()
 
 
 @dataclass(frozen=True, eq=False)

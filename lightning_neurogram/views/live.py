@@ -1,6 +1,6 @@
 """What is shown of each snapshot as it is taken."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from lightning_neurogram.drawing.limits import colour_limit
 from lightning_neurogram.options import Views
@@ -12,10 +12,12 @@ from lightning_neurogram.views.arrangement import MOST_PAGES, Arrangement
 from lightning_neurogram.views.confidence import confidence_maps
 from lightning_neurogram.views.confusion import confusion_maps
 from lightning_neurogram.views.entropy import entropy_views
+from lightning_neurogram.views.findings import findings_views
 from lightning_neurogram.views.records import Record
-from lightning_neurogram.views.reports import findings_table, quality_scalars
+from lightning_neurogram.views.reports import quality_scalars
 from lightning_neurogram.views.side_by_side import all_layers
 from lightning_neurogram.views.similarity import silhouette_scalars
+from lightning_neurogram.views.training import training_views
 
 
 class LiveView:
@@ -25,7 +27,8 @@ class LiveView:
         self.views, self.most_pages = views, most_pages
         self._arrangements: dict[tuple[str, str], Arrangement] = {}
 
-    def pictures(self, snapshot: Snapshot) -> Iterator[Record]:
+    def pictures(self, snapshot: Snapshot, prefix: Sequence[str] = ()) -> Iterator[Record]:
+        """`prefix` is that of their tags."""
         for grouping in snapshot.profiles.groupings:
             for layer in snapshot.profiles.by(grouping).values():
                 if grouping == CONFIDENCE:
@@ -37,7 +40,8 @@ class LiveView:
         yield from all_layers(snapshot, self.views)
         yield from entropy_views(snapshot)
         yield from silhouette_scalars(snapshot)
-        yield from findings_table(snapshot)
+        yield from training_views(snapshot, self.views)
+        yield from findings_views(snapshot, prefix)
         if self.views.quality:
             yield from quality_scalars(snapshot)
 

@@ -109,6 +109,14 @@ def short(step: int) -> str:
     return f"{step / 1e3:.3g}k" if step < 999_500 else f"{step / 1e6:.3g}M"
 
 
+def without_common_prefix(layers: Sequence[str]) -> list[str]:
+    """What their paths share tells none apart."""
+    paths = [name.split(".") for name in layers]
+    while all(len(path) > 2 and path[0] == paths[0][0] for path in paths):
+        paths = [path[1:] for path in paths]
+    return [".".join(path) for path in paths]
+
+
 def _grouped(layer: LayerProfile, page: Sequence[Slot]) -> str:
     merged = any(len(slot.groups) > 1 for slot in page)
     return f"by {layer.table.grouping}" + (", like groups merged" if merged else "")

@@ -1,6 +1,5 @@
 """Where records go: TensorBoard's event files, or a folder of figures."""
 
-import csv
 import io
 import time
 from collections.abc import Sequence
@@ -86,7 +85,7 @@ class FigureOutput:
         if isinstance(content, Animation):
             self._write(f"{stem}.gif", image_bytes(content))
         elif isinstance(content, Table):
-            self._write(f"{stem}.csv", csv_bytes(content))
+            self._write(f"{stem}.csv", content.csv())
         elif isinstance(content, Sheet):
             for suffix in self.formats:
                 self._write(f"{stem}.{suffix}", _for_print(content, suffix))
@@ -104,13 +103,3 @@ def _for_print(sheet: Sheet, suffix: str) -> bytes:
     from lightning_neurogram.drawing.vector import encoded, figure_of
 
     return encoded(figure_of(sheet), suffix)
-
-
-def csv_bytes(table: Table) -> bytes:
-    """With a BOM, and a quote before text that looks like a formula, so that spreadsheets show it as it is."""
-    text = io.StringIO()
-    for row in (table.header, *table.rows):
-        csv.writer(text).writerow(
-            [f"'{c}" if isinstance(c, str) and c.startswith(tuple("=+-@\t\r")) else c for c in row]
-        )
-    return text.getvalue().encode("utf-8-sig")

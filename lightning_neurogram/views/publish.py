@@ -12,6 +12,7 @@ from lightning_neurogram.storage.folder import Folder, Manifest
 from lightning_neurogram.storage.run import DEFAULT_NAME, Run
 from lightning_neurogram.views.arrangement import MOST_PAGES
 from lightning_neurogram.views.final import confidence_over_training, final_view
+from lightning_neurogram.views.layers import layers_view
 from lightning_neurogram.views.live import LiveView
 from lightning_neurogram.views.outputs import EventOutput, FigureOutput
 from lightning_neurogram.views.pruning import pruning_views
@@ -79,6 +80,7 @@ def _everything(run: Run, views: Views, class_name: str | None, most_pages: int 
     """The final view, and the last snapshot's pictures, filed with it so that they meet no live tag."""
     history = History(run)
     yield from closing_records(history, views, class_name, most_pages)
+    yield from layers_view(history.trend, ("final", "layers"))
     if (curves := run.pruning) is not None:
         yield from pruning_views(curves, history.last.logged_step)
     for record in LiveView(views, most_pages).pictures(history.last):

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lightning_neurogram.drawing.sheet import Sheet
+from lightning_neurogram.results.spreadsheet import csv_bytes
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,9 @@ class Table:
     header: Sequence[str]
     rows: Sequence[Sequence[object]]
 
+    def csv(self) -> bytes:
+        return csv_bytes(self.header, self.rows)
+
     def markdown(self) -> str:
         lines = [self.header, None, *self.rows] if self.rows else []
         cells = [["---"] * len(self.header) if line is None else map(_as_text, line) for line in lines]
@@ -43,11 +47,15 @@ class Record:
     content: Sheet | Animation | Histogram | Table | float
 
     def tag(self, prefix: Sequence[str] = ()) -> str:
-        section, *names = self.path
-        return "/".join([f"neurogram_{section}", *map(safe_name, (*prefix, *names))])
+        return tag_for(self.path, prefix)
 
 
 Output = Callable[[str, Record], None]  # Takes a tag and its record.
+
+
+def tag_for(path: Sequence[str], prefix: Sequence[str]) -> str:
+    section, *names = path
+    return "/".join([f"neurogram_{section}", *map(safe_name, (*prefix, *names))])
 
 
 def safe_name(name: str) -> str:

@@ -1,4 +1,4 @@
-"""What is shown as text and numbers: findings, the quality of the maps, and when they settled."""
+"""What is shown as text and numbers: the quality of the maps, and when they settled."""
 
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -8,16 +8,6 @@ from lightning_neurogram.results.snapshot import Snapshot
 from lightning_neurogram.views.records import Record, Table
 
 _MOST_ROWS = 100
-
-
-def findings_table(snapshot: Snapshot) -> Iterator[Record]:
-    findings = snapshot.profiles.findings
-    if findings is not None:
-        rows = [(finding.message, finding.evidence, finding.advice) for finding in findings]
-        caption = "What the maps suggest:" if rows else "Nothing stands out at this step."
-        yield Record(
-            ("findings", "list"), snapshot.logged_step, Table(caption, ["finding", "evidence", "what to try"], rows)
-        )
 
 
 def quality_scalars(snapshot: Snapshot) -> Iterator[Record]:

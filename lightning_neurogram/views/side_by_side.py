@@ -14,7 +14,7 @@ from lightning_neurogram.results.profiles import LayerProfile
 from lightning_neurogram.results.snapshot import Snapshot
 from lightning_neurogram.storage.run import load_run
 from lightning_neurogram.views.arrangement import Arrangement
-from lightning_neurogram.views.maps import Frame, at_step
+from lightning_neurogram.views.maps import Frame, at_step, without_common_prefix
 from lightning_neurogram.views.records import Record
 
 _MOST_GROUPS = 12
@@ -36,10 +36,7 @@ def side_by_side(title: str, rows: Sequence[Row], step: int | None, views: Views
         cells.insert(0, [Cell(below[1], row, limit) for row in values])
     subtitle = f"{rows[-1][1].table.counts.sum()} examples; each row is turned to match the one below"
     sheet = MapPage(title, subtitle, at_step(step), dots=views.style == "scatter")
-    paths = [label.split(".") for label, _, _ in rows]
-    while all(len(path) > 2 and path[0] == paths[0][0] for path in paths):  # What they share tells none apart.
-        paths = [path[1:] for path in paths]
-    labels = [".".join(path) for path in paths]
+    labels = without_common_prefix([label for label, _, _ in rows])
     sheet.matrix(labels, [slot.label for slot in page], cells, rows[-1][1].table.grouping)
     sheet.ramp("low", "high", "on each row's own scale")
     return sheet.finish()

@@ -27,7 +27,6 @@ from lightning_neurogram.integrations.tensorboard_internals import masked_crc32c
 from lightning_neurogram.views.arrangement import Arrangement
 from lightning_neurogram.views.confidence import confidence_maps
 from lightning_neurogram.views.final import final_view
-from lightning_neurogram.views.outputs import csv_bytes
 from lightning_neurogram.views.records import Table
 from lightning_neurogram.views.similarity import clusters, heat_map
 from tests.capture.test_profiles import profile_of
@@ -143,7 +142,7 @@ def test_long_names_are_shortened_to_fit():
 
 
 def test_csv_keeps_text_as_text():
-    content = csv_bytes(Table("", ["name", "n"], [["=1+1", -1], ["中,文", 2]]))
+    content = Table("", ["name", "n"], [["=1+1", -1], ["中,文", 2]]).csv()
     assert content.decode("utf-8-sig").splitlines() == ["name,n", "'=1+1,-1", '"中,文",2']
 
 

@@ -1,7 +1,7 @@
 """What targets and metadata mean, in whichever form a batch holds them."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -91,6 +91,12 @@ def as_names(field: str, values: Any) -> list[str | None]:
     if array.ndim != 1:
         raise NeurogramError(f"To group by {field!r} it needs one value per example, but its shape is {array.shape}.")
     return [_name(value.item() if hasattr(value, "item") else value) for value in array]
+
+
+def encoded(values: Iterable[str | None], names: Sequence[str]) -> np.ndarray:
+    """Each value's number among the names."""
+    numbers: dict[str | None, int] = {name: number for number, name in enumerate(names)}
+    return np.array([numbers.get(value, NO_GROUP) for value in values], int)
 
 
 def distinct(names: Iterable[str | None]) -> list[str]:

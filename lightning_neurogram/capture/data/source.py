@@ -123,6 +123,12 @@ def detached(batches: list[Batch]) -> list[Batch]:
     return [Batch(batch.indices, map_tensors(batch.content, torch.clone)) for batch in batches]
 
 
+def on_host(content: Any) -> Any:
+    """A copy of a batch that the loop may go on to change."""
+    with torch.inference_mode(False):
+        return map_tensors(content, lambda tensor: tensor.detach().to("cpu", copy=True))
+
+
 class Prefix:
     """A stream's first batches, on the host: up to so many examples and bytes, but at least one."""
 
@@ -138,9 +144,7 @@ class Prefix:
         self._bytes_left -= bytes_in(content)
         if not self.is_full:
             size = size or likely_size(content)
-            with torch.inference_mode(False):
-                own = map_tensors(content, lambda tensor: tensor.detach().to("cpu", copy=True))
-            self.batches.append(Batch(np.arange(self._seen, self._seen + size), own, is_prepared))
+            self.batches.append(Batch(np.arange(self._seen, self._seen + size), on_host(content), is_prepared))
             self._seen += size
             self._examples_left -= size
 

@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+_LEAST_PROBABILITY = 1e-37  # About the smallest in float32.
+
 
 @dataclass(frozen=True)
 class SampleInfo:
@@ -127,6 +129,23 @@ class Examples:
             wanted = self.targets[rows, classes]
             return confidence, ((wanted > 0.5) == (confidence > 0.5)) & (wanted >= 0), wanted >= 0
         return confidence, self.labels[rows] == classes, self.labels[rows] >= 0
+
+    def scores(self) -> dict[str, Tensor]:
+        """The columns of an `ExampleTable` that can be told."""
+        if self.multilabel and self.targets is not None and self.probabilities is not None:
+            known, wanted = self.targets >= 0, self.targets > 0.5
+            given = self.probabilities.where(wanted, 1 - self.probabilities).clamp(min=_LEAST_PROBABILITY)
+            loss, error = ((part * known).sum(1) / known.sum(1) for part in (-given.log(), given < 0.5))
+            return {"loss": loss, "error": error}
+        scores = {} if self.multilabel else {"label": self.labels}
+        if self.probabilities is None and self.decisions is None:
+            return scores
+        missing = self.labels < 0
+        scores |= {"predicted": self.predicted, "error": (self.predicted != self.labels).float()}
+        if self.probabilities is not None:
+            both = self.probabilities.gather(1, torch.stack([self.predicted, self.labels.clamp(min=0)], 1))
+            scores |= {"confidence": both[:, 0], "loss": -both[:, 1].clamp(min=_LEAST_PROBABILITY).log()}
+        return scores | {name: scores[name].masked_fill(missing, torch.nan) for name in {"loss", "error"} & set(scores)}
 
     @property
     def _probabilities(self) -> Tensor:

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_neurogram.analysis.evidence import Evidence, class_means
+from lightning_neurogram.analysis.evidence import Activations, class_means
 from lightning_neurogram.capture.groups.examples import Examples, SampleInfo
 from lightning_neurogram.capture.groups.groupings import Label
 from lightning_neurogram.errors import NeurogramError, check_choice, check_count
@@ -41,16 +41,16 @@ class Subgroups:
         self._seed = sample.seed
         return self.inner.groups(sample), [str(number + 1) for number in range(self.count)]
 
-    def learn(self, evidence: Evidence) -> None:
+    def learn(self, rows: Activations) -> None:
         """Each clustering starts from the one before, so that a subgroup keeps its number over training."""
         from sklearn.cluster import KMeans
 
-        sketch = evidence.sketches[self.layer or evidence.deepest]
+        sketch = rows.sketches[self.layer or rows.deepest]
         if not np.isfinite(sketch).all():  # The snapshot itself will say so.
             return
         assigned: dict[int, int] = {}
-        for label in set(evidence.labels.tolist()) - {-1}:
-            vectors, indices = sketch[evidence.labels == label], evidence.indices[evidence.labels == label].tolist()
+        for label in set(rows.labels.tolist()) - {-1}:
+            vectors, indices = sketch[rows.labels == label], rows.keys[rows.labels == label].tolist()
             before, clusters = self._groups_of(indices) % self.count, np.zeros(len(indices), int)
             if len(np.unique(vectors, axis=0)) >= self.count:
                 start = class_means(vectors, before) if len(set(before)) == self.count else "k-means++"

@@ -227,6 +227,10 @@ class Discovery(Tracer):
         """It depends on weights that want gradients, if any do."""
         return not self._trained or bool(self.provenance[tensor].upstream & self._trained)
 
+    def sites_behind(self, logits: Tensor | None) -> list[Site]:
+        """Those that the logits depend on, in the order in which they ran."""
+        return [self.sightings[number].site for number in sorted(self._scored(logits))]
+
     def _scored(self, logits: Tensor | None) -> set[int]:
         """The sightings that the logits depend on; of several passes that they do, the first that is not flipped."""
         wanted = (0 if logits is None else self.provenance[logits].upstream) or self._of_the_batch()

@@ -104,6 +104,10 @@ class Tracer(PausableMode):
         needs_gradients: Modules that the user's code calls under `no_grad`, such as a frozen backbone, join the graph.
             A `no_grad` block that calls no module, such as one that writes to a weight, stays one.
         needs: By default, everything is followed.
+
+    Attributes:
+        input: The first tensor that any module is given.
+        model_input: The first that a module with weights is given, after whatever the step does to prepare it.
     """
 
     def __init__(self, tree: ModuleTree, needs_gradients: bool = False, needs: Needs | None = None) -> None:
@@ -111,11 +115,16 @@ class Tracer(PausableMode):
         self.tree, self.needs_gradients, self._needs = tree, needs_gradients, needs
         self.stack: list[nn.Module] = []
         self.input: Tensor | None = None
+        self.model_input: Tensor | None = None
         self._calls: Counter[str] = Counter()
         self._last_weighted: nn.Module | None = None
 
     def visit(self, site: Site, tensor: Tensor) -> Tensor:
         """Returns the tensor that the model goes on with."""
+        return tensor
+
+    def give_model(self, tensor: Tensor) -> Tensor:
+        """Returns the `model_input`."""
         return tensor
 
     def saw_call(self, function: str, args: Sequence[Any], kwargs: dict[str, Any], result: Any) -> None:
@@ -171,7 +180,8 @@ class Tracer(PausableMode):
         if self._needs is not None and not self._needs.functions_in_model and module in self.tree.weighted:
             self.pause()
         self.saw_module(module, kwargs)
-        if self.input is not None:
+        enters_model = self.model_input is None and module in self.tree.weighted
+        if self.input is not None and not enters_model:
             return None
         named = (kwargs[name] for name in INPUT_NAMES if name in kwargs)
         first = next(
@@ -180,8 +190,12 @@ class Tracer(PausableMode):
         if first is None:
             return None
         packed = first if isinstance(first, PackedSequence) else None
-        self.input = tensor = first if isinstance(first, Tensor) else first.data
-        replacement = self.visit(Site(self._numbered(INPUT), packed=packed), tensor)
+        replacement = tensor = first if isinstance(first, Tensor) else first.data
+        if enters_model:
+            self.model_input = replacement = self.give_model(tensor)
+        if self.input is None:
+            self.input = replacement
+            replacement = self.visit(Site(self._numbered(INPUT), packed=packed), replacement)
         if replacement is tensor:
             return None
         swap = partial(_swap, first, replacement if packed is None else packed._replace(data=replacement))

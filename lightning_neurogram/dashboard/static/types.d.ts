@@ -13,6 +13,10 @@ export interface Finding {
   advice: string;
   layer: string | null;
   groups: string[];
+  severity: "problem" | "note";
+  examples: number[];
+  symptoms: string[];
+  grouping: string | null;
 }
 
 export interface Overview extends Revision {
@@ -45,7 +49,8 @@ export interface Frame {
   dead: number[];
   rare: number[];
   accuracy?: number[];
-  meanError?: (number | null)[];
+  /** By group, its accuracy or its mean error as text. */
+  scores?: string[];
   overconfident?: number[];
 }
 

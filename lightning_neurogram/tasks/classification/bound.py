@@ -1,6 +1,6 @@
 """A model that makes one prediction per example, or none."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -9,6 +9,7 @@ import torch
 from scipy import stats
 from torch import Tensor
 
+from lightning_neurogram.analysis.evidence import Targets
 from lightning_neurogram.capture.data.batches import Batch
 from lightning_neurogram.capture.data.datasets import listed_class_names
 from lightning_neurogram.capture.data.labels import NO_GROUP, LabelForm, as_array, label_form
@@ -23,7 +24,7 @@ from lightning_neurogram.capture.observer import Focus, Observer, replayed
 from lightning_neurogram.capture.plan import LayerPlan
 from lightning_neurogram.capture.request import Request
 from lightning_neurogram.errors import ADAPTER_HELP, NeurogramError
-from lightning_neurogram.tasks.bound import BoundTask, Columns, Observation, OtherTrials, class_names_for
+from lightning_neurogram.tasks.bound import BoundTask, Columns, Observed, OtherTrials, class_names_for
 from lightning_neurogram.tasks.classification.reading import read_classifier, width_of
 from lightning_neurogram.tasks.trial import Trial, are_equal
 
@@ -146,8 +147,15 @@ class BoundClassification(BoundTask):
         columns = (column for column in (observer.targets, observer.decisions) if column is not None)
         return max(_classes_of(_per_example(as_array(column), observer.examples)) for column in columns)
 
-    def observations(self, observer: Observer, columns: Columns) -> Iterator[Observation]:
-        yield self._examples(observer, columns), self.with_saliency(observer)
+    @property
+    def targets(self) -> Targets:
+        return (
+            "none" if not (self.labelled and self.has_predictions) else "classes" if self.form.multilabel else "class"
+        )
+
+    def observe(self, observer: Observer, columns: Columns) -> Observed:
+        examples = self._examples(observer, columns)
+        return Observed([(examples, self.with_saliency(observer))], examples.scores())
 
     def saliency(self, observer: Observer) -> dict[str, Tensor]:
         with torch.enable_grad():

@@ -1,6 +1,6 @@
 """A model with nothing to score. Its groups are the batch's labels, or else clusters of its inputs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -19,7 +19,7 @@ from lightning_neurogram.capture.readout import Readout
 from lightning_neurogram.capture.request import Request
 from lightning_neurogram.errors import check_count
 from lightning_neurogram.results.measure import LOSS, SQUARED_ERROR
-from lightning_neurogram.tasks.bound import Columns, Observation, OtherTrials, gathered
+from lightning_neurogram.tasks.bound import Columns, Observed, OtherTrials, gathered
 from lightning_neurogram.tasks.classification.bound import BoundClassification
 from lightning_neurogram.tasks.classification.reading import Reading, read_classifier, says
 from lightning_neurogram.tasks.classification.task import Classification
@@ -128,10 +128,10 @@ class BoundFeatures(BoundClassification):
     def depends_on_data(self) -> bool:
         return self.clusters is None and super().depends_on_data
 
-    def observations(self, observer: Observer, columns: Columns) -> Iterator[Observation]:
+    def observe(self, observer: Observer, columns: Columns) -> Observed:
         if self.clusters is not None and self.outline is not None:
             observer.targets = self.clusters.nearest(self.outline(observer.batch).to(columns.indices.device))
-        return super().observations(observer, columns)
+        return super().observe(observer, columns)
 
     def tally_of(self, sample: Sample, batch: Batch) -> Tensor:
         if self.step_loss is not None:

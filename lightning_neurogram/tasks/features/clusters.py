@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from lightning_neurogram.capture.data.batches import Field
+from lightning_neurogram.capture.input_rows import averaged_down
 from lightning_neurogram.errors import NeurogramError
 from lightning_neurogram.tasks.trial import Trial
 
@@ -46,13 +47,7 @@ class Outline:
             counts = torch.zeros(len(values), _TOKEN_BUCKETS, device=values.device)
             counts.scatter_add_(1, values.long() % _TOKEN_BUCKETS, (values > 0).float())
             return (counts / counts.sum(1, keepdim=True).clamp(min=1)).sqrt()
-        values = values.float().nan_to_num(0, 0, 0)
-        for axis, wanted in reversed(list(enumerate(self.shape, 1))):
-            if (size := values.shape[axis]) != wanted:
-                targets = torch.arange(size, device=values.device) * wanted // size
-                shares = (targets[:, None] == torch.arange(wanted, device=values.device)).float()
-                values = (values.movedim(axis, -1) @ (shares / shares.sum(0).clamp(min=1))).movedim(-1, axis)
-        return values.flatten(1)
+        return averaged_down(values.float().nan_to_num(0, 0, 0), self.shape).flatten(1)
 
 
 @dataclass(frozen=True, eq=False)

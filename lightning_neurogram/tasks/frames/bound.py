@@ -9,11 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from lightning_neurogram.analysis.evidence import Targets
 from lightning_neurogram.capture.alignment import Canvas
 from lightning_neurogram.capture.data.batches import Batch
 from lightning_neurogram.capture.data.choice import choose
 from lightning_neurogram.capture.data.datasets import listed_attribute
-from lightning_neurogram.capture.data.labels import as_names
+from lightning_neurogram.capture.data.labels import as_names, encoded
 from lightning_neurogram.capture.data.sample import Sample
 from lightning_neurogram.capture.data.sampling import Drawn, SamplingSpec
 from lightning_neurogram.capture.geometry import PROBE_DISTANCE, Track, strides_and_fields
@@ -21,17 +22,26 @@ from lightning_neurogram.capture.groups.examples import Examples, Members, Sampl
 from lightning_neurogram.capture.groups.groupings import Grouping
 from lightning_neurogram.capture.groups.groups import Groups
 from lightning_neurogram.capture.groups.specs import chain
+from lightning_neurogram.capture.hashing import hashed
 from lightning_neurogram.capture.model.isolation import device_of
 from lightning_neurogram.capture.model.layers import Layer
 from lightning_neurogram.capture.observer import Focus, Observer, replayed
 from lightning_neurogram.capture.plan import LayerPlan
 from lightning_neurogram.capture.readout import Readout
 from lightning_neurogram.capture.request import Request
-from lightning_neurogram.capture.sketch import encoded
 from lightning_neurogram.errors import NeurogramError, require, shortlist
 from lightning_neurogram.integrations.torch_internals import without_cudnn
 from lightning_neurogram.results.profiles import INPUT, Spectrogram
-from lightning_neurogram.tasks.bound import BoundTask, Columns, Observation, OtherTrials, class_names_for
+from lightning_neurogram.tasks.bound import (
+    POSITIONS_FOR_FINDINGS,
+    BoundTask,
+    Columns,
+    Observation,
+    Observed,
+    OtherTrials,
+    class_names_for,
+    mean_by_example,
+)
 from lightning_neurogram.tasks.frames import labels as frame_labels
 from lightning_neurogram.tasks.frames.batch import FramePass
 from lightning_neurogram.tasks.frames.task import Frames
@@ -149,6 +159,9 @@ class BoundFrames(BoundTask):
     def plain(self) -> Self:
         return replace(self, task=replace(self.task, windows=False), annotations=())
 
+    def for_training_examples(self, grouping: Grouping) -> Self | None:
+        return None if self.task.windows else replace(self, annotations=_annotations([grouping]))
+
     def reason_not_to_watch(self) -> str | None:
         if self.task.windows:
             return "windows need backward passes"
@@ -174,8 +187,33 @@ class BoundFrames(BoundTask):
         )
         return replace(self, chosen=(indices[order][choice.indices], choice.weights))
 
-    def observations(self, observer: Observer, columns: Columns) -> Iterator[Observation]:
+    @property
+    def targets(self) -> Targets:
+        return "positions" if self.labelled else "none"
+
+    def observe(self, observer: Observer, columns: Columns) -> Observed:
         forward = self.frame_pass(observer)
+        labelled = forward.valid & (forward.labels >= 0)
+        spoken = labelled if self.task.blank is None else labelled & (forward.labels != self.task.blank)
+        logs = forward.logits.log_softmax(2)
+        top, predicted = logs.max(2)
+        scores = {
+            "confidence": mean_by_example(top.exp(), forward.valid),
+            "loss": mean_by_example(-logs.gather(2, forward.labels.clamp(min=0)[..., None])[..., 0], labelled),
+            "error": mean_by_example((predicted != forward.labels).float(), spoken),
+        }
+        counting = spoken if self.labelled else forward.valid
+        return Observed(self._parts(forward, columns), scores, partial(self._some_frames, forward, columns, counting))
+
+    def _some_frames(self, forward: FramePass, columns: Columns, counting: Tensor) -> Observation:
+        numbers = torch.arange(counting.shape[1], device=counting.device)
+        lots = hashed(columns.indices[:, None] * _MOST_FRAMES + numbers, 0) + counting
+        frames = lots.topk(min(POSITIONS_FOR_FINDINGS, len(numbers))).indices
+        rows = torch.arange(len(frames), device=frames.device)[:, None].expand_as(frames).flatten()
+        examples = self.examples(forward, columns, rows, frames := frames.flatten())
+        return replace(examples, weights=examples.weights * counting[rows, frames]), forward.at_frames(rows, frames)
+
+    def _parts(self, forward: FramePass, columns: Columns) -> Iterator[Observation]:
         rows, frames = frames_in(forward, columns)
         if self.chosen is None:
             yield self.examples(forward, columns, rows, frames), forward.at_frames(rows, frames)
@@ -255,9 +293,8 @@ class BoundFrames(BoundTask):
     def _measure(self, layers: list[Layer], batch: Batch) -> tuple[int, dict[str, Track]]:
         """The frames of a batch, and the tracks around the middle of its longest utterance."""
         # A layer that starts at zero passes no gradient yet, and float16 would lose the faint ones at a field's edge.
-        weights = {
-            name: one for name, one in self.runner.model.named_parameters() if "weight" in name and not one.any()
-        }
+        own = () if self.runner.is_sharded else self.runner.model.named_parameters()
+        weights = {name: one for name, one in own if "weight" in name and not one.any()}
         runner = self.runner.with_tensors({name: 0.1 * torch.rand_like(one) for name, one in weights.items()})
         is_half = any(seen.tensor.dtype == torch.float16 for seen in self.trial.seen.sightings)
         with without_cudnn():  # Its FFTs leave no exact zeros.

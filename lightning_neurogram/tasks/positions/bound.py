@@ -1,6 +1,7 @@
 """A model with a label at each pixel, voxel or token."""
 
 import math
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -8,6 +9,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
+from lightning_neurogram.analysis.evidence import Targets
 from lightning_neurogram.capture.data.batches import Batch, Field
 from lightning_neurogram.capture.data.datasets import listed_attribute, listed_class_names, names_of_feature
 from lightning_neurogram.capture.data.sampling import Drawn, SamplingSpec
@@ -26,12 +28,15 @@ from lightning_neurogram.errors import NeurogramError
 from lightning_neurogram.results.groups import CONFIDENCE, CONFIDENCE_BINS, OUTCOMES
 from lightning_neurogram.results.measure import OVERLAP, PERPLEXITY
 from lightning_neurogram.tasks.bound import (
+    POSITIONS_FOR_FINDINGS,
     BoundTask,
     Columns,
     Observation,
+    Observed,
     OtherTrials,
     class_names_for,
     gathered,
+    mean_by_example,
     told_apart,
 )
 from lightning_neurogram.tasks.classification.reading import read_classifier, says
@@ -157,14 +162,40 @@ class BoundPositions(BoundTask):
     def values_in(self, observer: Observer) -> dict[str, list[str]]:
         return {name: list(tags.present_in(observer.batch).values()) for name, tags in self.tags.items()}
 
-    def observations(self, observer: Observer, columns: Columns) -> Iterator[Observation]:
-        assert columns.groups is not None
+    def for_training_examples(self, grouping: Grouping) -> Self:
+        return replace(self, tags={name: one for name, one in self.tags.items() if name == chain(grouping)[-1].name})
+
+    @property
+    def targets(self) -> Targets:
+        return "positions"
+
+    def observe(self, observer: Observer, columns: Columns) -> Observed:
         positions, grid = self._positions(observer, columns)
         layers = {
             one.name: self._placed(one, observer, positions, grid)
             for one in observer.focus.layers
             if one.name in observer.activity
         }
+
+        def some() -> Observation:
+            picks = _spread(columns.indices, math.prod(grid), POSITIONS_FOR_FINDINGS)
+            return next(one_by_one(positions, picks, layers, grid, sys.maxsize))
+
+        return Observed(self._parts(positions, layers, grid, columns), self._scores(observer, positions), some)
+
+    def _scores(self, observer: Observer, positions: Examples) -> dict[str, Tensor]:
+        assert observer.summary is not None
+        if positions.outcomes is None:
+            scores = positions.scores()
+        else:
+            scores = {"confidence": positions.outcomes[0], "loss": observer.summary[3], "error": ~positions.outcomes[1]}
+        counts = positions.weights.view(observer.examples, -1) > 0
+        return {name: mean_by_example(values.reshape(counts.shape), counts) for name, values in scores.items()}
+
+    def _parts(
+        self, positions: Examples, layers: dict[str, Placed], grid: tuple[int, ...], columns: Columns
+    ) -> Iterator[Observation]:
+        assert columns.groups is not None
         large = [
             one for one in columns.groups.plans if one.size > (_ONE_ROW if one.name == CONFIDENCE else _MOST_CLASSES)
         ]

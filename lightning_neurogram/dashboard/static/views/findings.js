@@ -6,11 +6,12 @@ import { el, note } from "../dom.js";
  * @param {string[]} groupings
  * @returns {Partial<import("../types.js").State>}
  */
-function evidenceOf({ kind, groups }, groupings) {
+function evidenceOf({ kind, groups, grouping: own }, groupings) {
   if (kind === "overconfidence") return { view: "confidence" };
   if (kind === "unused_units") return { view: "entropy" };
   if (kind === "encoded_attribute") return { view: "maps", grouping: groups[0] };
-  if (kind === "small_sample") return { view: "maps", grouping: groupings[0] };
+  if (!kind.endsWith("_labels") && kind !== "alike_classes" && kind !== "unfamiliar_examples")
+    return { view: "maps", grouping: own ?? groupings[0] };
   if (groupings.includes("confusion")) return { view: "confusion" };
   if (kind === "unfamiliar_examples") return { view: "confidence", outcome: "wrong" };
   const grouping = groupings.includes("label") ? "label" : groupings[0];
@@ -28,8 +29,10 @@ export const findings = {
       return el(
         "article",
         {},
-        el("h2", {}, finding.message),
+        el("h2", {}, finding.severity === "problem" ? "Problem: " : "Note: ", finding.message),
         el("p", {}, finding.evidence),
+        ...finding.symptoms.map((symptom) => note(`It also explains: ${symptom}`)),
+        ...(finding.examples.length ? [note(`Examples: ${finding.examples.slice(0, 20).join(", ")}`)] : []),
         note(finding.advice),
         link,
       );

@@ -1,7 +1,7 @@
 // A map for each group, and the pages that many groups are split into.
 
 import { around, legend } from "../colours.js";
-import { choice, el, short } from "../dom.js";
+import { choice, el } from "../dom.js";
 
 /** @typedef {import("../types.js").Scene} Scene */
 
@@ -48,8 +48,7 @@ export const gallery = {
     const { groups, pager } = paged(scene);
     const size = groups.length > 24 ? 100 : groups.length > 6 ? 170 : 260;
     const figures = groups.map((group) => {
-      const error = scene.frame.meanError?.[group] ?? null;
-      const detail = `n=${scene.frame.counts[group]}${error === null ? "" : `, MAE ${short(error)}`}`;
+      const detail = [`n=${scene.frame.counts[group]}`, scene.frame.scores?.[group]].filter(Boolean).join(", ");
       return figure(mapOf(scene, group, size), scene.geometry.names[group], detail);
     });
     return [...pager, activationLegend(scene), el("div", { className: "gallery" }, ...figures)];

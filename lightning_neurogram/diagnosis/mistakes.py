@@ -1,4 +1,4 @@
-"""Findings about a model's mistakes: wrong labels, classes too alike, and examples like no class."""
+"""What a model's mistakes suggest by themselves: a lesson from wrong labels, classes too alike, strange examples."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -6,7 +6,8 @@ from functools import cache, cached_property
 
 import numpy as np
 
-from lightning_neurogram.analysis.evidence import Evidence, class_means
+from lightning_neurogram.analysis.evidence import class_means
+from lightning_neurogram.diagnosis.case import Case
 from lightning_neurogram.errors import shortlist
 from lightning_neurogram.results.finding import Finding
 
@@ -14,27 +15,32 @@ _FEWEST = 10
 _MOST_PAIRS = 50
 
 
-def findings_about_mistakes(evidence: Evidence) -> Iterator[Finding]:
+def mistakes(case: Case) -> Iterator[Finding]:
     """Nothing while the model still gets most classes wrong: its mistakes then say nothing about the data."""
-    mistakes = _Mistakes(evidence)
-    if evidence.right.sum() < 5 * _FEWEST or not mistakes.has_learned():
+    rows = case.held_out.activations
+    if case.held_out.targets != "class" or not rows.has_probabilities or rows.right.sum() < 5 * _FEWEST:
+        return
+    if not (found := _Mistakes(case)).has_learned():
         return
     explained: set[frozenset[int]] = set()
-    for test in (mistakes.wrong_held_out_labels, mistakes.wrong_training_labels, mistakes.too_alike):
-        for label, other in mistakes.suspects:
+    # Training examples show wrong labels better. Without them, a model that is still learning would be accused.
+    is_only_witness = case.training is None and case.has_settled
+    for test in [found.wrong_training_labels] * is_only_witness + [found.too_alike]:
+        for label, other in found.suspects:
             if frozenset((label, other)) not in explained and (finding := test(label, other)):
                 explained.add(frozenset((label, other)))
                 yield finding
-    yield from mistakes.like_no_class({label for pair in explained for label in pair})
+    yield from found.like_no_class({label for pair in explained for label in pair})
 
 
 class _Mistakes:
     """Each test of a pair looks at the examples labelled `label` and at how much they are taken for `other`."""
 
-    def __init__(self, evidence: Evidence) -> None:
-        self.evidence, self.names, self.labels = evidence, evidence.class_names, evidence.labels
-        self.own_probability = evidence.probability(self.labels)
-        self.probability = cache(evidence.probability)
+    def __init__(self, case: Case) -> None:
+        self.case, self.evidence, self.names = case, case.held_out.activations, case.held_out.class_names
+        self.labels = self.evidence.labels
+        self.own_probability = self.evidence.probability(self.labels)
+        self.probability = cache(self.evidence.probability)
 
     def has_learned(self) -> bool:
         typical = [np.median(self.own_probability[self.labels == label]) for label in set(self.labels) - {-1}]
@@ -50,43 +56,7 @@ class _Mistakes:
 
     @cached_property
     def vectors(self) -> np.ndarray:
-        return self.evidence.whitened(self.evidence.right)
-
-    def wrong_held_out_labels(self, label: int, other: int) -> Finding | None:
-        """Ordinary errors lean towards `other` too, but they are seldom as sure and as near as its own examples."""
-        evidence, labelled = self.evidence, self.labels == label
-        own, theirs = labelled & evidence.right, (self.labels == other) & evidence.right
-        taken = (labelled & (evidence.predicted == other)).sum()
-        if min(own.sum(), theirs.sum(), taken) < _FEWEST:
-            return None
-        if np.median(self.probability(label)[theirs]) > 0.1:  # Even its right predictions are half guesses.
-            return None
-        odds = self.probability(label) / self.probability(other).clip(min=1e-30)
-        typical = (evidence.predicted == other) & (odds <= np.median(odds[theirs]))
-        typical &= evidence.confidence >= np.quantile(evidence.confidence[theirs], 0.1)
-        if (typical & labelled).sum() < max(_FEWEST, 0.04 * labelled.sum()):  # Before the costly part.
-            return None
-        towards_own = self._between(theirs, own)
-        typical &= towards_own <= np.quantile(towards_own[theirs], 0.9)
-        distances = np.linalg.norm(self.vectors - self.vectors[theirs].mean(0), axis=1)
-        typical &= distances <= 1.2 * np.quantile(distances[theirs], 0.95)
-        count = (typical & labelled).sum()
-        expected = taken * typical[theirs].mean()  # If every one of these errors were really of the other class.
-        if count < _FEWEST or count < 0.04 * labelled.sum() or count < 0.35 * expected:
-            return None
-        recall = theirs.sum() / (self.labels == other).sum()
-        share = min(taken / recall, (labelled & ~own).sum()) / labelled.sum()
-        given, true = self.names[label], self.names[other]
-        return Finding(
-            "held_out_labels",
-            f'Held-out labels may be wrong: about {share:.0%} of the examples labelled "{given}" look like "{true}".',
-            f'{taken} of {labelled.sum()} are predicted as "{true}". {count} of those are as confident, and as near '
-            f"to its profile, as its typical right predictions are; true examples of it would give {expected:.0f}.",
-            f'Look at the held-out examples labelled "{given}" that are predicted as "{true}".',
-            evidence.deepest,
-            [true, given],
-            {"share": float(share), "errors": int(taken), "typical": int(count), "expected": float(expected)},
-        )
+        return self.evidence.narrow(self.evidence.deepest) @ self.evidence.whitening(self.evidence.right)
 
     def wrong_training_labels(self, label: int, other: int) -> Finding | None:
         """A model that was taught to call some of a class by another name does so a little for all of it, one way."""
@@ -115,6 +85,9 @@ class _Mistakes:
             self.evidence.deepest,
             [true, wrong],
             {"share": float(share), "separation": apart},
+            "problem",
+            self.case.examples(self.case.held_out.outcomes.labels == label),
+            grouping=self.case.grouping_for_classes(),
         )
 
     def too_alike(self, label: int, other: int) -> Finding | None:
@@ -126,7 +99,8 @@ class _Mistakes:
         rate = (there + back) / (own.sum() + theirs.sum())
         if mutual < 0.08 or rate < 0.1 or there + back < 2 * _FEWEST:
             return None
-        first, second = self.names[label], self.names[other]
+        first, second, outcomes = self.names[label], self.names[other], self.case.held_out.outcomes
+        confused = np.isin(outcomes.labels, (label, other)) & (outcomes.labels + outcomes.predicted == label + other)
         return Finding(
             "alike_classes",
             f'The model often cannot tell "{first}" from "{second}".',
@@ -136,6 +110,8 @@ class _Mistakes:
             self.evidence.deepest,
             [first, second],
             {"error_rate": float(rate)},
+            examples=self.case.examples(confused),
+            grouping=self.case.grouping_for_classes(),
         )
 
     def like_no_class(self, explained: set[int]) -> Iterator[Finding]:
@@ -159,6 +135,7 @@ class _Mistakes:
             self.evidence.deepest,
             [name for name, _ in counts.most_common(5)],
             {"strange": int(strange.sum()), "errors": int(wrong.sum())},
+            examples=self.case.examples(np.isin(self.case.held_out.outcomes.keys, self.evidence.keys[strange])),
         )
 
     def _between(self, start: np.ndarray, end: np.ndarray) -> np.ndarray:

@@ -1,61 +1,49 @@
-"""Reads the maps for the user. Every test would sooner say nothing than guess."""
+"""Context that is seldom grave: overconfidence, unused units, and a sample that is too small."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
-from lightning_neurogram.analysis.attributes import findings_about_attributes
 from lightning_neurogram.analysis.calibration import wilson_upper
-from lightning_neurogram.analysis.evidence import Evidence
-from lightning_neurogram.analysis.mistakes import findings_about_mistakes
+from lightning_neurogram.diagnosis.case import Case
+from lightning_neurogram.diagnosis.wording import quoted
 from lightning_neurogram.errors import shortlist
 from lightning_neurogram.results.finding import Finding
-from lightning_neurogram.results.profiles import INPUT, LayerProfile
+from lightning_neurogram.results.profiles import LayerProfile
 
-_MOST_OF_A_KIND = 3
 _Z_99 = 2.576
-_LEAST_OVERCONFIDENCE = 0.02
+_LEAST_OVERCONFIDENCE, _LEAST_CONFIDENCE = 0.02, 0.5
 _LEAST_UNUSED, _WHITE = 0.1, 0.02
 _NOISY, _WANTED_ERROR = 0.5, 0.25
 
 
-def find(layers: dict[str, LayerProfile], evidence: Evidence, seed: int, is_whole_sample: bool) -> list[Finding]:
-    """The gravest first."""
-    hidden = [layer for name, layer in layers.items() if name != INPUT]
-    mistakes = list(findings_about_mistakes(evidence)) if evidence.has_predictions else []
-    kinds = [finding.kind for finding in mistakes]
-    return [
-        *(finding for n, finding in enumerate(mistakes) if kinds[:n].count(finding.kind) < _MOST_OF_A_KIND),
-        *findings_about_attributes(evidence, seed),
-        # Wrong labels make a well-calibrated model look overconfident.
-        *(() if {"held_out_labels", "training_labels"} & set(kinds) else _overconfidence(evidence)),
-        *_unused_units(hidden),
-        *(_small_sample((hidden or list(layers.values()))[-1]) if is_whole_sample else ()),
-    ]
-
-
-def _overconfidence(evidence: Evidence) -> Iterator[Finding]:
-    weights = evidence.weights * (evidence.labels >= 0)
-    if not weights.any() or not evidence.has_predictions:
+def overconfidence(case: Case) -> Iterator[Finding]:
+    outcomes = case.held_out.outcomes
+    weights = outcomes.weights * np.isfinite(outcomes.loss)
+    if case.held_out.targets != "class" or not weights.any():
         return
-    accuracy, confidence = (np.average(column, weights=weights) for column in (evidence.right, evidence.confidence))
-    bound = wilson_upper(np.minimum(accuracy, 1), weights.sum() ** 2 / (weights**2).sum(), _Z_99)
-    if confidence <= bound or confidence - accuracy < _LEAST_OVERCONFIDENCE:
+    accuracy, confidence = 1 - outcomes.mean(outcomes.error), outcomes.mean(outcomes.confidence, weights > 0)
+    bound = wilson_upper(np.clip(accuracy, 0, 1), weights.sum() ** 2 / (weights**2).sum(), _Z_99)
+    if confidence <= max(float(bound), _LEAST_CONFIDENCE) or confidence - accuracy < _LEAST_OVERCONFIDENCE:
         return
-    worst = evidence.class_names[
-        np.bincount(evidence.predicted, weights * (evidence.confidence - evidence.right)).argmax()
-    ]
+    excess = np.nan_to_num(outcomes.confidence - 1 + outcomes.error)
+    worst = np.bincount(outcomes.predicted, weights * excess).argmax()
+    own, name = (outcomes.predicted == worst) & (weights > 0), case.held_out.class_names[worst]
     yield Finding(
         "overconfidence",
-        f'The model is overconfident, most of all when it predicts "{worst}".',
-        f"Its mean confidence is {confidence:.1%} and its accuracy {accuracy:.1%} (99% sure: at most {bound:.1%}).",
+        f"The model is overconfident: {confidence:.1%} sure on average, and {accuracy:.1%} right.",
+        f'Most of all when it predicts "{name}": there it is {outcomes.mean(outcomes.confidence, own):.1%} sure, and '
+        f"{1 - outcomes.mean(outcomes.error, own):.1%} right.",
         "Scale its logits by a temperature fitted on held-out data, or stop training earlier.",
-        groups=[worst],
-        figures={"confidence": float(confidence), "accuracy": float(accuracy)},
+        groups=[name],
+        figures={"confidence": confidence, "accuracy": accuracy},
+        examples=case.examples(outcomes.error > 0, by=outcomes.confidence),
+        view="confidence",
     )
 
 
-def _unused_units(layers: list[LayerProfile]) -> Iterator[Finding]:
+def unused_units(case: Case) -> Iterator[Finding]:
+    layers = case.profiles.hidden.values()
     unused = {layer.name: _unused(layer) for layer in layers}
     idle = sorted(
         (layer for layer in layers if unused[layer.name].mean() >= _LEAST_UNUSED),
@@ -66,11 +54,13 @@ def _unused_units(layers: list[LayerProfile]) -> Iterator[Finding]:
     counts = (f"{layer.name}: {unused[layer.name].sum()} of {layer.units} ({layer.dead.sum()} dead)" for layer in idle)
     yield Finding(
         "unused_units",
-        f"Up to {unused[idle[0].name].mean():.0%} of a layer's units are dead or unused.",
+        f"{unused[idle[0].name].mean():.0%} of the units of {idle[0].name} are dead or unused.",
         f"They never vary, or are nearly silent and white in every group's map. {shortlist(counts, 8)}.",
         "If accuracy is good, a narrower layer will do. If not, try a lower learning rate or a leaky activation.",
         idle[0].name,
         figures={"share": float(unused[idle[0].name].mean())},
+        view="entropy",
+        units=np.flatnonzero(unused[idle[0].name]).tolist(),
     )
 
 
@@ -84,10 +74,11 @@ def _unused(layer: LayerProfile) -> np.ndarray:
     return layer.dead | (white & silent)
 
 
-def _small_sample(layer: LayerProfile) -> Iterator[Finding]:
+def small_sample(case: Case) -> Iterator[Finding]:
+    layer = list(case.profiles.values())[-1]
     table = layer.table
     noisy = np.flatnonzero(table.filled & ((layer.error > _NOISY) | (table.counts < 2)))
-    if not len(noisy) or table.filled.sum() < 2:
+    if not case.is_whole or not len(noisy) or table.filled.sum() < 2:
         return
     names, count = [table.names[group] for group in noisy], float(np.median(table.counts[noisy]))
     error = float(np.median(np.nan_to_num(layer.error[noisy], nan=1)))
@@ -95,7 +86,7 @@ def _small_sample(layer: LayerProfile) -> Iterator[Finding]:
     remedy = "Raise examples_per_group and Options(max_examples)" if can_grow else "Hold out more data"
     yield Finding(
         "small_sample",
-        f"The sample is too small for {len(noisy)} of {table.filled.sum()} groups: {shortlist(names, 5)}.",
+        f"The sample is too small for {len(noisy)} of {table.filled.sum()} groups: {shortlist(quoted(names), 5)}.",
         f"With {count:.0f} examples each, split halves put their maps off by {error:.0%} of their own size.",
         f"{remedy}: at least {count * (error / _WANTED_ERROR) ** 2:.0f} a group would bring that to "
         f"{_WANTED_ERROR:.0%}, if the groups differ at all.",

@@ -1,0 +1,70 @@
+"""What is kept of the training batches as they go by: a bounded sample of them, and every example's fingerprint."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lightning_neurogram.capture.data.batches import bytes_in, likely_size
+from lightning_neurogram.capture.data.source import on_host
+
+_MOST_EXAMPLES, _MOST_BATCHES, _MOST_FINGERPRINTS = 2048, 128, 2**21
+_PARTS_TO_JOIN = 256
+
+
+class TrainingSample:
+    """Every nth batch of an epoch, on the host. Whenever those are too many, n is doubled.
+
+    They are renewed in the second, fourth, eighth, ... epoch, in case the data changes as training goes on.
+    """
+
+    def __init__(self, most_bytes: float, ranks: int) -> None:
+        self._most_bytes, self._most_examples = most_bytes, _MOST_EXAMPLES / ranks
+        self._kept: dict[int, tuple[Any, int, int]] = {}  # By place in the epoch: the batch, its examples and bytes.
+        self._stride = 1
+
+    @property
+    def batches(self) -> list[Any]:
+        return [self._kept[place][0] for place in sorted(self._kept)]
+
+    def add(self, batch: Any, epoch: int, place: int) -> None:
+        """`epoch` counts from 1 in this process, and `place` from 0 in the epoch."""
+        if epoch & (epoch - 1) or place % self._stride or (size := bytes_in(batch)) > self._most_bytes:
+            return
+        self._kept[place] = on_host(batch), likely_size(batch), size
+        while len(self._kept) > 1 and self._is_too_large():
+            self._stride *= 2
+            self._kept = {place: kept for place, kept in self._kept.items() if not place % self._stride}
+
+    def _is_too_large(self) -> bool:
+        _, examples, sizes = zip(*self._kept.values(), strict=True)
+        return sum(examples) > self._most_examples or sum(sizes) > self._most_bytes or len(sizes) > _MOST_BATCHES
+
+
+class TrainingFingerprints:
+    """Attributes:
+    is_readable: Every batch so far has had the fields that the held-out ones have.
+    """
+
+    def __init__(self) -> None:
+        self.is_readable = True
+        self._parts: list[Tensor] = []
+        self._known = np.zeros(0, np.int64)
+
+    def add(self, batch: Any, read: Callable[[Any], Tensor]) -> None:
+        if not self.is_readable or len(self._known) >= _MOST_FINGERPRINTS:
+            return
+        try:
+            self._parts.append(read(batch))
+        except (LookupError, AttributeError, TypeError, RuntimeError):
+            self.is_readable = False
+        if len(self._parts) >= max(_PARTS_TO_JOIN, len(self._known) // _PARTS_TO_JOIN):
+            self.known()
+
+    def known(self) -> np.ndarray:
+        """Rising, and each once."""
+        if self._parts:
+            self._known, self._parts = np.union1d(self._known, torch.cat(self._parts).cpu().numpy()), []
+        return self._known

@@ -1,0 +1,108 @@
+"""How far a model's weights move between snapshots, and which never do."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
+
+from lightning_neurogram.integrations.torch_internals import is_distributed, plain_path
+
+_MOST_VALUES = 4096  # Of each tensor.
+_DIVERGED = 1e6
+
+
+class WeightHistory:
+    """It keeps a sample of each tensor, and the sum of those that have not moved, since a sample may miss a few rows.
+
+    Attributes:
+        unmoved: By name, the step since which a parameter has wanted gradients and stayed as it was.
+        with_gradients: Those of them that have had a gradient.
+    """
+
+    def __init__(self, model: nn.Module, step: int) -> None:
+        self._model = model
+        self._samples: dict[str, np.ndarray] = {}
+        self._sums: dict[str, float] = {}
+        self._waiting: dict[str, nn.Parameter] = {}
+        self.unmoved: dict[str, int] = {}
+        self.with_gradients: set[str] = set()
+        self.update(step, {})
+
+    def have_diverged(self) -> bool:
+        """Whether any weight is now NaN, infinite or beyond all reason."""
+        samples = _on_host([_sample(weight) for weight in parameters_of(self._model).values()])
+        return not all((abs(sample) < _DIVERGED).all() for sample in samples)
+
+    def note_gradients(self) -> None:
+        """After a backward pass."""
+        for name in [name for name, weight in self._waiting.items() if weight.grad is not None]:
+            self.with_gradients.add(name)
+            del self._waiting[name]
+
+    def update(self, step: int, layers: Mapping[str, str | None]) -> dict[str, float]:
+        """By layer, the distance from the last update over the size. `layers` has the one that each module leads to."""
+        weights, before = parameters_of(self._model), self._samples
+        self._samples = dict(zip(weights, _on_host([_sample(one) for one in weights.values()]), strict=True))
+        squares: dict[str | None, np.ndarray] = defaultdict(lambda: np.zeros(2))
+        for name, now in self._samples.items():
+            if (then := before.get(name)) is not None and then.shape == now.shape and len(now):
+                sums = np.array([np.square(now - then, dtype=float).sum(), np.square(then, dtype=float).sum()])
+                squares[layers.get(owner_of(name, layers))] += sums * weights[name].numel() / len(now)
+            if not weights[name].requires_grad:
+                self._sums.pop(name, None)
+                self.unmoved.pop(name, None)
+            elif name not in self._sums:
+                self._sums[name], self.unmoved[name] = np.nan, step
+            elif then is None or not np.array_equal(now, then):
+                self.unmoved.pop(name, None)
+        self._check_sums(weights)
+        return {layer: float(np.sqrt(moved / size)) for layer, (moved, size) in squares.items() if layer and size}
+
+    def _check_sums(self, weights: Mapping[str, nn.Parameter]) -> None:
+        names = [name for name in self.unmoved if name in weights]
+        sums = _on_host([weights[name].detach().sum(dtype=torch.float32)[None] for name in names])
+        for name, total in zip(names, sums, strict=True):
+            if np.isnan(self._sums[name]):
+                self._sums[name] = total.item()
+        self.unmoved = {
+            name: self.unmoved[name] for name, total in zip(names, sums, strict=True) if total == self._sums[name]
+        }
+        self._waiting = {name: weights[name] for name in self.unmoved if name not in self.with_gradients}
+
+
+def parameters_of(model: nn.Module) -> dict[str, nn.Parameter]:
+    """Those that this process has whole."""
+    named = model.named_parameters()
+    return {
+        plain_path(n): one for n, one in named if one.is_floating_point() and not (is_lazy(one) or is_distributed(one))
+    }
+
+
+def owner_of(parameter: str, modules: Collection[str]) -> str:
+    """The path of the innermost of these modules that holds it; "" if none does."""
+    path = parameter.rpartition(".")[0]
+    while path and path not in modules:
+        path = path.rpartition(".")[0]
+    return path
+
+
+def looks_trained(weights: Iterable[Tensor]) -> bool:
+    """Initial weights are uniform or normal. Training gives most matrices heavier tails than either."""
+    samples = [one - one.mean() for one in _on_host([_sample(one) for one in weights if one.ndim > 1]) if one.any()]
+    heavy = [np.mean(one**4) > (3 + 4 * np.sqrt(24 / len(one))) * np.mean(one**2) ** 2 for one in samples]
+    return sum(heavy) > len(heavy) / 3
+
+
+def _sample(weight: Tensor) -> Tensor:
+    return weight.detach().flatten()[:: weight.numel() // _MOST_VALUES | 1].float()
+
+
+def _on_host(parts: list[Tensor]) -> list[np.ndarray]:
+    """With one wait for the device."""
+    if not parts:
+        return []
+    joined = torch.cat([part.to(parts[0].device) for part in parts]).cpu().numpy()
+    return np.split(joined, np.cumsum([len(part) for part in parts[:-1]], dtype=int))

@@ -1,0 +1,108 @@
+"""Runs the checks, and makes one finding of each cause. Every check would sooner say nothing than guess."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from lightning_neurogram.diagnosis import learning, notes
+from lightning_neurogram.diagnosis.attributes import encoded_attributes
+from lightning_neurogram.diagnosis.case import Case
+from lightning_neurogram.diagnosis.differences import Comparison
+from lightning_neurogram.diagnosis.duplicates import duplicates
+from lightning_neurogram.diagnosis.input_shift import input_shift
+from lightning_neurogram.diagnosis.label_errors import label_errors
+from lightning_neurogram.diagnosis.mistakes import mistakes
+from lightning_neurogram.diagnosis.shortcut import shortcut
+from lightning_neurogram.diagnosis.suspect_examples import suspect_examples
+from lightning_neurogram.diagnosis.weak_groups import weak_classes, weak_metadata, weak_values
+from lightning_neurogram.results.finding import Finding
+
+_MOST_OF_A_KIND = 3
+_FEWEST_TO_COMPARE = 30
+
+# A model's mistakes follow from whatever is wrong with its data.
+_MISTAKES = {
+    "not_learning",
+    "overfitting",
+    "suspect_examples",
+    "alike_classes",
+    "unfamiliar_examples",
+    "overconfidence",
+}
+_LABELS = {"held_out_labels", "training_labels"}
+_OF_CLASSES = _LABELS | {"weak_group"}
+
+# The gravest first, each with the kinds that it explains, and those that it explains if they are about its classes.
+_KINDS: dict[str, tuple[set[str], set[str]]] = {
+    "collapse": (_MISTAKES | _OF_CLASSES | {"unused_units", "small_sample"}, set()),
+    "input_shift": (_MISTAKES | _OF_CLASSES | {"shortcut"}, set()),
+    "shortcut": (_MISTAKES, _OF_CLASSES),
+    "frozen_layer": ({"not_learning"}, set()),
+    "held_out_labels": (_MISTAKES, _OF_CLASSES),
+    "training_labels": (_MISTAKES, {"weak_group"}),
+    "not_learning": (_MISTAKES | {"weak_group", "unused_units", "small_sample"}, set()),
+    "duplicates": (set(), set()),
+    "weak_group": ({"overconfidence", "overfitting", "unfamiliar_examples"}, {"alike_classes"}),
+    "suspect_examples": ({"overconfidence", "overfitting", "unfamiliar_examples"}, set()),
+    "overfitting": ({"overconfidence", "unfamiliar_examples"}, set()),
+    "encoded_attribute": (set(), set()),
+    "unfamiliar_examples": (set(), set()),
+    "alike_classes": (set(), set()),
+    "overconfidence": (set(), set()),
+    "unused_units": (set(), set()),
+    "small_sample": (set(), set()),
+}
+
+
+def quick_findings(case: Case) -> list[Finding]:
+    """Those that take milliseconds, and no training examples."""
+    checks = [learning.collapse, learning.frozen_layers, learning.not_learning, duplicates, weak_metadata, weak_classes]
+    return [
+        one for check in (*checks, notes.overconfidence, notes.unused_units, notes.small_sample) for one in check(case)
+    ]
+
+
+def thorough_findings(case: Case) -> list[Finding]:
+    """A weak metadata group is left out of the comparison, or it would look like a shift or like wrong labels."""
+    found = [*encoded_attributes(case), *mistakes(case), *label_errors(case), *suspect_examples(case)]
+    if case.training is None:
+        return found
+    weak = [one.members for one in weak_values(case) if one.is_grave]
+    held_out = case.held_out.without(case.held_out.outcomes.keys[np.any(weak, 0)]) if weak else case.held_out
+    shared = held_out.activations.sketches.keys() <= case.training.activations.sketches.keys()
+    if shared and min(len(side.activations) for side in (held_out, case.training)) >= _FEWEST_TO_COMPARE:
+        comparison = Comparison(case.training, held_out)
+        found += [*input_shift(case, comparison), *shortcut(case, comparison)]
+    return [*found, *learning.overfitting(case)]
+
+
+def ranked(findings: Iterable[Finding]) -> list[Finding]:
+    """The gravest first. What a problem explains becomes one of its symptoms."""
+    causes: list[Finding] = []
+    for finding in sorted(findings, key=_rank):
+        place = next((place for place, cause in enumerate(causes) if _explains(cause, finding)), None)
+        if place is not None:
+            causes[place] = replace(causes[place], symptoms=[*causes[place].symptoms, finding.message])
+        elif sum(cause.kind == finding.kind for cause in causes) < _MOST_OF_A_KIND:
+            causes.append(finding)
+    return causes
+
+
+def _rank(finding: Finding) -> tuple[bool, int]:
+    return not finding.is_problem, -1 if _has_unrelated_labels(finding) else list(_KINDS).index(finding.kind)
+
+
+def _has_unrelated_labels(finding: Finding) -> bool:
+    """A model with nothing to learn lets its units die."""
+    return "training_separation" in finding.figures
+
+
+def _explains(cause: Finding, symptom: Finding) -> bool:
+    always, of_its_classes = _KINDS[cause.kind]
+    if _has_unrelated_labels(cause):
+        always = always | _LABELS | {"collapse", "shortcut"}
+    if cause.kind == "collapse" and not symptom.is_problem:
+        always = always | {"frozen_layer"}
+    shares_a_class = not set(cause.groups).isdisjoint(symptom.groups)
+    return cause.is_problem and (symptom.kind in always or (shares_a_class and symptom.kind in of_its_classes))

@@ -1,0 +1,113 @@
+"""Held-out inputs that are prepared otherwise than the training ones."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from lightning_neurogram.analysis.evidence import Inputs
+from lightning_neurogram.diagnosis.case import Case
+from lightning_neurogram.diagnosis.differences import Comparison, Difference, InputDifference
+from lightning_neurogram.diagnosis.read_out import Standardised
+from lightning_neurogram.diagnosis.sampling_error import needed_z, z_of_means
+from lightning_neurogram.diagnosis.wording import score_of
+from lightning_neurogram.results.finding import Finding
+
+# In spreads of the training examples, and as a ratio of spreads. Ordinary augmentation stays below the first pair.
+_CLEAR_SHIFT, _CLEAR_RATIO = 0.3, 1.5
+_GROSS_SHIFT, _GROSS_RATIO = 1.0, 3
+_LEAST_HARM = 1.15  # Of the losses.
+_BULK = 0.95
+
+
+def input_shift(case: Case, comparison: Comparison) -> Iterator[Finding]:
+    """Augmentation makes inputs differ too, but it leaves the held-out ones among the others, and unharmed."""
+    inputs, hidden = comparison.inputs, comparison.held_out.activations.hidden
+    # The spread of units that hardly ever fire is a matter of luck.
+    first = [name for name in hidden[:1] if case.points[-1].layers[name].silent < 0.5]
+    early = [*([inputs.cells] if inputs else []), *map(comparison.in_layer, first)]
+    ratios = [_CLEAR_RATIO] * bool(inputs) + [_GROSS_RATIO]  # A layer's spread also grows on what it knows by heart.
+    clear = [one for one, ratio in zip(early, ratios, strict=False) if _exceeds(one, _CLEAR_SHIFT, ratio)]
+    if not clear:
+        return
+    is_gross = _have_one_shape(comparison) and _exceeds(clear[0], _GROSS_SHIFT, _GROSS_RATIO)
+    if not is_gross and not (_is_harmed(case, comparison) and any(map(_lies_apart, clear))):
+        return
+    layer = next((name for name in hidden if _exceeds(comparison.in_layer(name), _CLEAR_SHIFT, _CLEAR_RATIO)), None)
+    layer = layer or max(hidden, key=lambda name: comparison.in_layer(name).shift, default=case.deepest)
+    scores, shift = case.profiles.diagnosis.scores, comparison.in_layer(layer).shift
+    evidence = [
+        _how_inputs_differ(comparison, inputs),
+        f"From {layer} on, all groups' profiles are shifted alike, by {shift:.2g} times their spread." * (shift >= 0.1),
+    ]
+    if np.isfinite(scores.error):
+        on_training, held_out = (score_of(case, error) for error in (scores.training_error, scores.error))
+        evidence.append(f"The model has {on_training} on training examples, and {held_out} on held-out ones.")
+    yield Finding(
+        "input_shift",
+        "The held-out inputs differ from the training inputs: they seem to be preprocessed otherwise.",
+        " ".join(filter(None, evidence)),
+        "Give both the same scaling, normalisation, resizing and vocabulary; only augmentation should differ.",
+        layer,
+        figures={"shift": clear[0].shift, "spread_ratio": clear[0].spread_ratio},
+        severity="problem",
+        examples=case.examples(np.ones(len(case.held_out.outcomes), bool)),
+        view="training",
+    )
+
+
+def _exceeds(difference: Difference, shift: float, ratio: float) -> bool:
+    return difference.shift >= shift or not 1 / ratio < difference.spread_ratio < ratio
+
+
+def _have_one_shape(comparison: Comparison) -> bool:
+    """If not, padding that is not known as such may account for any difference."""
+    inputs = (side.inputs for side in (comparison.training, comparison.held_out))
+    shapes = [one.shapes for one in inputs if one is not None and one.shapes is not None]
+    return len(shapes) < 2 or (shapes[0].shape[1] == shapes[1].shape[1] and not np.ptp(np.r_[*shapes], axis=0).any())
+
+
+def _is_harmed(case: Case, comparison: Comparison) -> bool:
+    """Not if the held-out examples were ever the easier ones, as they are early on under augmentation."""
+    if any(point.scores.loss * _LEAST_HARM**0.5 < point.scores.training_loss for point in case.trend):
+        return False
+    held_out, training = comparison.held_out.outcomes, comparison.training.outcomes
+    is_worse = held_out.mean(held_out.loss) >= _LEAST_HARM * training.mean(training.loss)
+    return is_worse and z_of_means(held_out.loss, training.loss) >= needed_z() - 1
+
+
+def _lies_apart(difference: Difference) -> bool:
+    """Whether most held-out examples lie beyond the bulk of the training ones, by a read-out or by their spread."""
+    training, held_out = difference.training.values, difference.held_out.values
+    is_held_out = np.r_[np.zeros(len(training), int), np.ones(len(held_out), int)]
+    rows = Standardised(np.r_[training, held_out])
+    logits = rows.cross_fitted(is_held_out, np.arange(len(is_held_out)) % 2 == 0)
+    spreads = np.linalg.norm(np.r_[training, held_out] - training.mean(0), axis=1)
+    return any(
+        np.median(scores[len(training) :]) > np.quantile(scores[: len(training)], _BULK)
+        for scores in (logits[:, 1] - logits[:, 0], spreads, -spreads)
+    )
+
+
+def _how_inputs_differ(comparison: Comparison, inputs: InputDifference | None) -> str:
+    training, held_out = comparison.training.inputs, comparison.held_out.inputs
+    if inputs is None or training is None or held_out is None:
+        return ""
+    if inputs.tokens is not None:
+        own, other = (side.values.sum(0) / side.values.sum() for side in (inputs.cells.training, inputs.cells.held_out))
+        return f"Their token ids have other frequencies: {abs(own - other).sum() / 2:.0%} would have to change."
+    (mean, spread), (usual_mean, usual_spread) = _moments(held_out), _moments(training)
+    if abs(mean - usual_mean) > 0.1 * usual_spread or not 0.85 < spread / (usual_spread + 1e-30) < 1.18:
+        return (
+            f"Their values have a mean of {mean:.3g} and a standard deviation of {spread:.3g}, against "
+            f"{usual_mean:.3g} and {usual_spread:.3g} in training."
+        )
+    return (
+        "Their values have the same mean and spread but lie in other places, as when channels or columns are in "
+        "another order, or images are turned."
+    )
+
+
+def _moments(inputs: Inputs) -> tuple[float, float]:
+    assert inputs.moments is not None
+    mean, square = np.nanmean(inputs.moments, 0, dtype=float)
+    return float(mean), float(np.sqrt(max(square - mean**2, 0)))

@@ -1,0 +1,144 @@
+"""A mark that gives a class away in training, and that the held-out examples lack."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from lightning_neurogram.diagnosis.case import Case
+from lightning_neurogram.diagnosis.differences import Comparison, Difference
+from lightning_neurogram.diagnosis.sampling_error import needed_z, z_of_means
+from lightning_neurogram.diagnosis.wording import quoted
+from lightning_neurogram.errors import shortlist
+from lightning_neurogram.results.finding import Finding, Place
+
+_LEAST_GAP, _PLAIN_GAP = 1.5, 3  # In spreads within a class. Flips and shifts can come near the first.
+_MARKED = 0.3  # The least share of a class that has the mark.
+_RARER_IN_OTHERS, _RARER_HELD_OUT = 6, 4
+_LEAST_HARM = 0.15  # Of accuracy, beyond the other classes' gap.
+_MOST_CLASSES, _UNITS = 100, 8
+
+
+@dataclass(frozen=True, eq=False)
+class Mark:
+    """Attributes:
+    sizes: [cells]: the gap, in the direction of the largest one and in spreads.
+    shares: Of the examples that have it: the class's in training, the other classes' there, and its held-out ones.
+    """
+
+    label: int
+    sizes: np.ndarray
+    shares: tuple[float, float, float]
+
+
+def shortcut(case: Case, comparison: Comparison) -> Iterator[Finding]:
+    """One that is faint in the averaged inputs, or shows only in the first layers, has to do harm."""
+    if case.held_out.targets != "class":
+        return
+    inputs = comparison.inputs
+    marks = _marks(inputs.cells) if inputs else []
+    marks = [one for one in marks if one.sizes.max() >= _PLAIN_GAP or _is_harmed(comparison, one.label)]
+    where, place = _where(comparison, marks[0]) if marks else ("", None)
+    for layer in comparison.held_out.activations.hidden[: 0 if marks else 2]:
+        marks = marks or [one for one in _marks(comparison.in_layer(layer)) if _is_harmed(comparison, one.label)]
+        where = where or f"a feature of {layer}, with no fixed place in the input," * bool(marks)
+    if not marks:
+        return
+    label, (own, others, held_out) = marks[0].label, marks[0].shares
+    names = [case.held_out.class_names[one.label] for one in marks]
+    accuracy, training = (1 - side.mean(side.error, side.labels == label) for side in _outcomes(comparison))
+    layer, units = _units(case, names[0])
+    yield Finding(
+        "shortcut",
+        f'Something gives "{names[0]}" away in training only: {where.rstrip(",")}.',
+        f"It is in {own:.0%} of its training examples, {others:.0%} of the other classes' and {held_out:.0%} of its "
+        f"held-out ones. The class has {training:.0%} accuracy in training and {accuracy:.0%} held out."
+        + f" The units {shortlist(units)} of {layer} answer to it most." * bool(units)
+        + f" Other classes have such marks too: {shortlist(quoted(names[1:]), 5)}." * (len(names) > 1),
+        "Remove the mark from the training data, or give it to all classes alike.",
+        layer,
+        names,
+        {"accuracy": accuracy, "training_accuracy": training, "marked": own},
+        "problem",
+        case.examples(np.isin(case.held_out.outcomes.labels, [one.label for one in marks])),
+        view="training",
+        units=units,
+        place=place,
+    )
+
+
+def _marks(difference: Difference) -> list[Mark]:
+    """The clearest first."""
+    training, held_out, found = difference.training, difference.held_out, []
+    if len(difference.labels) < 2:
+        return []
+    variances = (training.variances.mean(0) + held_out.variances.mean(0)) / 2
+    variances = np.maximum(variances, variances.mean() / 16) + 1e-12  # A cell that is nearly constant is no clearer.
+    largest = (abs(difference.gaps - difference.shared) / np.sqrt(variances)).max(1)
+    for number in np.argsort(-largest)[: min((largest >= _LEAST_GAP).sum(), _MOST_CLASSES)]:
+        gap = difference.own_gap(number)
+        z = abs(gap) / np.sqrt(difference.errors[number] + variances / training.sizes[number])
+        cell = z.argmax()
+        sizes = gap * np.sign(gap[cell]) / np.sqrt(variances)
+        if z[cell] < needed_z(difference.gaps.size) or sizes[cell] < _LEAST_GAP:
+            continue
+        in_training, in_held_out = (np.sign(gap[cell]) * side.values[:, cell] for side in (training, held_out))
+        is_own = training.classes == number
+        level = np.quantile(in_training[is_own], 1 - _MARKED)
+        parts = in_training[is_own], in_training[~is_own], in_held_out[held_out.classes == number]
+        own, others, unseen = (float(np.mean(part >= level)) for part in parts)
+        if own >= _RARER_IN_OTHERS * others and own >= _RARER_HELD_OUT * unseen:
+            level = min(level, max(np.quantile(part, 0.98) for part in parts[1:]) + np.sqrt(variances[cell]) / 2)
+            own, others, unseen = (float(np.mean(part >= level)) for part in parts)
+            found.append(Mark(int(difference.labels[number]), sizes, (own, others, unseen)))
+    return found
+
+
+def _outcomes(comparison: Comparison) -> tuple:
+    return comparison.held_out.outcomes, comparison.training.outcomes
+
+
+def _is_harmed(comparison: Comparison, label: int) -> bool:
+    held_out, training = _outcomes(comparison)
+    own, others = (
+        held_out.mean(held_out.error, (held_out.labels == label) == is_own)
+        - training.mean(training.error, (training.labels == label) == is_own)
+        for is_own in (True, False)
+    )
+    z = z_of_means(held_out.error[held_out.labels == label], training.error[training.labels == label])
+    return own - max(others, 0) >= _LEAST_HARM and z >= needed_z()
+
+
+def _where(comparison: Comparison, mark: Mark) -> tuple[str, Place | None]:
+    """In words, and as the box around the cells that have at least half of the largest gap."""
+    inputs, rows = comparison.inputs, comparison.training.inputs
+    assert inputs is not None and rows is not None  # noqa: PT018
+    if inputs.tokens is not None:
+        token = inputs.tokens[mark.sizes.argmax()]
+        steps = np.nonzero(rows.tokens == token)[1]
+        if steps.min() == steps.max():
+            return f"the token id {token}, at position {steps[0]}", None
+        return f"the token id {token}", None
+    assert rows.cells is not None and rows.shapes is not None  # noqa: PT018
+    grid, shape = np.array(rows.cells.shape[1:]), rows.shapes.max(0)
+    cells = np.argwhere(mark.sizes.reshape(grid) >= mark.sizes.max() / 2)
+    place = Place(
+        shape.tolist(), (cells.min(0) * shape // grid).tolist(), (-(-(cells.max(0) + 1) * shape // grid)).tolist()
+    )
+    return f"a mark at {place} of the input", place
+
+
+def _units(case: Case, name: str) -> tuple[str, list[int]]:
+    """The layer in which the class's two maps differ most, and the units that are more active in training."""
+    held_out, training = case.profiles, case.profiles.training
+    if training is None or held_out.grouping != case.grouping_for_classes() or name not in held_out.groups:
+        return case.deepest, []
+    group = held_out.groups.index(name)
+    gaps = {one: np.nan_to_num(training[one].values[group] - held_out[one].values[group]) for one in training.hidden}
+    if not gaps:
+        return case.deepest, []
+    layer = max(
+        gaps, key=lambda one: np.linalg.norm(gaps[one]) / (np.linalg.norm(np.nan_to_num(held_out[one].values)) + 1e-30)
+    )
+    units = np.argsort(-gaps[layer])[:_UNITS]
+    return layer, units[gaps[layer][units] >= gaps[layer].max() / 3].tolist() if gaps[layer].max() > 0 else []

@@ -1,0 +1,143 @@
+"""Gathers the evidence for findings while the sums run."""
+
+import zlib
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lightning_neurogram.analysis.evidence import Activations, Evidence, Inputs, Outcomes
+from lightning_neurogram.capture.data.choice import Rows
+from lightning_neurogram.capture.data.labels import NO_GROUP, encoded
+from lightning_neurogram.capture.groups.examples import Examples, Members
+from lightning_neurogram.capture.groups.groupings import Label, Metadata
+from lightning_neurogram.capture.groups.membership import members_of
+from lightning_neurogram.capture.observer import Observer
+from lightning_neurogram.capture.ranks import Ranks
+from lightning_neurogram.capture.row_store import RowStore, merged
+from lightning_neurogram.capture.sketch import Sketch
+from lightning_neurogram.profiling.set_up import SetUp
+
+_MOST_OUTCOMES, _MOST_INPUTS = 100_000, 2000
+_ATTRIBUTE, _OTHER = "attribute ", "other "
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """`inputs` are only of use beside training examples. `is_narrow`: few dimensions, but a row for every example."""
+
+    inputs: bool = False
+    is_narrow: bool = False
+
+
+class EvidenceRows:
+    """`columns` says where each layer's units are among all."""
+
+    def __init__(self, set_up: SetUp, columns: Mapping[str, slice], ranks: Ranks, wanted: Wanted) -> None:
+        self._set_up, self._plan, self._ranks = set_up, set_up.evidence, ranks
+        self._sketch, self._input_rows = Sketch(columns, wanted.is_narrow), wanted.inputs and self._plan.input_rows
+        self.forget()
+
+    def forget(self) -> None:
+        rooms = (_MOST_OUTCOMES, self._sketch.room, _MOST_INPUTS)
+        self._outcomes, self._activations, self._inputs = (RowStore(room // self._ranks.size) for room in rooms)
+
+    def add_examples(
+        self, observer: Observer, rows: Rows, scores: Mapping[str, Tensor], fields: Mapping[str, list[str | None]]
+    ) -> None:
+        keys = _keys(rows)
+        columns: dict[str, Any] = {"index": keys, "weight": rows.weights, **scores}
+        columns |= {_ATTRIBUTE + name: np.array(values, object) for name, values in fields.items()}
+        if observer.fingerprints is not None:
+            columns["fingerprint"] = observer.fingerprints
+        for name, read in self._plan.other_fields.items():
+            with suppress(LookupError):  # No one asked for it, so a batch may lack it.
+                columns[_OTHER + name] = _as_numbers(read(observer.batch))
+        self._outcomes.add({name: one for name, one in columns.items() if np.shape(one) == keys.shape})
+        if self._input_rows and len(wanted := np.flatnonzero(self._inputs.wanted(keys))):
+            self._inputs.add({"index": keys[wanted], **self._input_rows(observer, wanted)})
+
+    def add_activations(self, rows: Rows, examples: Examples, means: Tensor) -> None:
+        """`examples` has the same number of rows for each of the batch."""
+        columns: dict[str, Any] = self._sketch(examples, means)
+        first = self._set_up.groups.plans[0]
+        if type(first.grouping) is not Label and not self._is_grouped_by_field:
+            columns["group"] = _only_group(members_of(first, examples), len(means))
+        self._activations.add({"index": _keys(rows).repeat(len(means) // len(rows.indices)), **columns})
+
+    def evidence(self, layers: list[str]) -> Evidence | None:
+        """On all ranks together. None if no example counted."""
+        own = [store.on_host() for store in (self._outcomes, self._activations, self._inputs)]
+        examples, rows, inputs = map(merged, zip(*self._ranks.gather(own), strict=True))
+        if not examples or not rows:
+            return None
+        info, task = self._set_up.groups.info, self._set_up.task
+        outcomes = _outcomes(examples, info.metadata)
+        none, labels = np.zeros((len(rows["index"]), 0), np.float32), rows["label"]
+        groups = rows.get("group", labels)
+        if self._is_grouped_by_field:
+            groups = outcomes.attributes[self._set_up.groups.plans[0].name][outcomes.rows_of(rows["index"])]
+        sketches = {name: one for name, one in self._sketch.by_layer(rows["sketch"]).items() if name in layers}
+        activations = Activations(
+            rows["index"], rows["weight"].astype(float), rows["half"], labels, groups, rows.get("top_classes", none),
+            rows.get("top_probabilities", none), sketches,
+        )  # fmt: skip
+        parts = [inputs.get(name) for name in ("tokens", "cells", "moments", "shape")]
+        return Evidence(
+            task.targets,
+            info.class_names,
+            {name: info.metadata[name] for name in outcomes.attributes},
+            outcomes,
+            activations if activations.weights.all() else activations.among(activations.weights > 0),
+            Inputs(inputs["index"], *parts) if len(inputs) > 1 else None,
+        )
+
+    @property
+    def _is_grouped_by_field(self) -> bool:
+        """Then the groups' numbers change as new values are met, so they are taken at the end."""
+        first = self._set_up.groups.plans[0].grouping
+        return isinstance(first, Metadata) and first.name in self._set_up.columns
+
+
+def _outcomes(columns: dict[str, np.ndarray], values: Mapping[str, list[str]]) -> Outcomes:
+    def named(prefix: str) -> dict[str, np.ndarray]:
+        return {name.removeprefix(prefix): one for name, one in columns.items() if name.startswith(prefix)}
+
+    keys = columns["index"]
+    no_class, no_number = np.full(len(keys), NO_GROUP), np.full(len(keys), np.nan, np.float32)
+    return Outcomes(
+        keys,
+        keys,
+        columns["weight"].astype(float),
+        labels=columns.get("label", no_class),
+        predicted=columns.get("predicted", no_class),
+        **{name: columns.get(name, no_number).astype(np.float32) for name in ("confidence", "loss", "error")},
+        fingerprints=columns.get("fingerprint"),
+        attributes={name: encoded(one, values[name]) for name, one in named(_ATTRIBUTE).items()},
+        other_fields=named(_OTHER),
+    )
+
+
+def _keys(rows: Rows) -> np.ndarray:
+    return np.where(rows.weights > 0, rows.indices, -1)
+
+
+def _as_numbers(values: Any) -> Tensor | np.ndarray:
+    if isinstance(values, Tensor):
+        return values.to(torch.int64, copy=True)
+    return np.array([zlib.crc32(ascii(value).encode()) for value in values])
+
+
+def _only_group(members: Members, count: int) -> Tensor:
+    """-1 for an example that is not mostly in one group."""
+    if members.one_each:
+        return members.groups.masked_fill(members.weights == 0, NO_GROUP)
+    counts, sums = (
+        members.weights.new_zeros(count).index_add_(0, members.rows, (members.weights > 0.5) * part)
+        for part in (1.0, members.groups.float())
+    )
+    return sums.long().masked_fill(counts != 1, NO_GROUP)

@@ -1,0 +1,35 @@
+"""The few numbers of each snapshot by which a run is followed over time."""
+
+from dataclasses import dataclass
+
+from lightning_neurogram.results.profiles import Profiles
+from lightning_neurogram.results.scores import Scores
+
+MEASURES = ("separation", "effective_rank", "weight_change")
+
+
+@dataclass(frozen=True)
+class LayerPoint:
+    """As in `LayerProfile`. `silent` is the share of the units that are dead or rare."""
+
+    separation: float
+    effective_rank: float
+    weight_change: float
+    silent: float
+
+
+@dataclass(frozen=True)
+class Point:
+    step: int
+    logged_step: int
+    epoch: int
+    scores: Scores
+    layers: dict[str, LayerPoint]
+
+    @classmethod
+    def of(cls, step: int, logged_step: int, epoch: int, profiles: Profiles) -> "Point":
+        layers = {
+            name: LayerPoint(one.separation, one.effective_rank, one.weight_change, float((one.dead | one.rare).mean()))
+            for name, one in profiles.hidden.items()
+        }
+        return cls(step, logged_step, epoch, profiles.diagnosis.scores, layers)
