@@ -39,6 +39,7 @@ class Outcomes(Rows):
 
     Attributes:
         indices: In the dataset; -1 where that is not known.
+        rest: One less the confidence, without the rounding that makes many sure predictions equal.
         fingerprints: Equal for equal inputs; None if the batch does not allow them.
         attributes: By metadata field that was grouped by, the number of each example's value.
         other_fields: By name, the batch's other columns, with text as a hash.
@@ -49,6 +50,7 @@ class Outcomes(Rows):
     labels: np.ndarray
     predicted: np.ndarray
     confidence: np.ndarray
+    rest: np.ndarray
     loss: np.ndarray
     error: np.ndarray
     fingerprints: np.ndarray | None

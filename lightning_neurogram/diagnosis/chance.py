@@ -44,14 +44,12 @@ def beats_chance(case: Case) -> bool:
     if recall - chance >= _LEAST_SKILL * (1 - chance):
         return True
     shares = weights[sizes > 0] / weights.sum()
-    return (
-        outcomes.mean(outcomes.loss) < _BELOW_CHANCE * -shares @ np.log(shares)
-        if targets == "class"
-        else _has_improved(case)
-    )
+    if targets != "class":
+        return _has_improved(case)
+    return bool(outcomes.mean(outcomes.loss) < _BELOW_CHANCE * -shares @ np.log(shares))
 
 
 def _has_improved(case: Case) -> bool:
     """Where the loss by chance is not known, that of the untrained model stands in. Without one, nothing is said."""
     first, now = case.points[0], case.points[-1]
-    return not case.trend or first.step > 0 or now.scores.loss < 0.9 * first.scores.loss
+    return not case.trend or first.step > 0 or bool(now.scores.loss < 0.9 * first.scores.loss)

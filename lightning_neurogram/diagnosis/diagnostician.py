@@ -19,6 +19,7 @@ from lightning_neurogram.results.trend import Point
 from lightning_neurogram.storage.run import Run
 
 ROWS_TO_MEASURE = 4000
+_SYMPTOMS = {"collapse", "not_learning", "weak_group"}
 _MOST_POINTS, _POINTS_TO_RESUME = 256, 32
 
 
@@ -54,8 +55,8 @@ class Diagnostician:
         return self.trend
 
     def has_news(self, case: Case) -> bool:
-        """Whether the quick checks show a kind of problem that no thorough look has met yet."""
-        return any(one.is_problem and one.kind not in self._explained for one in quick_findings(case))
+        """Whether the quick checks show a problem that may have a deeper cause, and no thorough look has met it yet."""
+        return any(one.is_problem and one.kind in _SYMPTOMS - self._explained for one in quick_findings(case))
 
     def findings(self, case: Case, is_thorough: bool) -> list[Finding]:
         """Without a thorough look, what the last one found stands."""

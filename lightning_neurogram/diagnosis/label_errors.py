@@ -16,7 +16,9 @@ from lightning_neurogram.results.finding import Finding
 
 _FEWEST, _MOST_PAIRS = 8, 50
 _CORE = 0.4  # The share of a class that is its most typical.
+_PRIOR = 50  # Of so few examples, the share in the core is known no better than by its definition.
 _LEAST_RATIO, _TIMES_USUAL = 0.08, 3
+_SURE = 0.9  # Of the least sure prediction in a core.
 _SWAPPED = 0.35  # The least share of a class that is taken for the other.
 
 
@@ -47,7 +49,7 @@ class Cores:
 
     def share(self, true: int, given: int) -> float:
         """Of the examples with the label `given`, about how many are of `true`."""
-        own = self.rate(true, true) if self.sizes[true] >= 2 * _FEWEST else _CORE
+        own = (self.counts[true, true] + _CORE * _PRIOR) / (self.sizes[true] + _PRIOR)
         return min(self.rate(true, given) / max(own, _CORE / 2), 1.0)
 
     def exceeds(
@@ -115,16 +117,18 @@ def _swapped(case: Case) -> Iterator[Finding]:
 def _held_out_pairs(case: Case) -> Iterator[Finding]:
     """The cores are the surest predictions. Those of a hard pair hold each other's examples, but both ways."""
     outcomes, classes = case.held_out.outcomes, len(case.held_out.class_names)
-    levels = _levels(outcomes.predicted, outcomes.confidence, classes)
-    own = Cores.of(_cores(outcomes.predicted, outcomes.confidence, levels), outcomes.labels, classes)
+    levels = _levels(outcomes.predicted, -outcomes.rest, classes)
+    own = Cores.of(_cores(outcomes.predicted, -outcomes.rest, levels), outcomes.labels, classes)
     training = case.training and case.training.outcomes
-    usual = training and Cores.of(_cores(training.predicted, training.confidence, levels), training.labels, classes)
+    usual = training and Cores.of(_cores(training.predicted, -training.rest, levels), training.labels, classes)
     for true, given in own.suspects():
         pair, z = (true, given), needed_z(classes) - 1
-        is_learnt = own.counts[given, given] >= _FEWEST and levels[true] >= 0.7
+        is_learnt = own.counts[given, given] >= _FEWEST and 1 + levels[true] >= 0.7
         if not is_learnt or own.share(*pair) < _LEAST_RATIO or not _is_one_way(own, true, given, z):
             continue
-        if not _is_flat(case, true, given) or (usual and not _stands_out(case, own, usual, true, given)):
+        # Without training examples, only a model that is sure of both classes can tell wrong labels from its own bias.
+        is_sure = 1 + min(levels[[true, given]]) >= _SURE and own.share(*pair) >= 1.5 * _LEAST_RATIO
+        if not _is_flat(case, true, given) or not (_stands_out(case, own, usual, true, given) if usual else is_sure):
             continue
         true_name, given_name = (case.held_out.class_names[one] for one in pair)
         members = (outcomes.labels == given) & (outcomes.predicted == true)
@@ -174,7 +178,7 @@ def _is_flat(case: Case, true: int, given: int) -> bool:
     """Whether the label is as common among the surest predictions of `true` as among the next ones."""
     outcomes = case.held_out.outcomes
     rows = np.flatnonzero(outcomes.predicted == true)
-    has_label = outcomes.labels[rows[np.argsort(-outcomes.confidence[rows], kind="stable")]] == given
+    has_label = outcomes.labels[rows[np.argsort(outcomes.rest[rows], kind="stable")]] == given
     core = round(_CORE * len(rows))
     return bool(has_label[:core].mean() >= 0.5 * has_label[core : 2 * core].mean())
 
@@ -186,7 +190,7 @@ def _training_pairs(case: Case) -> Iterator[Finding]:
     rows, training, classes = case.held_out.activations, case.training.activations, len(case.held_out.class_names)
     (nearest, margins), (taught, their_margins) = _nearest_classes(rows, training, classes)
     levels = _levels(nearest, margins, classes)
-    usual = Cores.of(_cores(nearest, margins, levels), rows.labels, classes)
+    usual = Cores.of(cores := _cores(nearest, margins, levels), rows.labels, classes)
     own = Cores.of(_cores(taught, their_margins, levels), training.labels, classes)
     for true, given in own.suspects():
         pair, z = (true, given), needed_z(classes) - 1
@@ -194,16 +198,20 @@ def _training_pairs(case: Case) -> Iterator[Finding]:
         if min(usual.sizes[[true, given]]) < 3 * _FEWEST or share < _LEAST_RATIO or usual.share(*pair) > 0.5:
             continue
         is_clean_back = own.rate(given, true) <= max(2 * usual.rate(given, true), own.rate(*pair) / _TIMES_USUAL)
-        times = _TIMES_USUAL if not _has_moved(own, usual, true, given) else 1.5
         has_own_kind = own.rate(given, given) >= usual.rate(given, given) / 4  # Or the labels are simply unrelated.
-        if not (own.exceeds(pair, usual, pair, times, z) and is_clean_back and has_own_kind):
+        # Augmentation also pushes examples towards other classes, but it leaves their numbers as they are.
+        is_in_training = own.exceeds(pair, usual, pair, 1.25, z) and _has_moved(own, usual, true, given)
+        is_in_both = not is_in_training and _was_taught(rows, cores, usual, true, given)
+        if not ((is_in_training or is_in_both) and is_clean_back and has_own_kind):
             continue
         true_name, given_name = (case.held_out.class_names[one] for one in pair)
-        moved = (share - usual.share(*pair)) * own.sizes[given]
+        moved = (share - usual.share(*pair) * is_in_training) * own.sizes[given]
         outcomes, lost = case.held_out.outcomes, moved / (moved + own.sizes[true])
         yield Finding(
             "training_labels",
-            f'Training labels seem wrong: about {lost:.0%} of "{true_name}" is labelled "{given_name}".',
+            f'Training labels seem wrong: about {lost:.0%} of "{true_name}" is labelled "{given_name}"'
+            + ", and so are held-out ones." * is_in_both
+            + "." * is_in_training,
             f'Of {own.sizes[given]} training examples labelled "{given_name}", {own.counts[pair]} are as typical of '
             f'"{true_name}" in {case.deepest} as its most typical held-out ones. Of {usual.sizes[given]} held-out '
             f"ones with that label, {usual.counts[pair]} are.",
@@ -216,6 +224,15 @@ def _training_pairs(case: Case) -> Iterator[Finding]:
             case.examples(outcomes.labels == true),
             view="training",
         )
+
+
+def _was_taught(rows: Activations, cores: np.ndarray, held_out: Cores, true: int, given: int) -> bool:
+    """Both sides have the label on typical examples of `true`, and the model gives it to all of those a little."""
+    if not rows.has_probabilities or held_out.share(true, given) < 2 * _LEAST_RATIO or not (cores == given).any():
+        return False
+    taught, back = rows.probability(given)[cores == true], rows.probability(true)[cores == given]
+    is_one_way = held_out.exceeds((true, given), held_out, (given, true), 2 * _TIMES_USUAL, 3)
+    return is_one_way and bool(np.quantile(taught, 0.2) >= _LEAST_RATIO and np.median(back) <= np.median(taught) / 20)
 
 
 def _nearest_classes(rows: Activations, training: Activations, classes: int) -> tuple:

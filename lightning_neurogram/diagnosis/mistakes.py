@@ -24,7 +24,7 @@ def mistakes(case: Case) -> Iterator[Finding]:
         return
     explained: set[frozenset[int]] = set()
     # Training examples show wrong labels better. Without them, a model that is still learning would be accused.
-    is_only_witness = case.training is None and case.has_settled
+    is_only_witness = case.training is None and (case.has_settled or case.is_last)
     for test in [found.wrong_training_labels] * is_only_witness + [found.too_alike]:
         for label, other in found.suspects:
             if frozenset((label, other)) not in explained and (finding := test(label, other)):
@@ -69,7 +69,7 @@ class _Mistakes:
         back = np.median(self.probability(label)[theirs])
         steady = np.median(given + kept) >= 0.6 and np.median(kept) >= 0.01
         one_way = back <= 0.15 * min(np.median(given), np.median(kept))
-        if not (steady and one_way and np.median(self.own_probability[theirs]) >= 0.6):
+        if not (steady and one_way and np.median(self.own_probability[theirs]) >= 0.85):
             return None
         if (apart := self._separation(own, theirs)) < 0.85:
             return None

@@ -12,7 +12,7 @@ from lightning_neurogram.diagnosis.sampling_error import needed_z, z_of_shares
 from lightning_neurogram.results.finding import Finding
 
 _FEWEST, _LEAST_FLOOR = 10, 0.02
-_FLAT = 0.55  # The error of the surest quarter, over that of the next.
+_FLAT, _FLAT_IF_BY_HEART = 0.55, 0.75  # The error of the surest quarter, over that of the next.
 _MOST_EXPECTED = 0.35
 _MOST_IF_BY_HEART = 0.2
 
@@ -34,12 +34,10 @@ class Floor:
     def of(cls, evidence: Evidence) -> "Floor":
         outcomes = evidence.outcomes
         rows = np.flatnonzero(~np.isnan(outcomes.loss))
-        # Probabilities of 1 are common, so their order has to be one that the data does not decide.
-        rows = np.random.default_rng(0).permutation(rows)
-        first, second = np.array_split(rows[np.argsort(-outcomes.confidence[rows], kind="stable")], 4)[:2]
+        first, second = np.array_split(rows[np.argsort(outcomes.rest[rows], kind="stable")], 4)[:2]
         wrong = first[outcomes.error[first] > 0]
         pairs = Counter(zip(outcomes.labels[wrong].tolist(), outcomes.predicted[wrong].tolist(), strict=True))
-        if not len(wrong) or not len(second):
+        if not len(wrong) or not len(second) or not outcomes.rest[second[0]]:  # Or they are too sure to be sorted.
             return cls(0, len(first), 0, 0, 0)
         expected = float(1 - outcomes.confidence[first].mean())
         return cls(
@@ -71,7 +69,11 @@ def suspect_examples(case: Case) -> Iterator[Finding]:
     is_by_heart = case.profiles.diagnosis.scores.training_error <= _LEAST_FLOOR
     is_unforeseen = bool(own.share >= 2.5 * own.expected and (taught is None or own.exceeds(taught)))
     signs = is_unforeseen + _are_unlikely(evidence)
-    if signs and own.is_flat(classes, _FLAT / signs) and not (is_by_heart and own.share > _MOST_IF_BY_HEART):
+    if (
+        signs
+        and own.is_flat(classes, _FLAT_IF_BY_HEART if is_by_heart and signs < 2 else _FLAT / signs)
+        and not (is_by_heart and own.share > _MOST_IF_BY_HEART)
+    ):
         share = min(own.share, (own.share + own.next_share) / 2)
         count = round(share * np.isfinite(outcomes.loss).sum())
         also = " The training labels seem as wrong." * bool(taught and taught.is_flat(classes))

@@ -110,7 +110,14 @@ def weak_classes(case: Case) -> Iterator[Finding]:
     if not len(weak):
         return
     is_rare = sizes[weak] < _RARE * np.quantile(sizes[known], 0.5, method="higher")
-    is_grave = ((bounds[: len(weak)] < _GRAVE_PART * usual) & ~is_rare) | _are_missing(case, weak, sizes / sizes.sum())
+    # A hard class may lose to its neighbour every time, but not by far.
+    is_close = (
+        np.array([np.exp(-outcomes.loss[outcomes.labels == label]).sum() for label in weak])
+        > _GRAVE_PART * counts[weak]
+    )
+    is_grave = ((bounds[: len(weak)] < _GRAVE_PART * usual) & ~is_rare & ~is_close) | _are_missing(
+        case, weak, sizes / sizes.sum()
+    )
     is_grave &= evidence.targets == "class" and case.has_settled
     weak = weak[is_grave] if is_grave.any() else weak
     names = [evidence.class_names[label] for label in weak]

@@ -29,7 +29,7 @@ class TrainerHost:
         self.trainer, self.module, self.name = trainer, module, name
         self.ranks: Ranks = lightning.TrainerRanks(trainer)
         self.trains, self.only_checks = stage == "fit", bool(getattr(trainer, "fast_dev_run", False))
-        self.shows_training, self.obstacle = self.trains, None
+        self.obstacle = None
         if lightning.averages_weights(trainer):
             self.obstacle = "of the weights as trained or loaded, not of the average that validation swaps in"
         self._given, self._is_test = data, stage == "test"

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, distributed, nn
 
-from lightning_neurogram.capture.model.recording import RecordedHarness
+from lightning_neurogram.capture.model.recording import RecordedHarness, training_batch
 from lightning_neurogram.capture.model.runner import Harness, Runner
 from lightning_neurogram.capture.ranks import Ranks
 from lightning_neurogram.errors import NeurogramError, check_count, log, warn
@@ -63,6 +63,23 @@ class Monitor:
         self._run: RunMonitor | None = None
         self._saved: dict[str, Any] | None = None
         self._last: tuple[Moment, Tensor] | None = None
+
+    def keep(self, inputs: Any, labels: Any = None) -> None:
+        """Optional, for each training batch. Shortcuts, shifted inputs, duplicates and overfitting show only so.
+
+        Args:
+            inputs: What the model is called with, as in validation: a tensor, a tuple, or a dict of keyword arguments.
+            labels: As the validation loop has them.
+        """
+        run = self._run = self._run or RunMonitor(self._host, self._settings, self._saved)
+        batch = (
+            training_batch(inputs, labels)
+            if self._settings.data is None
+            else inputs
+            if labels is None
+            else [inputs, labels]
+        )
+        run.before_step(batch, 0 if self._last is None else self._last[0].epoch + 1)
 
     @contextmanager
     def watch(self, step: int, loader: Any = None) -> Iterator[None]:
@@ -151,7 +168,7 @@ class _LoopHost:
     called: The model as the loop calls it, without what spreads it over ranks or devices.
     """
 
-    only_checks, trains, shows_training = False, True, False
+    only_checks, trains = False, True
 
     def __init__(self, model: nn.Module, folder: Folder, settings: Settings) -> None:
         self.called, is_shared = _unwrapped(model)

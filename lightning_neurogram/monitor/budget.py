@@ -59,6 +59,10 @@ class Clock:
         """The set-up and the first snapshot happen whatever they cost, and pay for imports that no later one does."""
         self._excluded, self.recording = self.spent, 0
 
+    def exclude(self, seconds: float) -> None:
+        """For work that had to be done whatever it cost, and that later snapshots should not pay for."""
+        self._excluded += seconds
+
     def granted(self, allowance: Allowance) -> float:
         """In seconds, whatever has been spent."""
         return allowance.share * (self.now() - self.started - self.spent) + allowance.seconds

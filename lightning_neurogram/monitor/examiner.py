@@ -125,7 +125,7 @@ class Examiner:
 
     def _still_modules(self, ready: SetUp, moment: Moment) -> list[StillModule]:
         self._training.gather_fingerprints()
-        if not self._host.trains or moment.step <= self._first_step:
+        if not self._host.trains or not moment.step:
             return []
         optimizers = self._host.optimizers()
         still = self._on_rank_zero(lambda: still_modules(ready, self.weights, optimizers, moment.step))  # type: ignore[arg-type]
@@ -136,7 +136,7 @@ class Examiner:
     def _compare(self, ready: SetUp, moment: Moment, is_needed: bool) -> Result | None:
         """Runs as many of the kept training examples as there is time for."""
         is_too_soon = not (moment.ends_epoch or moment.is_last) and moment.step < _STEPS_BEFORE_COMPARING
-        if not self._training.is_usable or moment.step <= self._first_step or (is_too_soon and not is_needed):
+        if not self._training.is_usable or not moment.step or (is_too_soon and not is_needed):
             return None
         clock, start = self._clock, self._clock.now()
         left = (
@@ -150,4 +150,5 @@ class Examiner:
         examples = self._host.ranks.broadcast(affordable if is_needed or affordable >= _USEFUL_TRAINING_EXAMPLES else 0)
         result = self._training.replay(ready, examples) if examples else None
         self._comparing += clock.now() - start
+        clock.exclude((clock.now() - start) * is_needed)
         return result

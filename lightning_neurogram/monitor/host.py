@@ -48,14 +48,12 @@ class Host(Protocol):
     obstacle: Why its validation does not show the weights that are trained, if it does not.
     only_checks: Set up, but store nothing.
     trains: It is a fit, and not one evaluation.
-    shows_training: It passes on the training batches.
     """
 
     ranks: Ranks
     obstacle: str | None
     only_checks: bool
     trains: bool
-    shows_training: bool
 
     def runner(self) -> Runner: ...
 

@@ -63,7 +63,7 @@ class RunMonitor:
         self._warned: set[type] = set()
         self._thread_pools = ThreadpoolController()
         options = settings.request.options
-        self._training = TrainingData(host.shows_training, options, self.ranks, self.clock, self.snapshots.say)
+        self._training = TrainingData(options, self.ranks, self.clock, self.snapshots.say)
         self._examiner = Examiner(host, self._training, self.clock, self._on_rank_zero)
         self._watched: Result | None = None  # Until it is known whether it was the last.
 
@@ -87,7 +87,7 @@ class RunMonitor:
         self.clock.exclude_setup_time()
 
     def before_step(self, batch: Any, epoch: int) -> None:
-        if self.state is not None:
+        if not self.host.only_checks:
             with self.clock.running():
                 self._training.keep(batch, epoch, self.snapshots.set_up)
 

@@ -62,7 +62,7 @@ class Snapshots:
         self._initial: dict[str, Any] | None = None
         self._indices: DatasetIndices | None = None
         self._is_reporting_indices = True
-        self.wanted = Wanted(inputs=host.shows_training)
+        self.wanted = Wanted(inputs=host.trains)
 
     @property
     def is_watching(self) -> bool:

@@ -18,14 +18,13 @@ from lightning_neurogram.profiling.training import for_training_examples, replay
 
 class TrainingData:
     """Attributes:
-    is_usable: Batches are being kept, and running them has not failed.
     has_like_values: Their profiles are computed as the held-out ones are.
     per_example: The seconds that the last replay took for each.
     fingerprints_on_rank_zero: Those of all ranks' examples, as last gathered; None if there are none.
     """
 
-    def __init__(self, is_seen: bool, options: Options, ranks: Ranks, clock: Clock, say: Callable[[str], None]) -> None:
-        self.is_usable, self.has_like_values, self.per_example = is_seen, True, 0.0
+    def __init__(self, options: Options, ranks: Ranks, clock: Clock, say: Callable[[str], None]) -> None:
+        self.has_like_values, self.per_example, self._has_failed = True, 0.0, False
         self.fingerprints_on_rank_zero: np.ndarray | None = None
         self._ranks, self._clock, self._say = ranks, clock, say
         self._sample, self._fingerprints = (
@@ -35,6 +34,11 @@ class TrainingData:
         self._epoch: int | None = None
         self._epochs = self._place = self._gathered = 0
         self._last_epoch_to_read: int | None = None
+
+    @property
+    def is_usable(self) -> bool:
+        """Batches have gone by, and running them has not failed."""
+        return self._epoch is not None and not self._has_failed
 
     def keep(self, batch: Any, epoch: int, ready: SetUp | None) -> None:
         """Before the step, which may change it. Not on all ranks together."""
@@ -79,5 +83,5 @@ class TrainingData:
         return result
 
     def _give_up(self, reason: str) -> None:
-        self.is_usable = False
+        self._has_failed = True
         self._say(f"training examples are not compared with the held-out ones: {reason}")

@@ -115,7 +115,7 @@ def _outcomes(columns: dict[str, np.ndarray], values: Mapping[str, list[str]]) -
         columns["weight"].astype(float),
         labels=columns.get("label", no_class),
         predicted=columns.get("predicted", no_class),
-        **{name: columns.get(name, no_number).astype(np.float32) for name in ("confidence", "loss", "error")},
+        **{name: columns.get(name, no_number).astype(np.float32) for name in ("confidence", "rest", "loss", "error")},
         fingerprints=columns.get("fingerprint"),
         attributes={name: encoded(one, values[name]) for name, one in named(_ATTRIBUTE).items()},
         other_fields=named(_OTHER),

@@ -53,7 +53,9 @@ def replay_training(set_up: SetUp, contents: Sequence[Any]) -> Result:
     ranks, plan = set_up.sample.ranks, set_up.plan.without_maps()
     with isolated(set_up.runner.model):
         task = set_up.task.with_runner(set_up.runner.with_first_ranks_buffers(ranks))
-        focus, batches = set_up.focus(task, plan), [Batch(np.zeros(0, int), one, is_prepared=True) for one in contents]
+        in_form = partial(task.runner.harness.like_held_out, held_out=task.trial.content)
+        batches = ranks.together(lambda: [Batch(np.zeros(0, int), in_form(one), is_prepared=True) for one in contents])
+        focus = set_up.focus(task, plan)
         differs = ranks.together(lambda: task.runner.privately(partial(_prepares_otherwise, batch=batches[0])))
         differs = ranks.broadcast(differs) and not task.readout.reorders
 

@@ -18,13 +18,15 @@ from tests.support import Lit, assert_same_profiles, cnn, events, fit, images, l
 from tests.tasks import models
 
 
-def train(model, monitor, loss=None, epochs=range(3), data=None, backward=torch.Tensor.backward):
+def train(model, monitor, loss=None, epochs=range(3), data=None, backward=torch.Tensor.backward, keeps=False):
     """Returns the validation losses."""
     loss = loss or (lambda batch: F.cross_entropy(model(batch[0]), batch[1]))
     optimizer, (training, validation), losses = torch.optim.Adam(model.parameters(), 0.01), data or loaders(), []
     for epoch in epochs:
         model.train()
         for batch in training:
+            if keeps:
+                monitor.keep(*batch)
             optimizer.zero_grad()
             backward(loss(batch))
             optimizer.step()
@@ -38,7 +40,7 @@ def test_the_same_run_and_pictures_as_the_callbacks_and_training_as_without_it(s
     expected = train(cnn(), None)
     model = cnn()
     monitor = Monitor(model, "own", strict=True)
-    assert train(model, monitor) == expected
+    assert train(model, monitor, keeps=True) == expected
     monitor.finish()
     run = load_run("own")
     assert (run.steps, run.pruning.measure.name) == ([5, 10, 15], "accuracy")

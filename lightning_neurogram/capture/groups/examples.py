@@ -131,7 +131,7 @@ class Examples:
         return confidence, self.labels[rows] == classes, self.labels[rows] >= 0
 
     def scores(self) -> dict[str, Tensor]:
-        """The columns of an `ExampleTable` that can be told."""
+        """The columns of an `ExampleTable` that can be told, and the "rest" of the probability."""
         if self.multilabel and self.targets is not None and self.probabilities is not None:
             known, wanted = self.targets >= 0, self.targets > 0.5
             given = self.probabilities.where(wanted, 1 - self.probabilities).clamp(min=_LEAST_PROBABILITY)
@@ -145,6 +145,7 @@ class Examples:
         if self.probabilities is not None:
             both = self.probabilities.gather(1, torch.stack([self.predicted, self.labels.clamp(min=0)], 1))
             scores |= {"confidence": both[:, 0], "loss": -both[:, 1].clamp(min=_LEAST_PROBABILITY).log()}
+            scores["rest"] = self.probabilities.scatter(1, self.predicted[:, None], 0).sum(1)
         return scores | {name: scores[name].masked_fill(missing, torch.nan) for name in {"loss", "error"} & set(scores)}
 
     @property

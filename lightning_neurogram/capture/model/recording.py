@@ -3,7 +3,7 @@
 A batch is a dict: the arguments of the model's first call, the other tensors that met its output, and the calls.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any
@@ -17,6 +17,7 @@ from lightning_neurogram.capture.model.isolation import device_of
 from lightning_neurogram.capture.model.provenance import tensors_in
 from lightning_neurogram.capture.model.runner import Harness
 from lightning_neurogram.capture.model.scoring_calls import FLATTENING, ScoringCalls
+from lightning_neurogram.errors import NeurogramError
 from lightning_neurogram.integrations.torch_internals import map_leaves
 
 _INPUTS, _CALLS = "inputs", "calls"
@@ -171,6 +172,32 @@ class RecordedHarness(Harness):
 
     def loss_of_step(self, name: str, model: nn.Module, batch: Any) -> Any:
         return batch[_CALLS].run(model, batch, until_a_loss=True)
+
+    def like_held_out(self, training: Any, held_out: Any) -> Any:
+        """What the validation loop did is done to it too, with its labels for each tensor that met the output."""
+        later, labels = held_out[LATER], training[LATER].get(0)
+        if later and (labels is None or len({one.numel() for one in later.values()}) > 1):
+            raise NeurogramError("the validation loop uses more than the inputs and the labels that were kept")
+        inputs = training[_INPUTS]
+        if list(held_out[_INPUTS]) == [0] and isinstance(held_out[_INPUTS][0], Mapping):  # One argument, a dict.
+            inputs = {0: inputs}
+        later = {
+            slot: labels.to(like.dtype).reshape(-1, *like.shape[1:])
+            if like.ndim != labels.ndim
+            else labels.to(like.dtype)
+            for slot, like in later.items()
+        }
+        return {_INPUTS: inputs, LATER: later, _CALLS: held_out[_CALLS]}
+
+
+def training_batch(inputs: Any, labels: Any) -> dict[str, Any]:
+    """`inputs` is the model's one argument, a tuple of them, or a dict of its keyword arguments."""
+    arguments = (
+        dict(inputs)
+        if isinstance(inputs, Mapping)
+        else dict(enumerate(inputs if isinstance(inputs, tuple) else [inputs]))
+    )
+    return {_INPUTS: arguments, LATER: {} if labels is None else {0: labels}}
 
 
 def _tensors_of(value: Any) -> list[Tensor]:

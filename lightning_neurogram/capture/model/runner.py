@@ -53,6 +53,10 @@ class Harness:
         """What the step gives as its loss, if anything."""
         return None
 
+    def like_held_out(self, training: Any, held_out: Any) -> Any:
+        """A prepared training batch in the form of a held-out one."""
+        return training
+
     def companions(self) -> list[Any]:
         """The user's objects besides the model and the data, which may know names."""
         return []

@@ -7,7 +7,7 @@ from torch.nn import functional as F
 from torch.utils.data import TensorDataset
 
 from lightning_neurogram import Neurogram, compute_profiles
-from lightning_neurogram.analysis.attributes import LEVEL
+from lightning_neurogram.diagnosis.attributes import LEVEL
 from recipes.vision.data import MNISTData, Relabel
 from recipes.vision.models import Classifier
 from tests.support import Lit, cnn, events, fit, images, loaders, mlp
