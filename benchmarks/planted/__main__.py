@@ -6,7 +6,7 @@ from multiprocessing import get_context
 from typing import Literal, get_args
 
 from benchmarks.planted import Case, Folders, cases, doubt_cases, tables
-from benchmarks.planted.jobs import doubt_row, use_one_thread, verdict
+from benchmarks.planted.jobs import doubt_row, start_worker, verdict
 from lightning_neurogram.errors import check_count
 from recipes.command import print_table, run
 
@@ -34,18 +34,19 @@ def main(
         processes: How many fits run at once, each on one thread.
     """
     check_count("processes", processes)
-    with ProcessPoolExecutor(processes, get_context("spawn"), use_one_thread) as pool:
+    with ProcessPoolExecutor(processes, get_context("spawn"), start_worker) as pool:
         judged, baselines = partial(verdict, folders=folders, with_datalab=datalab), {}
+        healthy = []
         if datalab and {"faults", "healthy"} & set(sections):
             # On a seed of their own, so that no healthy fit is compared with itself.
             plain = [Case(pair, None, "plain", -1 - seed) for pair in pairs]
             baselines = {each.case.pair: each.signals for each in pool.map(judged, plain)}
+        if "healthy" in sections:
+            healthy = list(pool.map(judged, [case for case in cases(pairs, seed) if not case.fault]))
+            tables.print_healthy(healthy, baselines)
         if "faults" in sections:
             faulty = [case for case in cases(pairs, seed) if case.fault]
-            tables.print_faults(list(pool.map(judged, faulty)), baselines)
-        if "healthy" in sections:
-            healthy = [case for case in cases(pairs, seed) if not case.fault]
-            tables.print_healthy(list(pool.map(judged, healthy)), baselines)
+            tables.print_faults(list(pool.map(judged, faulty)), baselines, healthy)
         if "doubt" in sections:
             rows = pool.map(partial(doubt_row, folders=folders), doubt_cases(pairs, seed))
             print_table(

@@ -8,6 +8,9 @@ training or held-out rows that it flags, the shortfall of its worst group's scor
 Datalab names a fault if any corresponding signal is clearly above that of the same pair's plain healthy fit: half as
 large again, and larger by `MARGINS`. It need not rank that issue first, nor name the classes, and its other issues are
 not held against it. No issue type corresponds to collapse, a frozen layer or overfitting.
+
+That rule also raises issues on healthy fits. A second count takes only signals above those of all the healthy fits of
+the pair, which is the best that thresholds without a false alarm could do.
 """
 
 import contextlib
@@ -78,6 +81,10 @@ def raised(found: Signals, healthy: Signals) -> set[str]:
 
 def names(fault: str, found: Signals, healthy: Signals) -> bool:
     return not raised(found, healthy).isdisjoint(CORRESPONDING.get(fault, ()))
+
+
+def names_alone(fault: str, found: Signals, healthy: list[Signals]) -> bool:
+    return any(found[name] > max(one[name] for one in healthy) for name in CORRESPONDING.get(fault, ()))
 
 
 def label_doubt(outputs: Outputs) -> np.ndarray:

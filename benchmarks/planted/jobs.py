@@ -1,5 +1,8 @@
 """What the worker processes run. They cannot import it from a package's __main__."""
 
+import logging
+import warnings
+
 from threadpoolctl import threadpool_limits
 
 from benchmarks.planted.catalogue import Case
@@ -7,9 +10,12 @@ from benchmarks.planted.corpora import Folders
 from benchmarks.planted.datalab import label_doubt
 from benchmarks.planted.fitting import default_callback, fit
 from benchmarks.planted.scoring import Verdict, judge, ranking_error
+from lightning_neurogram import NeurogramWarning
 
 
-def use_one_thread() -> None:
+def start_worker() -> None:
+    logging.getLogger("lightning_neurogram").setLevel(logging.ERROR)
+    warnings.simplefilter("ignore", NeurogramWarning)  # A detached layer cannot be aligned, and says so.
     threadpool_limits(1)
 
 

@@ -12,10 +12,14 @@ Test = Callable[[Verdict], object]
 Baselines = dict[str, datalab.Signals]
 
 
-def print_faults(verdicts: list[Verdict], baselines: Baselines) -> None:
+def print_faults(verdicts: list[Verdict], baselines: Baselines, healthy: list[Verdict]) -> None:
     tests: dict[str, Test] = {"named first": lambda each: each.named}
     if baselines:
         tests["named by Datalab"] = lambda each: datalab.names(each.case.fault, each.signals, baselines[each.case.pair])
+    if baselines and healthy:
+        tests["by Datalab, with no false alarm"] = lambda each: datalab.names_alone(
+            each.case.fault, each.signals, [one.signals for one in healthy if one.case.pair == each.case.pair]
+        )
     by_fault = [(fault, [each for each in verdicts if each.case.fault == fault]) for fault in FAULTS]
     for title, parts in (("pair", _by_pair(verdicts)), ("fault", by_fault)):
         print_table([title, *tests], [[name, *_counts(part, tests)] for name, part in parts])

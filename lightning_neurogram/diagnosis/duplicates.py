@@ -24,9 +24,13 @@ def duplicates(case: Case) -> Iterator[Finding]:
     by_chance = 2 * max((repeats == 2).sum() - 2, 0) * len(training) / len(outcomes)
     if is_copy[singles].sum() <= _TIMES_CHANCE * by_chance or len(singles) < len(first) / 2:
         return
+    is_first_epoch = not case.is_last and not case.points[-1].epoch
     share = outcomes.mean(is_copy.astype(float))
     own, rest = (outcomes.mean(outcomes.error, among) for among in (is_copy, ~is_copy))
-    evidence, figures = "Their inputs are the same, bit for bit.", {"count": int(is_copy.sum()), "share": share}
+    evidence, figures = (
+        "Their inputs are the same, bit for bit." + " More may follow." * is_first_epoch,
+        {"count": int(is_copy.sum()), "share": share},
+    )
     if np.isfinite(own) and np.isfinite(rest):
         evidence += f" On them the model has {score_of(case, own)}, and without them {score_of(case, rest)}."
         figures |= {"error_without": rest} if case.held_out.targets == "number" else {"accuracy_without": 1 - rest}

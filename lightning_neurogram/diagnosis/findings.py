@@ -20,6 +20,7 @@ from lightning_neurogram.results.finding import Finding
 
 _MOST_OF_A_KIND = 3
 _FEWEST_TO_COMPARE = 30
+_HOPELESS = 0.05  # Accuracy.
 
 # A model's mistakes follow from whatever is wrong with its data.
 _MISTAKES = {
@@ -48,7 +49,7 @@ _KINDS: dict[str, tuple[set[str], set[str]]] = {
     "overfitting": ({"overconfidence", "unfamiliar_examples"}, set()),
     "encoded_attribute": (set(), set()),
     "unfamiliar_examples": (set(), set()),
-    "alike_classes": (set(), set()),
+    "alike_classes": (set(), {"weak_group"}),
     "overconfidence": (set(), set()),
     "unused_units": (set(), set()),
     "small_sample": (set(), set()),
@@ -78,7 +79,7 @@ def thorough_findings(case: Case) -> list[Finding]:
 
 
 def ranked(findings: Iterable[Finding]) -> list[Finding]:
-    """The gravest first. What a problem explains becomes one of its symptoms."""
+    """The gravest first. What a finding explains becomes one of its symptoms."""
     causes: list[Finding] = []
     for finding in sorted(findings, key=_rank):
         place = next((place for place, cause in enumerate(causes) if _explains(cause, finding)), None)
@@ -90,7 +91,13 @@ def ranked(findings: Iterable[Finding]) -> list[Finding]:
 
 
 def _rank(finding: Finding) -> tuple[bool, int]:
-    return not finding.is_problem, -1 if _has_unrelated_labels(finding) else list(_KINDS).index(finding.kind)
+    kind = "overconfidence" if finding.kind == "weak_group" and _is_hard_class(finding) else finding.kind
+    return not finding.is_problem, -1 if _has_unrelated_labels(finding) else list(_KINDS).index(kind)
+
+
+def _is_hard_class(finding: Finding) -> bool:
+    """It comes after the class that it is mixed up with, if there is one."""
+    return not finding.is_problem and finding.figures.get("accuracy", 0) > _HOPELESS
 
 
 def _has_unrelated_labels(finding: Finding) -> bool:
@@ -105,4 +112,4 @@ def _explains(cause: Finding, symptom: Finding) -> bool:
     if cause.kind == "collapse" and not symptom.is_problem:
         always = always | {"frozen_layer"}
     shares_a_class = not set(cause.groups).isdisjoint(symptom.groups)
-    return cause.is_problem and (symptom.kind in always or (shares_a_class and symptom.kind in of_its_classes))
+    return (cause.is_problem and symptom.kind in always) or (shares_a_class and symptom.kind in of_its_classes)

@@ -18,6 +18,7 @@ _SILENT = 0.9  # Of a layer's units.
 _STEPS_TO_COLLAPSE, _STEPS_TO_BE_SURE = 50, 200
 _LEAST_SEPARATION = 0.1  # Above chance.
 _STEPS_TO_STAND_STILL = 8
+_ROWS_TO_READ_OUT = 190
 _BY_HEART, _GRAVE_GAP, _NOTABLE_GAP = 0.02, 0.1, 0.05
 _RISEN = 1.15  # Of the lowest held-out loss.
 
@@ -99,10 +100,11 @@ def not_learning(case: Case) -> Iterator[Finding]:
         or now.scores.learning_rate > then.scores.learning_rate
         or separations[-1:] > [one + _LEAST_SEPARATION / 2 for one in separations[:1]]
     )
-    if not is_late or (not case.is_last and (is_starting or has_plateau)):
-        return
     chance = commonest_share(case.held_out.activations)
     apart = {name: one.separation for name, one in now.layers.items() if one.separation >= chance + _LEAST_SEPARATION}
+    taught = _training_separation(case, apart)
+    if taught is None and (not is_late or (not case.is_last and (is_starting or has_plateau))):
+        return
     layer = next(reversed(apart), None)
     evidence = f"It has {score_of(case, now.scores.error)}. "
     if layer is None:
@@ -113,7 +115,7 @@ def not_learning(case: Case) -> Iterator[Finding]:
         )
     advice, figures = "Check the learning rate, the loss, and that each label goes with its input.", {}
     changes = [one.weight_change for one in now.layers.values()]
-    if (taught := _training_separation(case, apart)) is not None:
+    if taught is not None:
         evidence += f" A read-out of the training examples gets only {taught:.0%}."
         advice = "The training labels do not seem to go with their inputs. Check how the two are paired and shuffled."
         figures["training_separation"] = taught
@@ -127,7 +129,7 @@ def not_learning(case: Case) -> Iterator[Finding]:
         advice,
         layer or case.deepest,
         figures=figures | {"error": now.scores.error},
-        severity="note" if is_falling and now.step < _STEPS_TO_BE_SURE else "problem",
+        severity="note" if taught is None and is_falling and now.step < _STEPS_TO_BE_SURE else "problem",
         view="layers",
     )
 
@@ -220,11 +222,12 @@ def _training_separation(case: Case, apart: dict[str, float]) -> float | None:
     if case.training is None or not apart:
         return None
     layer, rows = max(apart, key=apart.__getitem__), case.training.activations
-    if layer not in rows.sketches or not (rows.groups >= 0).any():
+    own = commonest_share(case.held_out.activations)
+    is_clear = (rows.groups >= 0).sum() >= _ROWS_TO_READ_OUT
+    if layer not in rows.sketches or not is_clear or case.profiles.grouping != "label":
         return None
-    taught = measures(rows, len(rows), [layer]).get(layer, {}).get("separation", np.nan)
-    return (
-        taught
-        if taught - commonest_share(rows) < (apart[layer] - commonest_share(case.held_out.activations)) / 4
-        else None
+    taught, alike = (
+        measures(side, len(rows), [layer]).get(layer, {}).get("separation", np.nan)
+        for side in (rows, case.held_out.activations)  # From as few rows.
     )
+    return taught if taught - commonest_share(rows) < (apart[layer] - own) / 6 else None

@@ -27,7 +27,7 @@ def test_a_watched_snapshot_has_all_examples_and_costs_no_pass_and_no_read():
     passes, held_out, model = Tally(), Counted(images(900), images(900).tensors[1]), Counting(mlp())
     callback = Neurogram(every_n_epochs=1, options=Options(max_examples=30), views=UNPRUNED)
     run = fit(callback, model, (loaders()[0], DataLoader(held_out, 100)), max_epochs=2, num_sanity_val_steps=0)[1]
-    assert [list(passes).count(step) for step in (5, 10)] == [900, 900]
+    assert [list(passes).count(step) for step in (5, 10)] == [900 + 40, 900 + 40]  # And the training examples.
     assert len(held_out.read) <= 2 * 900 + 30 + 8
     assert_same_profiles(run[10], compute_profiles(model, held_out, examples_per_group=None))
 

@@ -85,13 +85,14 @@ def test_sharpened_logits_are_overconfident(mnist, clean_model):
     assert [kind for kind, _ in found(sharpened, *mnist[1])] == ["overconfidence"]
 
 
-def test_dead_units_reach_tensorboard_the_log_and_the_stored_run(said):
+def test_dead_units_are_a_note_in_tensorboard_and_the_stored_run(said):
     net = mlp()
     net[1].bias.data[:6] = -1e3
     trainer, run = fit(model=Lit(net))
     [finding] = [finding for finding in run.findings if finding.kind == "unused_units"]
     assert (finding.layer, finding.figures) == ("net.2", {"share": 0.5})
-    assert f"Neurogram: {finding.message}" in said
+    assert (finding.severity, finding.units) == ("note", list(range(6)))
+    assert not any(finding.message in line for line in said)
     assert finding.advice.encode() in events(trainer.log_dir)["neurogram_findings/list"][-1][1].tensor.string_val[0]
 
 

@@ -102,11 +102,13 @@ def _of_many(logits: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The same, a few positions at a time."""
     rows = max((_AT_ONCE_ON_HOST if logits.is_cpu else _AT_ONCE_ON_DEVICE) // logits.shape[1], 1)
     blocks, totals = [], []
+    # One buffer for all: between the small results, fresh ones fragment the heap by hundreds of megabytes.
+    odds = logits.new_empty(min(rows, logits.shape[2]), logits.shape[1], dtype=torch.float32)
     for part in (part for example in logits for part in example.T.split(rows)):
         whole = part.shape[1] // _BLOCK * _BLOCK
         highest = torch.column_stack([part[:, :whole].unflatten(1, (-1, _BLOCK)).amax(2), part[:, -_BLOCK:].amax(1)])
         blocks.append(highest)
-        totals.append((part - highest.amax(1, keepdim=True).float()).exp_().sum(1))
+        totals.append(torch.sub(part, highest.amax(1, keepdim=True).float(), out=odds[: len(part)]).exp_().sum(1))
     # A CPU finds a maximum many times faster than its place, so only the best block is searched.
     starts = (torch.cat(blocks).argmax(1) * _BLOCK).clamp(max=logits.shape[1] - _BLOCK).view(len(logits), 1, -1)
     top, within = logits.gather(1, starts + torch.arange(_BLOCK, device=logits.device)[:, None]).max(1)
