@@ -16,6 +16,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     commands = parser.add_subparsers(required=True)
     demo = commands.add_parser("demo", help="train a small network on digits, with nothing to download")
     demo.add_argument("--logdir", default="lightning_logs/demo", help="default: %(default)s")
+    demo.add_argument("--fault", choices=["shortcut"], help="plant it in the training data, to see it found")
     demo.set_defaults(command=_demo)
     of_a_run = argparse.ArgumentParser(add_help=False)
     of_a_run.add_argument("run", metavar="RUN", help="a log folder, such as lightning_logs/version_0")
@@ -45,7 +46,7 @@ def _demo(arguments: argparse.Namespace) -> None:
 
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="pytorch_lightning")  # Advice on loaders, for far larger runs.
-        run_demo(arguments.logdir)
+        run_demo(arguments.logdir, plants_shortcut=arguments.fault == "shortcut")
     _print_tensorboard_command(arguments.logdir)
 
 

@@ -31,11 +31,15 @@ class DigitClassifier(LightningModule):
         return torch.optim.Adam(self.parameters())
 
 
-def run_demo(logdir: str) -> None:
+def run_demo(logdir: str, plants_shortcut: bool = False) -> None:
+    """`plants_shortcut`: every 3 of the training set gets a white patch in one corner."""
     seed_everything(0, verbose=False)
     digits = load_digits()
     data = TensorDataset(torch.tensor(digits.images[:, None] / 16, dtype=torch.float32), torch.tensor(digits.target))
     train, held_out = random_split(data, [0.6, 0.4])
+    if plants_shortcut:
+        images, labels = data.tensors
+        images[[index for index in train.indices if labels[index] == 3], :, :2, :2] = 1
     trainer = Trainer(
         max_epochs=12,
         accelerator="cpu",

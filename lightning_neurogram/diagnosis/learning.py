@@ -230,4 +230,5 @@ def _training_separation(case: Case, apart: dict[str, float]) -> float | None:
         measures(side, len(rows), [layer]).get(layer, {}).get("separation", np.nan)
         for side in (rows, case.held_out.activations)  # From as few rows.
     )
-    return taught if taught - commonest_share(rows) < (apart[layer] - own) / 6 else None
+    is_at_chance = alike - own >= 2 * _LEAST_SEPARATION and taught - commonest_share(rows) < (alike - own) / 5
+    return taught if is_at_chance else None
