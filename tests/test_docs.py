@@ -26,6 +26,7 @@ RESULTS = {
     "README.md": ["lightning_logs/demo/version_0/neurogram", "lightning_logs/version_1/neurogram"],
     "docs/benchmarks.md": [],
     "docs/dashboard.md": ["explanation.png"],
+    "docs/diagnosis.md": ["gap.png", "check.csv", "lightning_logs/fixed/version_0/neurogram/fit/examples.csv"],
     FIRST: ["filmstrip.pdf", "maps.png", "report.html", "figures/final/dense.relu"],
     "docs/other-models.md": [
         f"{name}.png" for name in ("autoencoder", "regression", "segmenter", "tagger", "gpt", "passages")
@@ -93,12 +94,16 @@ def test_every_code_block_runs(page, recipe, request):
         write_faces(Path("fairface"))
     elif page == "docs/other-models.md":
         write_idx(Path("data/FashionMNIST/raw"), packed=False)
-    elif page not in (FIRST, "docs/benchmarks.md"):
+    elif page not in (FIRST, "docs/benchmarks.md", "docs/diagnosis.md"):
         for text in (text for language, text in code_blocks(FIRST) if language == "python"):
             reader.python(text)
     for language, text in runnable(page):
         getattr(reader, language)(text)
     assert [name for name in RESULTS[page] if name not in reader.variables and not Path(name).exists()] == []
+    if page == "docs/diagnosis.md":
+        shortcut = reader.variables["shortcut"]
+        assert (shortcut.kind, shortcut.groups, str(shortcut.place)) == ("shortcut", ["3"], "[:, 0:2, 0:2]")
+        assert not any(finding.is_problem for finding in load_run("lightning_logs/fixed").findings)
     if page == "docs/speech.md":
         letters, callback = reader.variables["profiles"], reader.variables["callback"]
         assert (letters.groups[letters.counts.argmax()], len(letters)) == ("|", 8)
