@@ -11,6 +11,8 @@ import torch
 from torch import Tensor
 
 from lightning_neurogram.capture.data.batches import Field
+from lightning_neurogram.capture.padding import valid_steps
+from lightning_neurogram.capture.readout import Reader
 
 _MOST_VALUES = 4096  # Of one field of one example. Of more, every nth counts.
 _AS_INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
@@ -21,6 +23,7 @@ class _Part:
     field: Field
     example_axis: int
     strides: tuple[int, ...]
+    time_axis: int | None  # If it is padded.
 
 
 @dataclass(frozen=True)
@@ -28,11 +31,22 @@ class Fingerprints:
     """A weighted sum of the inputs' bits. In integers it is exact in any order, and zeros add nothing to it."""
 
     parts: tuple[_Part, ...]
-    mask: Field | None
+    lengths: Reader | None
 
     @classmethod
-    def of(cls, fields: Mapping[Field, Any], sources: int, examples: int) -> "Fingerprints | None":
-        """None unless every tensor that the model reads, each a bit of `sources`, has an axis of examples."""
+    def of(
+        cls,
+        fields: Mapping[Field, Any],
+        sources: int,
+        examples: int,
+        lengths: Reader | None = None,
+        padded: tuple[int, int] = (-1, 0),
+    ) -> "Fingerprints | None":
+        """None unless every tensor that the model reads, each a bit of `sources`, has an axis of examples.
+
+        Args:
+            padded: The axis of the model's input that `lengths` are about, from the end, and its size.
+        """
         parts = []
         for bit, (field, values) in enumerate(fields.items()):
             if not sources >> bit & 1 or getattr(values, "ndim", 1) == 0:
@@ -41,18 +55,21 @@ class Fingerprints:
             if not is_plain or field.is_late or examples not in values.shape[:2]:
                 return None
             axis = values.shape.index(examples)
-            parts.append(_Part(field, axis, _strides(values.movedim(axis, 0).shape[1:])))
-        mask = next((field for field in fields if field.name == "attention_mask"), None)
-        return cls(tuple(parts), mask) if parts else None
+            shape, (time, steps) = values.movedim(axis, 0).shape[1:], padded
+            parts.append(
+                _Part(
+                    field, axis, _strides(shape), time if shape[time:][:1] == (steps,) and len(shape) >= -time else None
+                )
+            )
+        return cls(tuple(parts), lengths) if parts else None
 
     def __call__(self, batch: Any) -> Tensor:
         """[examples], on the batch's device."""
-        mask, sums = None if self.mask is None else self.mask(batch), []
+        lengths, sums = None if self.lengths is None else self.lengths(batch), []
         for number, part in enumerate(self.parts):
-            values = part.field(batch).detach()
-            if mask is not None and mask.shape == values.shape:  # A tokenizer need not pad with zeros.
-                values = values * (mask != 0)
-            values = values.movedim(part.example_axis, 0)
+            values = part.field(batch).detach().movedim(part.example_axis, 0)
+            if part.time_axis is not None and (valid := valid_steps(lengths, values, part.time_axis)) is not None:
+                values = values.masked_fill(~valid, 0)
             if max(part.strides, default=1) > 1:
                 values = values[(slice(None), *(slice(None, None, stride) for stride in part.strides))]
             values = values.float() if values.dtype == torch.float64 else values  # Its low bits are often all zero.

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from lightning_neurogram.capture.observer import Observer
-from lightning_neurogram.capture.padding import valid_positions
+from lightning_neurogram.capture.padding import valid_steps
 
 _MOST_CELLS, _MOST_TOKENS = 1024, 128
 
@@ -22,6 +22,7 @@ class InputRows:
     grid: tuple[int, ...]
     example_axis: int
     time_axis: int
+    steps: int  # Of the trial's batch, along that axis.
 
     @classmethod
     def of(cls, model_input: Tensor | None, examples: int, time_axis: int) -> "InputRows | None":
@@ -32,10 +33,11 @@ class InputRows:
             return None
         axis = model_input.shape.index(examples)
         grid = list(model_input.movedim(axis, 0).shape[1:])
+        steps = grid[time_axis := max(time_axis, -len(grid))]
         while math.prod(grid) > _MOST_CELLS:
             longest = int(np.argmax(grid))
             grid[longest] = -(-grid[longest] // 2)
-        return cls(tuple(grid), axis, max(time_axis, -len(grid)))
+        return cls(tuple(grid), axis, time_axis, steps)
 
     def __call__(self, observer: Observer, rows: np.ndarray) -> dict[str, Tensor | np.ndarray]:
         """For these rows of the batch: its first "tokens"; or its "cells", its first two "moments" and its "shape"."""
@@ -43,7 +45,7 @@ class InputRows:
         if given is None or given.ndim != len(self.grid) + 1 or given.shape[self.example_axis] != observer.examples:
             return {}
         values = given.detach().movedim(self.example_axis, 0)
-        valid = self._valid(observer, values)
+        valid = valid_steps(observer.lengths, values, self.time_axis)
         if len(rows) < len(values):
             chosen = torch.from_numpy(rows).to(values.device, non_blocking=True)
             values, valid = values[chosen], None if valid is None else valid[chosen]
@@ -60,15 +62,6 @@ class InputRows:
             grid[self.time_axis] = shape[self.time_axis] = 1
         moments = torch.stack([values.flatten(1).mean(1), squares.flatten(1).mean(1)], 1)
         return {"cells": averaged_down(values, grid), "moments": moments, "shape": np.tile(shape, (len(values), 1))}
-
-    def _valid(self, observer: Observer, values: Tensor) -> Tensor | None:
-        """False on padding, with a size of 1 along all axes but the examples' and time's."""
-        if observer.lengths is None:
-            return None
-        steps = values.new_empty(()).expand(len(values), 1, values.shape[self.time_axis])
-        if (valid := valid_positions(observer.lengths, steps, steps)) is None:
-            return None
-        return valid.reshape(len(values), *[1] * (values.ndim - 2), -1).movedim(-1, self.time_axis)
 
 
 def averaged_down(values: Tensor, grid: Sequence[int]) -> Tensor:

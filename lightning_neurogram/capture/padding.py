@@ -97,6 +97,15 @@ def valid_positions(
     return valid.view(examples, *[1] * (activations.ndim - 3), steps).expand(examples, *activations.shape[2:])
 
 
+def valid_steps(lengths: Any, inputs: Tensor, axis: int) -> Tensor | None:
+    """False on the padding of [examples, ...] along `axis`, with a size of 1 along its other axes."""
+    if lengths is None:
+        return None
+    steps = inputs.new_empty(()).expand(len(inputs), 1, inputs.shape[axis])
+    valid = valid_positions(lengths, steps, steps)
+    return None if valid is None else valid.reshape(len(inputs), *[1] * (inputs.ndim - 2), -1).movedim(-1, axis)
+
+
 def _padded(counts: Tensor, steps: int, model_input: Tensor | None) -> Tensor:
     """The input's size that holds the longest example: `steps` if that is one, or else the smallest."""
     padded = longest = counts.max()

@@ -56,7 +56,7 @@ class Cores:
         self, pair: tuple[int, int], other: "Cores", other_pair: tuple[int, int], times: float, z: float
     ) -> bool:
         hits = self.counts[pair], self.sizes[pair[1]], other.counts[other_pair], other.sizes[other_pair[1]]
-        return self.rate(*pair) >= times * other.rate(*other_pair) and z_of_shares(*hits) >= z
+        return bool(self.rate(*pair) >= times * other.rate(*other_pair) and z_of_shares(*hits) >= z)
 
 
 def label_errors(case: Case) -> Iterator[Finding]:

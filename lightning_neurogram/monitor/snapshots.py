@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -61,7 +62,6 @@ class Snapshots:
         self._said: set[str] = set()
         self._initial: dict[str, Any] | None = None
         self._indices: DatasetIndices | None = None
-        self._is_reporting_indices = True
         self.wanted = Wanted(inputs=host.trains)
 
     @property
@@ -120,9 +120,10 @@ class Snapshots:
         if initial and self._initial is not None:
             ready = replace(ready, task=ready.task.with_runner(ready.runner.with_tensors(self._initial)))
         try:
-            return self._noted(replay(ready, size, None if only_maps else self.wanted))
+            result = self._noted(replay(ready, size, None if only_maps else self.wanted))
         finally:  # One that fails, as on NaNs, has cost its time too.
             self.clock.per_pass = (self.clock.now() - start) / max(ready.passes(size), 1)
+        return self._with_dataset_indices(result, is_watched=False)
 
     def keep_initial_weights(self) -> bool:
         """For a first snapshot that has to wait for data. Returns whether they fit the cache."""
@@ -202,20 +203,16 @@ class Snapshots:
             self.say(f"watching the validation failed ({error}), so the sample is replayed instead")
             self._failures, self._structure = self._failures + 1, None
             return None
-        return self.host.ranks.together(lambda: self._with_dataset_indices(result, watch.knows_order))
+        return self._with_dataset_indices(result, True, watch.knows_order)
 
-    def _with_dataset_indices(self, result: Result, knows_order: bool) -> Result:
-        if result.profiles is None or result.evidence is None or self.set_up is None:
-            return result
+    def _with_dataset_indices(self, result: Result, is_watched: bool, knows_order: bool = True) -> Result:
+        assert self.set_up is not None
         if self._indices is None or self._indices.set_up is not self.set_up:
             self._indices = DatasetIndices(self.set_up)
-        outcomes = self._indices.resolve(result.evidence.outcomes, knows_order)
-        if (unknown := (outcomes.indices < 0).sum()) and self._is_reporting_indices:
-            self._is_reporting_indices = False
-            self.say(
-                f"the dataset indices of {unknown} held-out examples are not known; an unshuffled loader gives them"
-            )
-        return replace(result, evidence=replace(result.evidence, outcomes=outcomes))
+        result = self.host.ranks.together(partial(self._indices.resolve, result, is_watched, knows_order))
+        if result.evidence is not None and (result.evidence.outcomes.indices < 0).any():
+            self.say("the dataset indices of some held-out examples are not known; an unshuffled loader gives them")
+        return result
 
     def some_weights(self) -> Tensor:
         if self.set_up is not None and self.set_up.runner.is_sharded:

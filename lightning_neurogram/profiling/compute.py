@@ -17,6 +17,7 @@ from lightning_neurogram.errors import NeurogramError, log
 from lightning_neurogram.integrations.lightning_module import harness_and_data
 from lightning_neurogram.integrations.torch_internals import eager, is_sharded
 from lightning_neurogram.options import Options
+from lightning_neurogram.profiling.dataset_indices import DatasetIndices
 from lightning_neurogram.profiling.evidence_rows import Wanted
 from lightning_neurogram.profiling.held_out import HeldOut
 from lightning_neurogram.profiling.replay import replay
@@ -44,7 +45,7 @@ def compute_profiles(
     """
     request = Request(layers, groups, examples_per_group, align, mask, class_names, options or Options())
     with set_up_alone(model, data, task, request) as ready:
-        result = replay(ready, wanted=Wanted())
+        result = DatasetIndices(ready).resolve(replay(ready, wanted=Wanted()), is_watched=False)
     remarks = [*ready.remarks(), *([left_out_remark(result.left_out)] if result.left_out else [])]
     if ready.sample.source is None:
         remarks.insert(0, f"the data is a stream, so the sample comes from its first {ready.sample.read} examples")

@@ -1,58 +1,71 @@
-"""Which example of the dataset each row of a watched validation is, also if the loader shuffles or sorts them."""
+"""Which example of the dataset each row of a snapshot is, also if the loader shuffles or sorts them."""
 
 from collections import defaultdict
 from dataclasses import replace
 
 import numpy as np
+from torch.utils.data import default_collate
 
 from lightning_neurogram.analysis.evidence import Outcomes
-from lightning_neurogram.capture.data.batches import Batch
+from lightning_neurogram.capture.data.choice import in_hash_order
 from lightning_neurogram.capture.model.isolation import isolated
 from lightning_neurogram.capture.model.runner import PrivateModel
+from lightning_neurogram.profiling.accumulator import Result
 from lightning_neurogram.profiling.set_up import SetUp
+
+_EXAMPLES_TO_CHECK = 8
 
 
 class DatasetIndices:
-    """The rows' keys are checked on the trial's examples. If they are wrong, the data is read once, from a copy."""
+    """Where the rows' keys are in doubt, a few are checked by their fingerprints. If they are wrong, all are read."""
 
     def __init__(self, set_up: SetUp) -> None:
         self.set_up = set_up
-        self._by_fingerprint: dict[int, list[int]] | None = None
+        self._fingerprints: dict[int, int] = {}
 
-    def resolve(self, outcomes: Outcomes, is_order_known: bool) -> Outcomes:
-        """The keys of a stream stand as they are: they are positions in it."""
-        read, trial = self.set_up.evidence.fingerprints, self.set_up.task.trial
-        unconfirmed = outcomes if is_order_known else replace(outcomes, indices=np.full(len(outcomes), -1))
-        if self.set_up.sample.source is None:
-            return outcomes
-        if read is None or outcomes.fingerprints is None:
-            return unconfirmed
-        known = read(trial.content).cpu().numpy()
-        is_met = np.isin(known, outcomes.fingerprints)
-        if not is_met.any():  # Random transforms.
-            return unconfirmed
-        in_place = outcomes.fingerprints[outcomes.rows_of(trial.batch.indices)] == known
-        if is_order_known and in_place[is_met & np.isin(trial.batch.indices, outcomes.keys)].all():
-            return outcomes
-        self._by_fingerprint = self._by_fingerprint or self._scan()
-        left = {mark: iter(indices) for mark, indices in self._by_fingerprint.items()}
-        indices = [next(left.get(mark, iter(())), -1) for mark in outcomes.fingerprints.tolist()]
-        return replace(outcomes, indices=np.array(indices))
+    def resolve(self, result: Result, is_watched: bool, knows_order: bool = True) -> Result:
+        """On rank 0. The keys of a stream stand as they are: they are positions in it."""
+        source, evidence = self.set_up.sample.source, result.evidence
+        if source is None or evidence is None or result.profiles is None:
+            return result
+        if knows_order and source.loader.collate_fn is default_collate:
+            return result
+        among = source.indices if is_watched else evidence.outcomes.keys
+        indices = self._indices(evidence.outcomes, among, knows_order)
+        return replace(result, evidence=replace(evidence, outcomes=replace(evidence.outcomes, indices=indices)))
 
-    def _scan(self) -> dict[int, list[int]]:
+    def _indices(self, outcomes: Outcomes, among: np.ndarray, knows_order: bool) -> np.ndarray:
+        unconfirmed = outcomes.keys if knows_order else np.full(len(outcomes), -1)
+        if outcomes.fingerprints is None:
+            return unconfirmed
+        few = in_hash_order(outcomes.keys if knows_order else among, 0)[:_EXAMPLES_TO_CHECK]
+        marks = np.array(self._read(few))
+        if not (is_met := np.isin(marks, outcomes.fingerprints)).any():  # Random transforms.
+            return unconfirmed
+        if knows_order and (outcomes.fingerprints[outcomes.rows_of(few)] == marks)[is_met].all():
+            return outcomes.keys
+        by_mark = defaultdict(list)
+        for index, mark in zip(among[::-1].tolist(), self._read(among)[::-1], strict=True):
+            by_mark[mark].append(index)
+        return np.array([(by_mark[mark] or [-1]).pop() for mark in outcomes.fingerprints.tolist()])
+
+    def _read(self, indices: np.ndarray) -> list[int]:
+        """Their fingerprints. Each is read once, from a copy; and by itself, if collating may move it."""
         source, read = self.set_up.sample.source, self.set_up.evidence.fingerprints
         assert source is not None and read is not None  # noqa: PT018
+        new = np.setdiff1d(indices, np.fromiter(self._fingerprints, int))
+        size = source.batch_size if source.loader.collate_fn is default_collate else 1
 
-        def scan(private: PrivateModel) -> list[list[tuple[int, int]]]:
-            def marks(batches: list[Batch]) -> list[tuple[int, int]]:
-                columns = ((read(private.prepare(batch)).tolist(), batch.indices.tolist()) for batch in batches)
-                return [pair for own in columns for pair in zip(*own, strict=True)]
+        def scan(private: PrivateModel) -> None:
+            def note(batches: list) -> None:
+                for batch in batches:
+                    self._fingerprints.update(
+                        zip(batch.indices.tolist(), read(private.prepare(batch)).tolist(), strict=True)
+                    )
 
-            size = source.batch_size
-            return source.read([source.indices[at : at + size] for at in range(0, len(source.indices), size)], marks)
+            source.read([new[start : start + size] for start in range(0, len(new), size)], note)
 
-        found: dict[int, list[int]] = defaultdict(list)
-        with isolated(self.set_up.runner.model):
-            for mark, index in (pair for part in self.set_up.runner.privately(scan) for pair in part):
-                found[mark] += [index] * (index >= 0)
-        return found
+        if len(new):
+            with isolated(self.set_up.runner.model):
+                self.set_up.runner.privately(scan)
+        return [self._fingerprints[index] for index in indices.tolist()]

@@ -45,9 +45,11 @@ class EvidencePlan:
             next_layer = site.name if site.name in profiled else next_layer
             if site.module is not None:
                 modules[site.name.partition("#")[0]] = next_layer
+        rows = InputRows.of(seen.model_input, trial.examples, time_axis)
+        padded = (rows.time_axis, rows.steps) if rows else (-1, 0)
         return cls(
-            Fingerprints.of(trial.fields, sources, len(trial.batch.indices)),
-            None if seen.reorders else InputRows.of(seen.model_input, trial.examples, time_axis),
+            Fingerprints.of(trial.fields, sources, len(trial.batch.indices), task.readout.lengths, padded),
+            None if seen.reorders else rows,
             _other_fields(task, grouped_by),
             dict(reversed(modules.items())),
         )

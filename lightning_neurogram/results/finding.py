@@ -58,6 +58,10 @@ class Finding:
     units: list[int] = field(default_factory=list)
     place: Place | None = None
 
+    def __post_init__(self) -> None:
+        plain = {name: value.item() if hasattr(value, "item") else value for name, value in self.figures.items()}
+        object.__setattr__(self, "figures", plain)  # NumPy's numbers cannot be stored as JSON.
+
     @property
     def is_problem(self) -> bool:
         return self.severity == "problem"
