@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Iterator
 
 from pytorch_lightning import seed_everything
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, Subset
 from torchvision.models import resnet18
 
 from benchmarks.figure import Figure
@@ -42,12 +42,15 @@ def figures(settings: Settings) -> Iterator[Figure]:
 
 def fit(folder: str, device: str, seed: str, epochs: str, with_callback: str = "") -> None:
     seed_everything(int(seed), verbose=False)
-    callbacks, data = [Neurogram(strict=True)] if with_callback else [], Patterns(EXAMPLES, CLASSES, SIDE)
+    callbacks, data = [Neurogram(strict=True)] if with_callback else [], Patterns(2 * EXAMPLES, CLASSES, SIDE)
+    training, held_out = (Subset(data, range(start, start + EXAMPLES)) for start in (0, EXAMPLES))
     trainer = quiet_trainer(
         folder if with_callback else f"{folder}/bare", callbacks, max_epochs=int(epochs), accelerator=device
     )
     logging.disable(logging.NOTSET)  # For the callback's last line.
-    trainer.fit(Learner(resnet18(num_classes=CLASSES)), DataLoader(data, BATCH, shuffle=True), DataLoader(data, BATCH))
+    trainer.fit(
+        Learner(resnet18(num_classes=CLASSES)), DataLoader(training, BATCH, shuffle=True), DataLoader(held_out, BATCH)
+    )
 
 
 if __name__ == "__main__":

@@ -149,9 +149,15 @@ class Inputs(Rows):
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
-    """Of one pass over held-out or training examples. `attribute_names` are the values of each metadata field."""
+    """Of one pass over held-out or training examples.
+
+    Attributes:
+        is_embedding: The last layer is what the model is for, and no head or decoder's output follows.
+        attribute_names: The values of each metadata field.
+    """
 
     targets: Targets
+    is_embedding: bool
     class_names: list[str]
     attribute_names: dict[str, list[str]]
     outcomes: Outcomes

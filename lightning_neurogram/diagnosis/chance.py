@@ -7,7 +7,6 @@ from lightning_neurogram.diagnosis.case import Case
 
 _LEAST_SKILL = 0.15  # Of the way from chance to no error.
 _BELOW_CHANCE = 0.97  # Of the loss.
-_LEAST_CORRELATION = 0.5
 
 
 def commonest_share(rows: Activations) -> float:
@@ -30,10 +29,10 @@ def beats_chance(case: Case) -> bool:
         return False
     if targets == "number":
         both = np.c_[outcomes.labels, outcomes.predicted][~np.isnan(outcomes.labels)].astype(float)
-        if len(both) < 2 or not both.std(0).all():
-            return False
-        is_near = np.mean(np.diff(both) ** 2) < _BELOW_CHANCE * both[:, 0].var()
-        return bool(is_near or np.corrcoef(both.T)[0, 1] >= _LEAST_CORRELATION)
+        return len(both) > 1 and bool(
+            outcomes.mean(outcomes.error) < _BELOW_CHANCE * error_by_chance(outcomes)
+            or np.mean(np.diff(both) ** 2) < _BELOW_CHANCE * both[:, 0].var()
+        )
     labelled = rows.labels >= 0
     if not labelled.any() or not rows.top_classes.shape[1]:
         return _has_improved(case)

@@ -8,6 +8,7 @@ import numpy as np
 from lightning_neurogram.analysis.evidence import Evidence, class_means
 
 _FEWEST, _MOST_TOKENS = 10, 1000
+_SLIGHT = 0.08
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,6 +143,12 @@ class Comparison:
     @cached_property
     def inputs(self) -> InputDifference | None:
         return InputDifference.of(self.training, self.held_out)
+
+    @property
+    def are_alike(self) -> bool:
+        """The inputs, or else the first layer, show not even augmentation."""
+        first = self.inputs.cells if self.inputs else self.in_layer(next(iter(self.held_out.activations.sketches)))
+        return first.shift < _SLIGHT and abs(np.log(first.spread_ratio)) < _SLIGHT
 
     def _in_layer(self, layer: str) -> Difference:
         own, other = self.training.activations, self.held_out.activations

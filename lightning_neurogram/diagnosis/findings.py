@@ -12,6 +12,7 @@ from lightning_neurogram.diagnosis.differences import Comparison
 from lightning_neurogram.diagnosis.duplicates import duplicates
 from lightning_neurogram.diagnosis.input_shift import input_shift
 from lightning_neurogram.diagnosis.label_errors import label_errors
+from lightning_neurogram.diagnosis.mismatch import mismatched_labels
 from lightning_neurogram.diagnosis.mistakes import mistakes
 from lightning_neurogram.diagnosis.shortcut import shortcut
 from lightning_neurogram.diagnosis.suspect_examples import suspect_examples
@@ -37,10 +38,10 @@ _OF_CLASSES = _LABELS | {"weak_group"}
 # The gravest first, each with the kinds that it explains, and those that it explains if they are about its classes.
 _KINDS: dict[str, tuple[set[str], set[str]]] = {
     "collapse": (_MISTAKES | _OF_CLASSES | {"unused_units", "small_sample"}, set()),
-    "input_shift": (_MISTAKES | _OF_CLASSES | {"shortcut"}, set()),
-    "shortcut": (_MISTAKES, _OF_CLASSES),
+    "input_shift": (_MISTAKES | _OF_CLASSES | {"shortcut", "small_sample"}, set()),
+    "shortcut": (_MISTAKES | _LABELS, {"weak_group"}),
     "frozen_layer": ({"not_learning"}, set()),
-    "held_out_labels": (_MISTAKES, _OF_CLASSES),
+    "held_out_labels": (_MISTAKES | {"small_sample"}, _OF_CLASSES),
     "training_labels": (_MISTAKES, {"weak_group"}),
     "not_learning": (_MISTAKES | {"weak_group", "unused_units", "small_sample"}, set()),
     "duplicates": (set(), set()),
@@ -65,17 +66,26 @@ def quick_findings(case: Case) -> list[Finding]:
 
 
 def thorough_findings(case: Case) -> list[Finding]:
-    """A weak metadata group is left out of the comparison, or it would look like a shift or like wrong labels."""
-    found = [*encoded_attributes(case), *mistakes(case), *label_errors(case), *suspect_examples(case)]
-    if case.training is None:
+    comparison = _comparison(case)
+    found = [*encoded_attributes(case), *mistakes(case), *suspect_examples(case), *learning.overfitting(case)]
+    found += label_errors(case, are_alike=comparison is None or comparison.are_alike)
+    if comparison is None:
         return found
+    marks = list(shortcut(case, comparison))
+    found += [*marks, *input_shift(case, comparison, trusts_layers=not marks)]
+    has_cause = any(one.kind in _LABELS for one in found)
+    return found if has_cause else [*found, *mismatched_labels(case, comparison)]
+
+
+def _comparison(case: Case) -> Comparison | None:
+    """A weak metadata group is left out, or it would look like a shift."""
+    if case.training is None:
+        return None
     weak = [one.members for one in weak_values(case) if one.is_grave]
     held_out = case.held_out.without(case.held_out.outcomes.keys[np.any(weak, 0)]) if weak else case.held_out
-    shared = held_out.activations.sketches.keys() <= case.training.activations.sketches.keys()
-    if shared and min(len(side.activations) for side in (held_out, case.training)) >= _FEWEST_TO_COMPARE:
-        comparison = Comparison(case.training, held_out)
-        found += [*input_shift(case, comparison), *shortcut(case, comparison)]
-    return [*found, *learning.overfitting(case)]
+    has_layers = held_out.activations.sketches.keys() <= case.training.activations.sketches.keys()
+    is_enough = min(len(side.activations) for side in (held_out, case.training)) >= _FEWEST_TO_COMPARE
+    return Comparison(case.training, held_out) if has_layers and is_enough else None
 
 
 def ranked(findings: Iterable[Finding]) -> list[Finding]:

@@ -9,48 +9,50 @@ from lightning_neurogram.diagnosis.case import Case
 from lightning_neurogram.diagnosis.differences import Comparison, Difference, InputDifference
 from lightning_neurogram.diagnosis.read_out import Standardised
 from lightning_neurogram.diagnosis.sampling_error import needed_z, z_of_means
-from lightning_neurogram.diagnosis.wording import score_of
+from lightning_neurogram.diagnosis.wording import moments_against, on_both_sides
+from lightning_neurogram.errors import shortlist
 from lightning_neurogram.results.finding import Finding
 
 # In spreads of the training examples, and as a ratio of spreads. Ordinary augmentation stays below the first pair.
 _CLEAR_SHIFT, _CLEAR_RATIO = 0.3, 1.5
 _GROSS_SHIFT, _GROSS_RATIO = 1.0, 3
 _LEAST_HARM = 1.15  # Of the losses.
-_BULK = 0.95
+_BULK, _OUTSIDE = 0.95, 0.15
+_EXAMPLES = 20
 
 
-def input_shift(case: Case, comparison: Comparison) -> Iterator[Finding]:
-    """Augmentation makes inputs differ too, but it leaves the held-out ones among the others, and unharmed."""
+def input_shift(case: Case, comparison: Comparison, trusts_layers: bool) -> Iterator[Finding]:
+    """Augmentation makes inputs differ too, but it leaves the held-out ones among the others, and unharmed.
+
+    Args:
+        trusts_layers: Nothing else is known to move the first layer, which may show what the averaged inputs do not.
+    """
     inputs, hidden = comparison.inputs, comparison.held_out.activations.hidden
-    # The spread of units that hardly ever fire is a matter of luck.
-    first = [name for name in hidden[:1] if case.points[-1].layers[name].silent < 0.5]
-    early = [*([inputs.cells] if inputs else []), *map(comparison.in_layer, first)]
-    ratios = [_CLEAR_RATIO] * bool(inputs) + [_GROSS_RATIO]  # A layer's spread also grows on what it knows by heart.
-    clear = [one for one, ratio in zip(early, ratios, strict=False) if _exceeds(one, _CLEAR_SHIFT, ratio)]
-    if not clear:
-        return
-    is_gross = _have_one_shape(comparison) and _exceeds(clear[0], _GROSS_SHIFT, _GROSS_RATIO)
-    if not is_gross and not (_is_harmed(case, comparison) and any(map(_lies_apart, clear))):
+    # The spread of units that hardly ever fire is a matter of luck, and any layer's grows on what it knows by heart.
+    first = [comparison.in_layer(name) for name in hidden[:trusts_layers] if case.points[-1].layers[name].silent < 0.5]
+    early = [*([(inputs.cells, _CLEAR_RATIO)] if inputs else []), *((one, _GROSS_RATIO) for one in first)]
+    clear, outside = [one for one, ratio in early if _exceeds(one, _CLEAR_SHIFT, ratio)], _cells_outside(inputs)
+    is_gross = bool(clear) and _have_one_shape(comparison) and _exceeds(clear[0], _GROSS_SHIFT, _GROSS_RATIO)
+    if not is_gross and not (_is_harmed(case, comparison) and (len(outside) or any(map(_lies_apart, clear)))):
         return
     layer = next((name for name in hidden if _exceeds(comparison.in_layer(name), _CLEAR_SHIFT, _CLEAR_RATIO)), None)
     layer = layer or max(hidden, key=lambda name: comparison.in_layer(name).shift, default=case.deepest)
-    scores, shift = case.profiles.diagnosis.scores, comparison.in_layer(layer).shift
+    shift = comparison.in_layer(layer).shift
     evidence = [
-        _how_inputs_differ(comparison, inputs),
-        f"From {layer} on, all groups' profiles are shifted alike, by {shift:.2g} times their spread." * (shift >= 0.1),
+        _how_inputs_differ(comparison, inputs, outside),
+        f"From layer {layer} on, all groups' profiles are shifted alike, by {shift:.2g} times their spread."
+        * (shift >= 0.1),
     ]
-    if np.isfinite(scores.error):
-        on_training, held_out = (score_of(case, error) for error in (scores.training_error, scores.error))
-        evidence.append(f"The model has {on_training} on training examples, and {held_out} on held-out ones.")
+    evidence += [on_both_sides(case)] if np.isfinite(case.profiles.diagnosis.scores.error) else []
     yield Finding(
         "input_shift",
         "The held-out inputs differ from the training inputs: they seem to be preprocessed otherwise.",
         " ".join(filter(None, evidence)),
         "Give both the same scaling, normalisation, resizing and vocabulary; only augmentation should differ.",
         layer,
-        figures={"shift": clear[0].shift, "spread_ratio": clear[0].spread_ratio},
+        figures={"shift": early[0][0].shift, "spread_ratio": early[0][0].spread_ratio},
         severity="problem",
-        examples=case.examples(np.ones(len(case.held_out.outcomes), bool)),
+        examples=case.examples(np.ones(len(case.held_out.outcomes), bool))[:_EXAMPLES],
         view="training",
     )
 
@@ -75,6 +77,16 @@ def _is_harmed(case: Case, comparison: Comparison) -> bool:
     return is_worse and z_of_means(held_out.loss, training.loss) >= needed_z() - 1
 
 
+def _cells_outside(inputs: InputDifference | None) -> np.ndarray:
+    """Those in which many held-out examples lie well beyond the range of the training ones, the most first."""
+    if inputs is None or inputs.tokens is not None or len(inputs.cells.training.values) < 200:
+        return np.zeros(0, int)
+    low, high = np.quantile(inputs.cells.training.values, [0.005, 0.995], axis=0)
+    values, margin = inputs.cells.held_out.values, (high - low) / 20 + 1e-6
+    shares = ((values < low - margin) | (values > high + margin)).mean(0)
+    return np.argsort(-shares, kind="stable")[: (shares >= _OUTSIDE).sum() * (len(values) >= 100)]
+
+
 def _lies_apart(difference: Difference) -> bool:
     """Whether most held-out examples lie beyond the bulk of the training ones, by a read-out or by their spread."""
     training, held_out = difference.training.values, difference.held_out.values
@@ -88,19 +100,22 @@ def _lies_apart(difference: Difference) -> bool:
     )
 
 
-def _how_inputs_differ(comparison: Comparison, inputs: InputDifference | None) -> str:
+def _how_inputs_differ(comparison: Comparison, inputs: InputDifference | None, outside: np.ndarray) -> str:
     training, held_out = comparison.training.inputs, comparison.held_out.inputs
     if inputs is None or training is None or held_out is None:
         return ""
     if inputs.tokens is not None:
         own, other = (side.values.sum(0) / side.values.sum() for side in (inputs.cells.training, inputs.cells.held_out))
         return f"Their token ids have other frequencies: {abs(own - other).sum() / 2:.0%} would have to change."
+    assert training.cells is not None and held_out.cells is not None and training.shapes is not None  # noqa: PT018
+    is_table = training.cells.shape[1:] == tuple(training.shapes[0]) and training.cells.ndim == 2
+    if is_table and 0 < len(outside) <= training.cells.shape[1] / 3:
+        own, usual = held_out.cells[:, outside[0]], training.cells[:, outside[0]]
+        others = f" Other such columns: {shortlist(outside[1:], 5)}." * (len(outside) > 1)
+        return f"Column {outside[0]} has {moments_against(own.mean(), own.std(), usual.mean(), usual.std())}.{others}"
     (mean, spread), (usual_mean, usual_spread) = _moments(held_out), _moments(training)
     if abs(mean - usual_mean) > 0.1 * usual_spread or not 0.85 < spread / (usual_spread + 1e-30) < 1.18:
-        return (
-            f"Their values have a mean of {mean:.3g} and a standard deviation of {spread:.3g}, against "
-            f"{usual_mean:.3g} and {usual_spread:.3g} in training."
-        )
+        return f"Their values have {moments_against(mean, spread, usual_mean, usual_spread)}."
     return (
         "Their values have the same mean and spread but lie in other places, as when channels or columns are in "
         "another order, or images are turned."

@@ -59,14 +59,19 @@ class Cores:
         return bool(self.rate(*pair) >= times * other.rate(*other_pair) and z_of_shares(*hits) >= z)
 
 
-def label_errors(case: Case) -> Iterator[Finding]:
-    """Each class is in one finding at most."""
+def label_errors(case: Case, are_alike: bool) -> Iterator[Finding]:
+    """Each class is in one finding at most. `are_alike`: training and held-out inputs are, as far as is known."""
     rows = case.held_out.activations
-    if case.held_out.targets != "class" or not rows.top_classes.shape[1] or not case.is_under_way:
+    if case.held_out.targets != "class" or not rows.top_classes.shape[1] or not (case.is_under_way or case.training):
         return
     taken: set[str] = set()
-    tests = [_swapped, *[_held_out_pairs] * (rows.has_probabilities and beats_chance(case)), _training_pairs]
-    for finding in (finding for test in tests for finding in test(case)):
+    scores, found = case.profiles.diagnosis.scores, list(_swapped(case))
+    # Augmentation, or knowing the training examples by heart, makes the two sides err otherwise with clean labels.
+    is_fair = are_alike and not scores.training_error < min(scores.error / 4, scores.error - 0.1)
+    if case.is_under_way:
+        found += _held_out_pairs(case, is_fair) if rows.has_probabilities and beats_chance(case) else ()
+        found += _training_pairs(case, is_fair)
+    for finding in found:
         if taken.isdisjoint(finding.groups):
             taken.update(finding.groups)
             yield finding
@@ -114,21 +119,25 @@ def _swapped(case: Case) -> Iterator[Finding]:
     )
 
 
-def _held_out_pairs(case: Case) -> Iterator[Finding]:
+def _held_out_pairs(case: Case, is_fair: bool) -> Iterator[Finding]:
     """The cores are the surest predictions. Those of a hard pair hold each other's examples, but both ways."""
     outcomes, classes = case.held_out.outcomes, len(case.held_out.class_names)
     levels = _levels(outcomes.predicted, -outcomes.rest, classes)
     own = Cores.of(_cores(outcomes.predicted, -outcomes.rest, levels), outcomes.labels, classes)
-    training = case.training and case.training.outcomes
-    usual = training and Cores.of(_cores(training.predicted, -training.rest, levels), training.labels, classes)
+    usual = None
+    if case.training is not None:
+        training = case.training.outcomes
+        usual = Cores.of(_cores(training.predicted, -training.rest, levels), training.labels, classes)
     for true, given in own.suspects():
         pair, z = (true, given), needed_z(classes) - 1
         is_learnt = own.counts[given, given] >= _FEWEST and 1 + levels[true] >= 0.7
         if not is_learnt or own.share(*pair) < _LEAST_RATIO or not _is_one_way(own, true, given, z):
             continue
-        # Without training examples, only a model that is sure of both classes can tell wrong labels from its own bias.
+        # Only a model that is sure of both classes can by itself tell wrong labels from its own bias.
         is_sure = 1 + min(levels[[true, given]]) >= _SURE and own.share(*pair) >= 1.5 * _LEAST_RATIO
-        if not _is_flat(case, true, given) or not (_stands_out(case, own, usual, true, given) if usual else is_sure):
+        is_sure = is_sure and is_fair and (usual is None or own.rate(*pair) >= _TIMES_USUAL * usual.rate(*pair))
+        stands_out = usual and own.exceeds(pair, usual, pair, _TIMES_USUAL, 2) and _has_moved(own, usual, pair, is_fair)
+        if not _is_flat(case, true, given) or not (is_sure or stands_out):
             continue
         true_name, given_name = (case.held_out.class_names[one] for one in pair)
         members = (outcomes.labels == given) & (outcomes.predicted == true)
@@ -154,24 +163,10 @@ def _is_one_way(own: Cores, true: int, given: int, z: float) -> bool:
     return is_lost or own.exceeds((true, given), own, (given, true), times, z if own.counts[given, true] > 1 else 0)
 
 
-def _stands_out(case: Case, own: Cores, training: Cores, true: int, given: int) -> bool:
-    """From the same pair in training. A model that knows those examples by heart makes any error stand out."""
-    scores, pair = case.profiles.diagnosis.scores, (true, given)
-    is_pure_back = own.share(given, true) < _LEAST_RATIO / 4
-    if min(training.sizes[[true, given]]) < 3 * _FEWEST:
-        return is_pure_back and own.share(*pair) >= 3 * _LEAST_RATIO
-    is_by_heart, has_moved = scores.training_error < scores.error / 4, _has_moved(own, training, true, given)
-    if not has_moved and (not is_pure_back or (is_by_heart and own.share(*pair) < 2 * _LEAST_RATIO)):
-        return False
-    return own.exceeds(
-        pair, training, pair, _TIMES_USUAL, 2 if has_moved or own.share(*pair) >= 2 * _LEAST_RATIO else 3
-    )
-
-
-def _has_moved(own: Cores, other: Cores, true: int, given: int) -> bool:
-    """Whether this side has fewer of `true` among the pair than the other has, as relabelling would leave it."""
-    hits = (value for side in (other, own) for value in (side.sizes[true], side.sizes[[true, given]].sum()))
-    return z_of_shares(*hits) >= 2.5
+def _has_moved(own: Cores, other: Cores, pair: tuple[int, int], is_fair: bool) -> bool:
+    """Whether this side has fewer of the first class among the two than the other has, as relabelling leaves it."""
+    hits = (value for side in (other, own) for value in (side.sizes[pair[0]], side.sizes[list(pair)].sum()))
+    return z_of_shares(*hits) >= (2.5 if is_fair else 3.5)
 
 
 def _is_flat(case: Case, true: int, given: int) -> bool:
@@ -183,7 +178,7 @@ def _is_flat(case: Case, true: int, given: int) -> bool:
     return bool(has_label[:core].mean() >= 0.5 * has_label[core : 2 * core].mean())
 
 
-def _training_pairs(case: Case) -> Iterator[Finding]:
+def _training_pairs(case: Case, is_fair: bool) -> Iterator[Finding]:
     """The cores are those of the held-out classes in the last layer, which wrong training labels leave pure."""
     if case.training is None or case.deepest not in case.training.activations.sketches:
         return
@@ -200,7 +195,7 @@ def _training_pairs(case: Case) -> Iterator[Finding]:
         is_clean_back = own.rate(given, true) <= max(2 * usual.rate(given, true), own.rate(*pair) / _TIMES_USUAL)
         has_own_kind = own.rate(given, given) >= usual.rate(given, given) / 4  # Or the labels are simply unrelated.
         # Augmentation also pushes examples towards other classes, but it leaves their numbers as they are.
-        is_in_training = own.exceeds(pair, usual, pair, 1.25, z) and _has_moved(own, usual, true, given)
+        is_in_training = own.exceeds(pair, usual, pair, 1.25, z) and _has_moved(own, usual, pair, is_fair)
         is_in_both = not is_in_training and _was_taught(rows, cores, usual, true, given)
         if not ((is_in_training or is_in_both) and is_clean_back and has_own_kind):
             continue

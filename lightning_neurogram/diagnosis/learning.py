@@ -9,7 +9,7 @@ from lightning_neurogram.diagnosis.case import Case
 from lightning_neurogram.diagnosis.chance import beats_chance, commonest_share, error_by_chance
 from lightning_neurogram.diagnosis.read_out import measures
 from lightning_neurogram.diagnosis.sampling_error import needed_z, z_of_means
-from lightning_neurogram.diagnosis.wording import score_of
+from lightning_neurogram.diagnosis.wording import on_both_sides, score_of
 from lightning_neurogram.errors import shortlist
 from lightning_neurogram.results.finding import Finding
 from lightning_neurogram.results.trend import Point
@@ -30,7 +30,7 @@ def divergence(layer: str | None, last_good: int, step: int) -> Finding:
         "collapse",
         f"Training diverged between steps {last_good} and {step}: {layer or 'the output'} is NaN or infinite.",
         f"So are some weights, or nearly. The stored maps end at step {last_good}.",
-        f"{_AGAINST_COLLAPSE} Check the training data for NaNs.",
+        f"Check the training data for NaNs. If it has none: {_AGAINST_COLLAPSE.lower()}",
         layer,
         figures={"since": step},
         severity="problem",
@@ -52,8 +52,11 @@ def collapse(case: Case) -> Iterator[Finding]:
         has_forgotten = best(layer) - chance >= 2 * _LEAST_SEPARATION and now.separation < (best(layer) + chance) / 2
         has_shrunk = now.effective_rank <= min(first.effective_rank / 4, 2)
         has_narrowed = now.silent >= 0.5 or now.effective_rank <= first.effective_rank / 2
-        is_unscored = case.held_out.targets == "none" and case.has_settled
-        return now.silent >= _SILENT or (has_forgotten and has_narrowed) or (has_shrunk and is_unscored)
+        if case.held_out.targets != "none":
+            return now.silent >= _SILENT or (has_forgotten and has_narrowed)
+        # A decoder begins with the mean of its outputs, which takes few directions.
+        has_shrunk = has_shrunk and (case.held_out.is_embedding or not now.effective_rank)
+        return now.silent >= _SILENT or (has_shrunk and case.has_settled and not _is_recovering(case, layer))
 
     now, first = trend[-1].layers[deepest], trend[0].layers.get(deepest, trend[-1].layers[deepest])
     is_harmed = not beats_chance(case) or now.separation <= first.separation - _LEAST_SEPARATION
@@ -85,6 +88,13 @@ def collapse(case: Case) -> Iterator[Finding]:
     )
 
 
+def _is_recovering(case: Case, layer: str) -> bool:
+    now, then = (point.layers.get(layer) for point in (case.points[-1], case.earlier))
+    if now is None or then is None:
+        return False
+    return now.effective_rank > 1.1 * then.effective_rank or now.separation > then.separation + _LEAST_SEPARATION / 2
+
+
 def not_learning(case: Case) -> Iterator[Finding]:
     if not case.trend or case.held_out.targets == "none" or beats_chance(case):
         return
@@ -106,12 +116,12 @@ def not_learning(case: Case) -> Iterator[Finding]:
     if taught is None and (not is_late or (not case.is_last and (is_starting or has_plateau))):
         return
     layer = next(reversed(apart), None)
-    evidence = f"It has {score_of(case, now.scores.error)}. "
+    evidence = f"{on_both_sides(case)} " if case.training else f"It has {score_of(case, now.scores.error)}. "
     if layer is None:
         evidence += "No layer tells the groups apart."
     else:
         evidence += (
-            f"The deepest layer that tells the groups apart is {layer}: {apart[layer]:.0%} (chance: {chance:.0%})."
+            f"The deepest one that tells the groups apart is layer {layer}: {apart[layer]:.0%} (chance: {chance:.0%})."
         )
     advice, figures = "Check the learning rate, the loss, and that each label goes with its input.", {}
     changes = [one.weight_change for one in now.layers.values()]
@@ -178,17 +188,24 @@ def overfitting(case: Case) -> Iterator[Finding]:
             error_by_chance(case.held_out.outcomes) if is_number else 1
         )
 
+    def has_grown(point: Point) -> bool:
+        """A gap that is there from the first epoch on comes from the data."""
+        first = next(one for one in trend if np.isfinite(one.scores.training_error))
+        return first.epoch >= 2 or gap(first) <= gap(point) / 2
+
     def is_grave(point: Point) -> bool:
         error, in_training = point.scores.error, point.scores.training_error
-        is_by_heart = in_training <= (error / 5 if is_number else _BY_HEART)
-        has_turned = point.scores.loss >= _RISEN * lowest.scores.loss and point.step > lowest.step
-        return gap(point) >= _GRAVE_GAP and (is_by_heart or (has_turned and in_training <= error / 3))
+        is_by_heart = in_training <= error / 5 and has_grown(point) if is_number else in_training <= _BY_HEART
+        has_turned = point.scores.loss >= _RISEN * lowest.scores.loss and point.step > lowest.step > 0
+        return gap(point) >= _GRAVE_GAP and (
+            is_by_heart or (has_turned and in_training <= error / 3 and has_grown(point))
+        )
 
     now = trend[-1]
-    has_risen = now.scores.loss >= _RISEN * lowest.scores.loss
+    has_risen = now.scores.loss >= _RISEN * lowest.scores.loss and lowest.step > 0
     if z_of_means(case.held_out.outcomes.error, case.training.outcomes.error) < needed_z() - 1:
         return
-    if not is_grave(now) and not (has_risen and gap(now) >= _NOTABLE_GAP):
+    if not is_grave(now) and not (has_risen and gap(now) >= _NOTABLE_GAP and has_grown(now)):
         return
     compared = [point for point in trend if np.isfinite(point.scores.training_error)]
     since = _latest_run(compared, is_grave)[0] if is_grave(now) else lowest
@@ -196,9 +213,9 @@ def overfitting(case: Case) -> Iterator[Finding]:
     yield Finding(
         "overfitting",
         f"The model has been learning the training set by heart since step {since.logged_step}.",
-        f"It has {score_of(case, now.scores.training_error)} on training examples, and "
-        f"{score_of(case, now.scores.error)} on held-out ones. Their loss was lowest at step {lowest.logged_step} "
-        f"({lowest.scores.loss:.3g}; now {now.scores.loss:.3g}).",
+        on_both_sides(case)
+        + f" Their loss has risen from {lowest.scores.loss:.3g} at step {lowest.logged_step} to {now.scores.loss:.3g}."
+        * has_risen,
         "Stop earlier, train on more data, or add augmentation, dropout or weight decay.",
         case.deepest,
         figures={"since": since.step, "error": now.scores.error, "training_error": now.scores.training_error},

@@ -8,7 +8,7 @@ import numpy as np
 from lightning_neurogram.diagnosis.case import Case
 from lightning_neurogram.diagnosis.differences import Comparison, Difference
 from lightning_neurogram.diagnosis.sampling_error import needed_z, z_of_means
-from lightning_neurogram.diagnosis.wording import quoted
+from lightning_neurogram.diagnosis.wording import on_both_sides, quoted
 from lightning_neurogram.errors import shortlist
 from lightning_neurogram.results.finding import Finding, Place
 
@@ -16,6 +16,8 @@ _LEAST_GAP, _PLAIN_GAP = 1.5, 3  # In spreads within a class. Flips and shifts c
 _MARKED = 0.3  # The least share of a class that has the mark.
 _RARER_IN_OTHERS, _RARER_HELD_OUT = 6, 4
 _LEAST_HARM = 0.15  # Of accuracy, beyond the other classes' gap.
+_LEAST_LEAK = 0.55  # Of a correlation.
+_FEWEST_TO_HARM = 40
 _MOST_CLASSES, _UNITS = 100, 8
 
 
@@ -34,14 +36,15 @@ class Mark:
 def shortcut(case: Case, comparison: Comparison) -> Iterator[Finding]:
     """One that is faint in the averaged inputs, or shows only in the first layers, has to do harm."""
     if case.held_out.targets != "class":
+        yield from _leaked_target(case, comparison) if case.held_out.targets == "number" else ()
         return
     inputs = comparison.inputs
     marks = _marks(inputs.cells) if inputs else []
     marks = [one for one in marks if one.sizes.max() >= _PLAIN_GAP or _is_harmed(comparison, one.label)]
-    where, place = _where(comparison, marks[0]) if marks else ("", None)
+    where, place = _where(comparison, marks[0].sizes) if marks else ("", None)
     for layer in comparison.held_out.activations.hidden[: 0 if marks else 2]:
         marks = marks or [one for one in _marks(comparison.in_layer(layer)) if _is_harmed(comparison, one.label)]
-        where = where or f"a feature of {layer}, with no fixed place in the input," * bool(marks)
+        where = where or f"a feature of layer {layer}, with no fixed place in the input," * bool(marks)
     if not marks:
         return
     label, (own, others, held_out) = marks[0].label, marks[0].shares
@@ -53,7 +56,7 @@ def shortcut(case: Case, comparison: Comparison) -> Iterator[Finding]:
         f'Something gives "{names[0]}" away in training only: {where.rstrip(",")}.',
         f"It is in {own:.0%} of its training examples, {others:.0%} of the other classes' and {held_out:.0%} of its "
         f"held-out ones. The class has {training:.0%} accuracy in training and {accuracy:.0%} held out."
-        + f" The units {shortlist(units)} of {layer} answer to it most." * bool(units)
+        + f" The units {shortlist(units)} of layer {layer} answer to it most." * bool(units)
         + f" Other classes have such marks too: {shortlist(quoted(names[1:]), 5)}." * (len(names) > 1),
         "Remove the mark from the training data, or give it to all classes alike.",
         layer,
@@ -65,6 +68,39 @@ def shortcut(case: Case, comparison: Comparison) -> Iterator[Finding]:
         units=units,
         place=place,
     )
+
+
+def _leaked_target(case: Case, comparison: Comparison) -> Iterator[Finding]:
+    """A cell that goes with a regression's target in training only."""
+    inputs, sides = comparison.inputs, (comparison.training, comparison.held_out)
+    if inputs is None or min(len(side.values) for side in (inputs.cells.training, inputs.cells.held_out)) < 100:
+        return
+    own, other = (
+        _correlations(rows.values, side.outcomes.labels[side.outcomes.rows_of(side.inputs.keys)])  # type: ignore[union-attr]
+        for rows, side in zip((inputs.cells.training, inputs.cells.held_out), sides, strict=True)
+    )
+    sizes = abs(own) - abs(other)
+    if sizes.max() < _LEAST_LEAK:
+        return
+    where, place = _where(comparison, sizes)
+    yield Finding(
+        "shortcut",
+        f"Something gives the target away in training only: {where}.",
+        f"Its correlation with the target is {own[sizes.argmax()]:.2f} in training and "
+        f"{other[sizes.argmax()]:.2f} held out. {on_both_sides(case)}",
+        "Remove it from the training data.",
+        case.deepest,
+        severity="problem",
+        examples=case.examples(np.isfinite(case.held_out.outcomes.loss))[:20],
+        view="training",
+        place=place,
+    )
+
+
+def _correlations(cells: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    known = np.isfinite(targets)
+    cells, targets = (part[known] - part[known].mean(0) for part in (cells, targets.astype(float)))
+    return targets @ cells / (np.linalg.norm(cells, axis=0) * np.linalg.norm(targets) + 1e-30)
 
 
 def _marks(difference: Difference) -> list[Mark]:
@@ -88,7 +124,8 @@ def _marks(difference: Difference) -> list[Mark]:
         parts = in_training[is_own], in_training[~is_own], in_held_out[held_out.classes == number]
         own, others, unseen = (float(np.mean(part >= level)) for part in parts)
         if own >= _RARER_IN_OTHERS * others and own >= _RARER_HELD_OUT * unseen:
-            level = min(level, max(np.quantile(part, 0.98) for part in parts[1:]) + np.sqrt(variances[cell]) / 2)
+            levels = np.quantile(parts[0], np.linspace(0, 1 - _MARKED, 71), method="lower")
+            level = levels[np.argmax([np.dot([1, -1, -1], [np.mean(part >= one) for part in parts]) for one in levels])]
             own, others, unseen = (float(np.mean(part >= level)) for part in parts)
             found.append(Mark(int(difference.labels[number]), sizes, (own, others, unseen)))
     return found
@@ -106,22 +143,23 @@ def _is_harmed(comparison: Comparison, label: int) -> bool:
         for is_own in (True, False)
     )
     z = z_of_means(held_out.error[held_out.labels == label], training.error[training.labels == label])
-    return own - max(others, 0) >= _LEAST_HARM and z >= needed_z()
+    is_enough = (training.labels == label).sum() >= _FEWEST_TO_HARM  # A few examples are learnt by heart.
+    return bool(is_enough and own - max(others, 0) >= _LEAST_HARM and z >= needed_z())
 
 
-def _where(comparison: Comparison, mark: Mark) -> tuple[str, Place | None]:
+def _where(comparison: Comparison, sizes: np.ndarray) -> tuple[str, Place | None]:
     """In words, and as the box around the cells that have at least half of the largest gap."""
     inputs, rows = comparison.inputs, comparison.training.inputs
     assert inputs is not None and rows is not None  # noqa: PT018
     if inputs.tokens is not None:
-        token = inputs.tokens[mark.sizes.argmax()]
+        token = inputs.tokens[sizes.argmax()]
         steps = np.nonzero(rows.tokens == token)[1]
         if steps.min() == steps.max():
             return f"the token id {token}, at position {steps[0]}", None
         return f"the token id {token}", None
     assert rows.cells is not None and rows.shapes is not None  # noqa: PT018
     grid, shape = np.array(rows.cells.shape[1:]), rows.shapes.max(0)
-    cells = np.argwhere(mark.sizes.reshape(grid) >= mark.sizes.max() / 2)
+    cells = np.argwhere(sizes.reshape(grid) >= sizes.max() / 2)
     place = Place(
         shape.tolist(), (cells.min(0) * shape // grid).tolist(), (-(-(cells.max(0) + 1) * shape // grid)).tolist()
     )

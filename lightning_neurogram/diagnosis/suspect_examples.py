@@ -8,6 +8,7 @@ import numpy as np
 
 from lightning_neurogram.analysis.evidence import Evidence
 from lightning_neurogram.diagnosis.case import Case
+from lightning_neurogram.diagnosis.chance import beats_chance
 from lightning_neurogram.diagnosis.sampling_error import needed_z, z_of_shares
 from lightning_neurogram.results.finding import Finding
 
@@ -62,7 +63,10 @@ class Floor:
 
 def suspect_examples(case: Case) -> Iterator[Finding]:
     evidence, outcomes = case.held_out, case.held_out.outcomes
-    if evidence.targets != "class" or not evidence.activations.has_probabilities or not case.is_under_way:
+    if evidence.targets not in ("class", "number") or not case.is_under_way or not beats_chance(case):
+        return
+    if not evidence.activations.has_probabilities:
+        yield from _outlying_targets(case) if evidence.targets == "number" else ()
         return
     classes, own = len(evidence.class_names), Floor.of(evidence)
     taught = None if case.training is None else Floor.of(case.training)
@@ -100,6 +104,27 @@ def suspect_examples(case: Case) -> Iterator[Finding]:
             figures={"share": taught.share},
             severity="problem",
             view="training",
+        )
+
+
+def _outlying_targets(case: Case) -> Iterator[Finding]:
+    """Errors far beyond those of training, while the usual ones are alike. Heavy tails would show on both sides."""
+    if case.training is None or len(case.training.outcomes) < 200:
+        return
+    errors, usual = case.held_out.outcomes.error, case.training.outcomes.error
+    bound = 2 * np.nanquantile(usual, 0.99)
+    count, theirs = int((errors > bound).sum()), int((usual > bound).sum())
+    is_enough = count >= max(_FEWEST, len(errors) / 100) and np.nanmedian(errors) <= 1.5 * np.nanmedian(usual)
+    if is_enough and z_of_shares(count, len(errors), theirs, len(usual)) >= needed_z():
+        yield Finding(
+            "suspect_examples",
+            f"About {count} held-out targets ({count / len(errors):.0%}) seem wrong.",
+            f"Their errors are above {bound:.3g}, as those of {theirs} of {len(usual)} training examples are.",
+            'Check these examples from the first on; run.examples["doubt"] ranks them all.',
+            case.deepest,
+            figures={"count": count, "share": count / len(errors)},
+            severity="problem",
+            examples=case.examples(errors > bound, by=case.doubt),
         )
 
 

@@ -8,11 +8,7 @@ from typing import Any
 
 import google_crc32c
 
-_RESERVE_BYTES = 64 * 2**20
-
-
-class NoRoom(OSError):
-    """What is left is for the user's own logs and checkpoints."""
+_RESERVE_BYTES = 64 * 2**20  # For the user's own logs and checkpoints.
 
 
 def event_writer_of(summary_writer: Any) -> Any:
@@ -31,7 +27,7 @@ def append_event(writer: Any, event: bytes) -> None:
         writer._async_writer._byte_queue.join()
         size = os.path.getsize(path) if os.path.isfile(path) else None
         if size is not None and len(record) > _room(path, size):
-            raise NoRoom("there is too little room left beside the event file")
+            raise OSError("there is too little room left beside the event file")
         try:
             writer._general_file_writer.write(record)
         except OSError:

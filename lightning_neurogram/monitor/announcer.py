@@ -43,5 +43,6 @@ class Announcer:
 
 
 def _key(finding: Finding) -> tuple[str, ...]:
-    """A finding about many classes is not said again whenever one joins them."""
-    return finding.kind, *sorted(finding.groups[:2] if finding.kind.endswith("_labels") else finding.groups[:1])
+    """Other classes may join a finding later, and that is no news."""
+    named = {"held_out_labels": 2, "training_labels": 2, "weak_group": 1}.get(finding.kind, 0)
+    return finding.kind, *sorted(finding.groups[:named])

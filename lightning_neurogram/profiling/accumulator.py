@@ -8,7 +8,7 @@ from torch import Tensor
 
 from lightning_neurogram.analysis.evidence import Evidence
 from lightning_neurogram.capture.arithmetic import any_algorithms, exact_products
-from lightning_neurogram.capture.averaging import averages
+from lightning_neurogram.capture.averaging import NotFinite, averages
 from lightning_neurogram.capture.data.choice import Rows
 from lightning_neurogram.capture.data.labels import as_names, encoded
 from lightning_neurogram.capture.data.thumbnails import thumbnail
@@ -20,7 +20,7 @@ from lightning_neurogram.capture.observer import Observer
 from lightning_neurogram.capture.plan import Plan
 from lightning_neurogram.capture.ranks import Ranks
 from lightning_neurogram.capture.sums import UnitSums
-from lightning_neurogram.errors import NeurogramError
+from lightning_neurogram.errors import NeurogramError, shortlist
 from lightning_neurogram.profiling.evidence_rows import EvidenceRows, Wanted
 from lightning_neurogram.profiling.set_up import SetUp, left_out_remark
 from lightning_neurogram.results.profiles import Profiles
@@ -112,8 +112,8 @@ class Accumulator:
             ):
                 self._left_out[name] = "it is split over the ranks"
 
-    def result(self, is_whole: bool) -> Result:
-        """On all ranks together."""
+    def result(self, is_whole: bool, has_indices: bool = True) -> Result:
+        """On all ranks together. `has_indices`: those of the rows are the dataset's."""
         ranks, groups = self._ranks, self._set_up.groups
         own = groups.info, self._left_out, self._pictures, self._sums.ranges.cpu()
         infos, reasons, pictures, ranges = zip(*ranks.gather(own), strict=True)
@@ -131,8 +131,11 @@ class Accumulator:
 
         def profiles() -> Profiles:
             shown = {key: picture for key, (_, picture) in by_falling_index}
-            with exact_products(self._device):
-                return Profiles(averages(self._sums, self._maps, self._left_out, shown))
+            try:
+                with exact_products(self._device):
+                    return Profiles(averages(self._sums, self._maps, self._left_out, shown))
+            except NotFinite as error:
+                raise NotFinite(f"{error}{_culprits(evidence, has_indices)}", error.layer) from None
 
         found = ranks.together(lambda: profiles() if ranks.rank == 0 else None)
         return Result(found, self._left_out, evidence, is_whole)
@@ -166,3 +169,15 @@ class Accumulator:
                 if key not in self._pictures or index < self._pictures[key][0]:
                     made[row] = made[row] if row in made else thumbnail(examples.batch, row)
                     self._pictures[key] = index, made[row]
+
+
+def _culprits(evidence: Evidence | None, has_indices: bool) -> str:
+    """If only a few examples give NaNs, the cause is in their inputs."""
+    if evidence is None:
+        return ""
+    rows = evidence.activations
+    keys = np.unique(rows.keys[~np.isfinite(np.hstack(list(rows.sketches.values()))).all(1)])
+    if not 0 < len(keys) < len(np.unique(rows.keys)) / 2:
+        return ""
+    which = f" (indices: {shortlist(keys)})" * has_indices
+    return f" for only {len(keys)} of the examples{which}, whose inputs may hold such values"

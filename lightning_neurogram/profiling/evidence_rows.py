@@ -89,6 +89,7 @@ class EvidenceRows:
         parts = [inputs.get(name) for name in ("tokens", "cells", "moments", "shape")]
         return Evidence(
             task.targets,
+            not task.has_head,
             info.class_names,
             {name: info.metadata[name] for name in outcomes.attributes},
             outcomes,

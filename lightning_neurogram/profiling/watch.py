@@ -106,7 +106,7 @@ class Watch:
                 self._accumulator.leave_out_split_layers(twins)
             if twins[0] != self._ranks.rank:
                 self._accumulator.forget()
-            return self._accumulator.result(is_whole=True)
+            return self._accumulator.result(is_whole=True, has_indices=self.knows_order)
 
     def _rows(self, count: int) -> Rows:
         positions = np.arange(self._seen, self._seen + count)

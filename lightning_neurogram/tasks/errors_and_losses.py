@@ -51,12 +51,16 @@ def pairs_in(trial: Trial) -> list[Pair]:
     return pairs
 
 
-def is_like_the_input(trial: Trial, tensor: Tensor) -> bool:
+def has_the_inputs_size(trial: Trial, tensor: Tensor) -> bool:
     given = trial.seen.input
-    if given is None or given.numel() != tensor.numel() or tensor.numel() == trial.examples:
+    return given is not None and given.numel() == tensor.numel() != trial.examples
+
+
+def is_like_the_input(trial: Trial, tensor: Tensor, correlation: float = _LIKE_THE_INPUT) -> bool:
+    if (given := trial.seen.input) is None or not has_the_inputs_size(trial, tensor):
         return False
     both = torch.stack([given.detach().flatten().float(), tensor.detach().flatten().float().to(given.device)])
-    return bool(torch.corrcoef(both)[0, 1] > _LIKE_THE_INPUT)
+    return bool(torch.corrcoef(both)[0, 1] > correlation)
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,9 @@ def findings_views(
     if marked := next((one for one in findings if one.place is not None), None):
         assert marked.place is not None
         yield Record(
-            (*path, "place"), step, place_in_input(f"Shortcut to {marked.groups[0]}", at_step(step), marked.place)
+            (*path, "place"),
+            step,
+            place_in_input(" to ".join(["Shortcut", *marked.groups[:1]]), at_step(step), marked.place),
         )
 
 

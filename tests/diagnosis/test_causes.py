@@ -9,7 +9,7 @@ from torch import nn
 from torch.nn import functional as F
 from torch.utils.data import DataLoader, TensorDataset
 
-from lightning_neurogram import Monitor, NeurogramWarning, load_run
+from lightning_neurogram import Monitor, NeurogramError, NeurogramWarning, load_run
 from lightning_neurogram.monitor import budget
 from tests.diagnosis.fits import CLASSES, callback, fitted, network, problems, table
 from tests.programs import diagnosis
@@ -75,7 +75,7 @@ def test_normalisation_in_another_place_is_no_shift():
 def test_a_cycle_of_classes_that_are_numbered_otherwise():
     inputs, labels = table(600, 2)
     run = fitted(held_out=(inputs, torch.tensor([1, 2, 0, 3])[labels]))
-    assert (problems(run), run.findings[0].groups) == (["held_out_labels"], ["0", "1", "2"])
+    assert (problems(run, 20), run.findings[0].groups) == (["held_out_labels"], ["0", "1", "2"])
 
 
 def test_one_class_under_anothers_name_on_both_sides():
@@ -160,34 +160,72 @@ def test_an_embedding_that_collapses():
     assert problems(run) == ["collapse"]
 
 
+class Regressor(Lit):
+    def __init__(self, rate=0.01):
+        super().__init__(network(1))
+        self.rate = rate
+
+    def loss(self, batch):
+        return F.mse_loss(self(batch[0])[:, 0], batch[1])
+
+    def configure_optimizers(self):
+        return torch.optim.Adam(self.parameters(), self.rate)
+
+
+def numbers(count, seed):
+    inputs, noise = table(count, seed)[0], torch.randn(count, generator=torch.Generator().manual_seed(9 + seed))
+    return inputs, inputs[:, 0] - 2 * inputs[:, 5] + noise
+
+
 @pytest.mark.parametrize(
-    ("count", "rate", "expected"), [(1000, 0.01, []), (1000, 1e-7, ["not_learning"]), (50, 0.01, ["overfitting"])]
+    ("fault", "kind", "words"),
+    [
+        (None, None, ""),
+        ("rate", "not_learning", "Raise the learning rate"),
+        ("unit", "input_shift", "Column 5 has"),
+        ("leak", "shortcut", "a mark at [9]"),
+        ("scale", "held_out_labels", "on another scale"),
+        ("outliers", "suspect_examples", "About 30 held-out targets"),
+    ],
 )
-def test_a_regression(count, rate, expected):
-    class Regressor(Lit):
+def test_a_regression(fault, kind, words):
+    training, (inputs, targets) = numbers(1000, 1), numbers(600, 2)
+    inputs[:, 5] *= 2.54 if fault == "unit" else 1
+    training[0][:, 9] = training[1] if fault == "leak" else training[0][:, 9]
+    targets[::20] += 20 * (fault == "outliers")
+    targets = 10 * targets + 50 if fault == "scale" else targets
+    run = fitted(training, (inputs, targets), Regressor(1e-7 if fault == "rate" else 0.01), max_epochs=5)
+    assert {kind for step in run.steps for kind in problems(run, step)} == {kind} - {None}
+    assert kind is None or words in str(run.findings[0])
+
+
+def test_a_regression_that_is_learnt_by_heart():
+    watcher, settings = callback(every_n_epochs=30), {"max_epochs": 150, "check_val_every_n_epoch": 30}
+    assert problems(fitted(numbers(50, 1), numbers(600, 2), Regressor(), watcher, **settings)) == ["overfitting"]
+
+
+def test_held_out_labels_that_were_shuffled_are_no_overfitting():
+    inputs, labels = table(600, 2)
+    run = fitted(held_out=(inputs, labels.flip(0)), max_epochs=6)
+    assert [problems(run, step) for step in run.steps[1:]] == [["held_out_labels"]] * 6
+
+
+def test_an_autoencoder_that_begins_with_the_mean_has_not_collapsed():
+    class Autoencoder(Lit):
         def loss(self, batch):
-            return F.mse_loss(self(batch[0])[:, 0], batch[1])
+            return F.mse_loss(self(batch[0]), batch[0])
 
-        def configure_optimizers(self):
-            return torch.optim.Adam(self.parameters(), rate)
+    training, held_out = ((0.1 * inputs + 5, labels) for inputs, labels in (table(1000, 1), table(600, 2)))
+    run = fitted(training, held_out, Autoencoder(network(12)), max_epochs=8)
+    assert run[160]["net.3"].effective_rank < 2 < run[0]["net.3"].effective_rank / 2
+    assert not any(problems(run, step) for step in run.steps)
 
-    def data(count, seed):
-        inputs = table(count, seed)[0]
-        return inputs, inputs[:, 0] - inputs[:, 5] + torch.randn(
-            count, generator=torch.Generator().manual_seed(9 + seed)
-        )
 
-    epochs = 5 if count > 50 else 150
-    watcher = callback(every_n_epochs=epochs // 5)
-    run = fitted(
-        data(count, 1),
-        data(600, 2),
-        Regressor(network(1)),
-        watcher,
-        max_epochs=epochs,
-        check_val_every_n_epoch=epochs // 5,
-    )
-    assert problems(run) == expected
+def test_the_one_example_that_gives_nans_is_named():
+    inputs, labels = table(600, 2)
+    inputs[5, 3] = torch.nan
+    with pytest.raises(NeurogramError, match=r"only 1 of the examples \(indices: 5\)"):
+        fitted(held_out=(inputs, labels))
 
 
 def test_inputs_that_coincide_by_chance_are_no_duplicates():

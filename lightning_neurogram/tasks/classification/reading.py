@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from lightning_neurogram.capture.data.batches import Field, check_keys
@@ -12,6 +11,7 @@ from lightning_neurogram.capture.readout import Readout, named_fields
 from lightning_neurogram.errors import ADAPTER_HELP, NeurogramError
 from lightning_neurogram.tasks.bound import OtherTrials
 from lightning_neurogram.tasks.classification.task import Classification, optional
+from lightning_neurogram.tasks.errors_and_losses import has_the_inputs_size, is_like_the_input
 from lightning_neurogram.tasks.label_fields import field_behind, likely_labels
 from lightning_neurogram.tasks.trial import Trial, are_equal
 
@@ -90,17 +90,17 @@ def _from_outputs(trial: Trial, readout: Readout) -> Reading:
     is_log_probability = (
         logits.ndim == 2 and logits.shape[1] > 1 and bool(logits.float().logsumexp(1).abs().max() < 1e-2)
     )
-    is_confirmed = (is_squashed and not _reconstructs(trial, logits, by_size=True)) or is_log_probability
+    is_confirmed = (is_squashed and not has_the_inputs_size(trial, logits)) or is_log_probability
     return Reading(replace(readout, logits=location, position=position, is_confirmed=is_confirmed), logits)
 
 
 def _from_step(trial: Trial, base: Readout, others: OtherTrials) -> Reading:
     rankings = [call for call in trial.seen.calls if call.location.kind == "argmax" and _is_prediction(trial, call)]
-    if losses := class_losses(trial, others):
+    if losses := _class_losses(trial, others):
         reading = _from_loss(trial, base, losses, rankings)
         return _with_own_rule(trial, reading, reading.readout.labels)
     training = others.training_step() if trial.route != "training_step" else None
-    taught = training and next(iter(class_losses(training, OtherTrials(lambda: None, lambda: None))), None)
+    taught = training and next(iter(_class_losses(training, OtherTrials(lambda: None, lambda: None))), None)
     logits: tuple[Location, Tensor] | None = None
     labels: Field | None = None
     if training and taught:
@@ -172,7 +172,7 @@ def _with_own_rule(trial: Trial, reading: Reading, of_loss: Any) -> Reading:
     return replace(reading, readout=replace(own, has_decisions=True, loss=own.loss if is_loss_of_these else None))
 
 
-def class_losses(trial: Trial, others: OtherTrials) -> list[ScoringCall]:
+def _class_losses(trial: Trial, others: OtherTrials) -> list[ScoringCall]:
     """Those that hold one prediction of each example against its label."""
     found = []
     for call in trial.seen.calls:
@@ -181,7 +181,7 @@ def class_losses(trial: Trial, others: OtherTrials) -> list[ScoringCall]:
         facts = trial.seen.provenance[call.targets]
         if facts.learned or facts.made_up or call.targets.numel() not in (trial.examples, call.predictions.numel()):
             continue
-        if not _reconstructs(trial, call.targets) and not _is_contrastive(trial, call, others):
+        if not is_like_the_input(trial, call.targets, _LIKE_THE_INPUT) and not _is_contrastive(trial, call, others):
             found.append(call)
     return found
 
@@ -191,14 +191,6 @@ def _is_prediction(trial: Trial, call: ScoringCall) -> bool:
     is_given = any(call.predictions is values for values in trial.seen.batch.values())
     is_learned = facts[call.predictions].learned or not (call.predictions in facts or is_given)
     return is_learned and width_of(call.predictions, trial.examples) is not None
-
-
-def _reconstructs(trial: Trial, tensor: Tensor, by_size: bool = False) -> bool:
-    given = trial.seen.input
-    if given is None or given.numel() != tensor.numel() or tensor.numel() == trial.examples:
-        return False
-    pair = torch.stack([given.detach().flatten().float(), tensor.detach().flatten().float()])
-    return by_size or bool(torch.corrcoef(pair)[0, 1] > _LIKE_THE_INPUT)
 
 
 def _is_contrastive(trial: Trial, call: ScoringCall, others: OtherTrials) -> bool:
