@@ -63,6 +63,13 @@ class Fingerprints:
             )
         return cls(tuple(parts), lengths) if parts else None
 
+    def if_possible(self, batch: Any) -> Tensor | None:
+        """None for a batch of another form than the trial's."""
+        try:
+            return self(batch)
+        except (LookupError, AttributeError, TypeError, ValueError, RuntimeError):
+            return None
+
     def __call__(self, batch: Any) -> Tensor:
         """[examples], on the batch's device."""
         lengths, sums = None if self.lengths is None else self.lengths(batch), []

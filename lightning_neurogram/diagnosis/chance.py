@@ -5,6 +5,7 @@ import numpy as np
 from lightning_neurogram.analysis.evidence import Activations, Outcomes
 from lightning_neurogram.diagnosis.case import Case
 
+CLEAR_SEPARATION = 0.1  # Above chance, or between two read-outs.
 _LEAST_SKILL = 0.15  # Of the way from chance to no error.
 _BELOW_CHANCE = 0.97  # Of the loss.
 

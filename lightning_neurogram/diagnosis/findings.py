@@ -5,15 +5,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from lightning_neurogram.diagnosis import learning, notes
+from lightning_neurogram.diagnosis import notes
 from lightning_neurogram.diagnosis.attributes import encoded_attributes
 from lightning_neurogram.diagnosis.case import Case
+from lightning_neurogram.diagnosis.collapse import collapse
 from lightning_neurogram.diagnosis.differences import Comparison
 from lightning_neurogram.diagnosis.duplicates import duplicates
+from lightning_neurogram.diagnosis.frozen_layers import frozen_layers
 from lightning_neurogram.diagnosis.input_shift import input_shift
 from lightning_neurogram.diagnosis.label_errors import label_errors
 from lightning_neurogram.diagnosis.mismatch import mismatched_labels
 from lightning_neurogram.diagnosis.mistakes import mistakes
+from lightning_neurogram.diagnosis.not_learning import not_learning
+from lightning_neurogram.diagnosis.overfitting import overfitting
 from lightning_neurogram.diagnosis.shortcut import shortcut
 from lightning_neurogram.diagnosis.suspect_examples import suspect_examples
 from lightning_neurogram.diagnosis.weak_groups import weak_classes, weak_metadata, weak_values
@@ -59,7 +63,7 @@ _KINDS: dict[str, tuple[set[str], set[str]]] = {
 
 def quick_findings(case: Case) -> list[Finding]:
     """Those that take milliseconds, and no training examples."""
-    checks = [learning.collapse, learning.frozen_layers, learning.not_learning, duplicates, weak_metadata, weak_classes]
+    checks = [collapse, frozen_layers, not_learning, duplicates, weak_metadata, weak_classes]
     return [
         one for check in (*checks, notes.overconfidence, notes.unused_units, notes.small_sample) for one in check(case)
     ]
@@ -67,7 +71,7 @@ def quick_findings(case: Case) -> list[Finding]:
 
 def thorough_findings(case: Case) -> list[Finding]:
     comparison = _comparison(case)
-    found = [*encoded_attributes(case), *mistakes(case), *suspect_examples(case), *learning.overfitting(case)]
+    found = [*encoded_attributes(case), *mistakes(case), *suspect_examples(case), *overfitting(case)]
     found += label_errors(case, are_alike=comparison is None or comparison.are_alike)
     if comparison is None:
         return found

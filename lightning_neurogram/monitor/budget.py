@@ -20,8 +20,8 @@ FOR_DRAWING = Allowance(0.001, 2)  # Of all snapshots but the last, with their l
 FOR_FIRST_SNAPSHOT = Allowance(0, 1)
 FOR_LAST_MAPS = Allowance(0.002, 1)
 FOR_MEASURING = Allowance(0.001, 1)  # The separation and the findings of all snapshots but the last.
-FOR_TRAINING_EXAMPLES = Allowance(0.002, 1.5)
-FOR_LAST_TRAINING_EXAMPLES = Allowance(0.001, 1)  # Also whenever a new problem needs its cause.
+FOR_COMPARISONS = Allowance(0.002, 1.5)  # With training examples; but for the last, and those that a symptom calls for.
+FOR_ONE_COMPARISON = Allowance(0.0005, 0.6)
 FOR_PRUNING = Allowance(0.0005, 1)
 
 
@@ -32,12 +32,13 @@ class Clock:
         per_pass: What replaying takes for one example, forwards.
         recording: What storing a snapshot takes, whatever its size.
         drawing: What laying out and drawing snapshots has taken so far.
+        last_drawing: What that took for the last one that had time.
     """
 
     def __init__(self, now: Callable[[], float] = time.perf_counter) -> None:
         self.now = now
         self.started = self.last_snapshot = now()
-        self.per_pass = self.recording = self.drawing = self._spent = self._excluded = 0.0
+        self.per_pass = self.recording = self.drawing = self.last_drawing = self._spent = self._excluded = 0.0
         self._running_since: float | None = None
 
     @property

@@ -32,7 +32,7 @@ T = TypeVar("T")
 
 _FIRST_SNAPSHOTS, _STEP_GROWTH, _LONGEST_WAIT_SECONDS = 10, 1.5, 60
 _STEPS_BEFORE_COMPARING = 256  # Or an epoch.
-_FEWEST_TRAINING_EXAMPLES, _USEFUL_TRAINING_EXAMPLES = 200, 500
+_FEWEST_TRAINING_EXAMPLES, _USEFUL_TRAINING_EXAMPLES = 200, 400
 _ROWS_TO_MEASURE_ON_THE_WAY = 2000
 
 
@@ -48,9 +48,10 @@ class Examiner:
         self.has_budget = True
         self._changes: dict[str, float] = {}
         self._with_gradients: set[str] | None = None
-        self._step = self._examined_step = -1
+        self._step = self._examined_step = self._first_step = -1
         self._examined, self._examined_at = 0, clock.now()
-        self._measuring = self._comparing = 0.0  # Seconds so far.
+        self._measuring = self._last_measuring = self._comparing = 0.0  # In seconds.
+        self._most_compared = 0.0
 
     def start(self, step: int, has_budget: bool) -> None:
         self.has_budget, self._first_step = has_budget, step
@@ -100,10 +101,11 @@ class Examiner:
 
     def _close_case(self, case: Case, training: Result | None, moment: Moment, is_needed: bool) -> Profiles:
         start, profiles, evidence = self._clock.now(), case.profiles, training.evidence if training else None
-        has_time = is_needed or self._measuring < self._clock.granted(budget.FOR_MEASURING)
+        has_time = is_needed or self._measuring + self._last_measuring < self._clock.granted(budget.FOR_MEASURING)
         if has_time or evidence:
             rows = ROWS_TO_MEASURE if moment.is_last else _ROWS_TO_MEASURE_ON_THE_WAY
             profiles = profiles.with_measures(measures(case.held_out.activations, rows))
+            self._last_measuring = self._clock.now() - start
         diagnosis = Diagnosis(
             examples=example_table(case.held_out, case.doubt),
             training=self._beside(training.profiles, profiles) if training and training.profiles else None,
@@ -138,17 +140,20 @@ class Examiner:
         is_too_soon = not (moment.ends_epoch or moment.is_last) and moment.step < _STEPS_BEFORE_COMPARING
         if not self._training.is_usable or not moment.step or (is_too_soon and not is_needed):
             return None
-        clock, start = self._clock, self._clock.now()
-        left = (
-            clock.granted(budget.FOR_LAST_TRAINING_EXAMPLES)
-            if is_needed
-            else clock.granted(budget.FOR_TRAINING_EXAMPLES) - self._comparing
-        )
-        affordable = left / max(self._training.per_example or clock.per_pass, 1e-9)
-        if is_needed:
-            affordable = max(affordable, _FEWEST_TRAINING_EXAMPLES) if self.has_budget else np.inf
-        examples = self._host.ranks.broadcast(affordable if is_needed or affordable >= _USEFUL_TRAINING_EXAMPLES else 0)
+        examples, start = self._host.ranks.broadcast(self._affordable_examples(is_needed)), self._clock.now()
         result = self._training.replay(ready, examples) if examples else None
-        self._comparing += clock.now() - start
-        clock.exclude((clock.now() - start) * is_needed)
+        self._most_compared = max(self._most_compared, examples)
+        self._comparing += self._clock.now() - start
+        self._clock.exclude((self._clock.now() - start) * is_needed)
         return result
+
+    def _affordable_examples(self, is_needed: bool) -> float:
+        """Never fewer than before, or a problem would seem to go away for want of evidence."""
+        if is_needed and not self.has_budget:
+            return np.inf
+        each = max(self._training.per_example or self._clock.per_pass, 1e-9)
+        wanted = max(self._clock.granted(budget.FOR_ONE_COMPARISON) / each, self._most_compared)
+        if is_needed:
+            return max(wanted, _FEWEST_TRAINING_EXAMPLES)
+        wanted = min(max(wanted, _USEFUL_TRAINING_EXAMPLES), self._training.kept or 1)
+        return wanted if self._comparing + wanted * each <= self._clock.granted(budget.FOR_COMPARISONS) else 0

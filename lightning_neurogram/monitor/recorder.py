@@ -9,9 +9,9 @@ import numpy as np
 
 from lightning_neurogram.analysis.change import relative_change
 from lightning_neurogram.analysis.history import History
+from lightning_neurogram.diagnosis.collapse import divergence
 from lightning_neurogram.diagnosis.doubt import DoubtSums
 from lightning_neurogram.diagnosis.findings import ranked
-from lightning_neurogram.diagnosis.learning import divergence
 from lightning_neurogram.errors import log
 from lightning_neurogram.layouts.methods import LayoutMethod, compute_layout
 from lightning_neurogram.monitor.announcer import Announcer

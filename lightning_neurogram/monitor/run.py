@@ -280,7 +280,9 @@ class RunMonitor:
             def record(recorder: Recorder) -> None:
                 assert profiles is not None
                 diagnostician, has_time = self._examiner.diagnostician, moment.is_last or self._sizing.affords_drawing()
-                self.clock.drawing += recorder.record(profiles, moment, diagnostician.trend, has_time)
+                seconds = recorder.record(profiles, moment, diagnostician.trend, has_time)
+                self.clock.drawing += seconds
+                self.clock.last_drawing = seconds if has_time else self.clock.last_drawing
                 recorder.record_diagnosis(diagnostician.sums)
                 recorder.log_time(moment.logged_step, self.clock.spent)
 

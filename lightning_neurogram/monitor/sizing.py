@@ -21,7 +21,8 @@ class Sizing:
 
     def first(self, ready: SetUp) -> SnapshotSize:
         """Once a smaller replay has been timed."""
-        return self._largest(ready, ready.sizes, self.clock.granted(budget.FOR_FIRST_SNAPSHOT)) or ready.sizes[-1]
+        left = self.clock.granted(budget.FOR_FIRST_SNAPSHOT) - ready.passes(ready.sizes[-1]) * self.clock.per_pass
+        return self._largest(ready, ready.sizes, left) or ready.sizes[-1]
 
     def replayed(self, ready: SetUp, due: Due) -> SnapshotSize | None:
         """None if there is no time for it."""
@@ -30,7 +31,7 @@ class Sizing:
         if due is Due.EXTRA:
             left = self.clock.left_of(budget.FOR_EXTRAS) - self.clock.recording
             preferred = self._largest(ready, ready.sizes, left / _EXTRAS_TO_COME)
-            return preferred or self._largest(ready, ready.sizes[-1:], left / 4)
+            return preferred or self._largest(ready, ready.sizes[-1:], left / 4 - self.clock.last_drawing)
         size = self._largest(ready, ready.sizes, self.clock.left_of(budget.FOR_EPOCHS) - self.clock.recording)
         if size != ready.sizes[0]:
             self._say_once(ready)
@@ -44,7 +45,8 @@ class Sizing:
 
     def affords_drawing(self) -> bool:
         """Only rank 0 asks."""
-        return not self.has_budget or self.clock.drawing < self.clock.granted(budget.FOR_DRAWING)
+        clock = self.clock
+        return not self.has_budget or clock.drawing + clock.last_drawing < clock.granted(budget.FOR_DRAWING)
 
     def maps(self, ready: SetUp, due: Due) -> SnapshotSize | None:
         """For the feature maps of a watched snapshot before the last."""

@@ -32,6 +32,7 @@ class TrainingData:
             TrainingFingerprints(),
         )
         self._epoch: int | None = None
+        self._trouble: str | None = None
         self._epochs = self._place = self._gathered = 0
         self._last_epoch_to_read: int | None = None
 
@@ -40,12 +41,21 @@ class TrainingData:
         """Batches have gone by, and running them has not failed."""
         return self._epoch is not None and not self._has_failed
 
+    @property
+    def kept(self) -> int:
+        """The examples on this rank."""
+        return self._sample.examples
+
     def keep(self, batch: Any, epoch: int, ready: SetUp | None) -> None:
         """Before the step, which may change it. Not on all ranks together."""
         if epoch != self._epoch:
             self._epoch, self._epochs, self._place = epoch, self._epochs + 1, 0
-        if self.is_usable:
-            self._sample.add(batch, self._epochs, self._place)
+        self._has_failed |= ready is not None and ready.runner.is_sharded
+        try:
+            if self.is_usable and self._trouble is None:
+                self._sample.add(batch, self._epochs, self._place)
+        except Exception as error:  # Training must not notice, and the other ranks learn of it in `replay`.
+            self._trouble = f"keeping a batch failed with {error!r}"
         if ready is not None and (read := ready.evidence.fingerprints) is not None:
             if self._last_epoch_to_read is None:  # One whole epoch shows every example.
                 self._last_epoch_to_read = self._epochs + (self._place > 1)
@@ -61,11 +71,12 @@ class TrainingData:
 
     def replay(self, ready: SetUp, most_examples: float) -> Result | None:
         """Of about so many on each rank. If that cannot be done, the log says why, and it is not tried again."""
-        batches, start = self._sample.batches, self._clock.now()
+        batches, start = [] if self._trouble else self._sample.batches, self._clock.now()
         sizes = self._ranks.gather([likely_size(batch) for batch in batches])
         count = min(map(len, sizes))
         if not count or (own := for_training_examples(ready)) is None:
-            self._give_up("windows cannot be compared" if count else "Options(cache_mb) has no room for a batch")
+            reason = self._trouble or "Options(cache_mb) has no room for a batch"
+            self._give_up("windows cannot be compared" if count else reason)
             return None
         wanted = int(np.clip(most_examples / np.mean(sizes[0][:count]), 1, count))
         chosen = np.linspace(0, count - 1, wanted).round().astype(int)

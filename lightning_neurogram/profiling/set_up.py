@@ -98,7 +98,8 @@ class SetUp:
         return falling_sizes(tiers, self.sample.scale, self.plan.maps_only_place_units and self.task.independent)
 
     def focus(self, task: BoundTask, plan: Plan) -> Focus:
-        return replace(task.focus(plan.layers), fingerprints=self.evidence.fingerprints)
+        read = self.evidence.fingerprints
+        return replace(task.focus(plan.layers), fingerprints=read.if_possible if read else None)
 
     def passes(self, size: SnapshotSize) -> int:
         return self.sample.passes(size, any(layer.needs_saliency for layer in self.layers))

@@ -7,7 +7,7 @@ from pytorch_lightning.callbacks import EarlyStopping
 from pytorch_lightning.loggers import TensorBoardLogger
 from torch import nn
 from torch.nn import functional as F
-from torch.utils.data import DataLoader, TensorDataset
+from torch.utils.data import DataLoader, TensorDataset, default_collate
 
 from lightning_neurogram import Monitor, NeurogramError, NeurogramWarning, load_run
 from lightning_neurogram.monitor import budget
@@ -43,7 +43,7 @@ def test_a_healthy_fit_ends_with_one_line_that_says_so(said):
 
 
 def test_a_fit_that_stops_early_is_examined_in_full_whatever_its_budget(monkeypatch, said):
-    for name in ("FOR_MEASURING", "FOR_TRAINING_EXAMPLES"):
+    for name in ("FOR_MEASURING", "FOR_COMPARISONS"):
         monkeypatch.setattr(budget, name, budget.Allowance(0, 0))
     others = [EarlyStopping("val_loss", min_delta=100, patience=1)]
     run = fitted(marked(), watcher=callback(every_n_epochs=None), others=others, max_epochs=9)
@@ -244,6 +244,19 @@ def test_a_training_batch_of_another_form_is_said_once_and_costs_nothing_else(sa
     assert (run[12].training, len(run.examples["index"])) == (None, 600)
     assert sum("training examples are not compared" in line for line in said) == 1
     assert "found no problem; training examples were not compared" in " ".join(said)
+
+
+def test_a_training_batch_that_cannot_be_kept_does_not_stop_the_fit(said):
+    def collate(examples):
+        return [*default_collate(examples), torch.ones(2).as_subclass(Unreadable)]
+
+    run = fitted(DataLoader(TensorDataset(*table(200, 1)), 50, collate_fn=collate))
+    assert (run.steps[-1], sum("keeping a batch failed" in line for line in said)) == (12, 1)
+
+
+class Unreadable(torch.Tensor):
+    def detach(self):
+        raise OSError("gone")
 
 
 def test_a_monitor_that_is_given_training_batches():

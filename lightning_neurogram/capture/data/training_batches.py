@@ -1,6 +1,5 @@
 """What is kept of the training batches as they go by: a bounded sample of them, and every example's fingerprint."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ from torch import Tensor
 
 from lightning_neurogram.capture.data.batches import bytes_in, likely_size
 from lightning_neurogram.capture.data.source import on_host
+from lightning_neurogram.capture.fingerprints import Fingerprints
 
 _MOST_EXAMPLES, _MOST_BATCHES, _MOST_FINGERPRINTS = 2048, 128, 2**21
 _PARTS_TO_JOIN = 256
@@ -29,6 +29,10 @@ class TrainingSample:
     def batches(self) -> list[Any]:
         return [self._kept[place][0] for place in sorted(self._kept)]
 
+    @property
+    def examples(self) -> int:
+        return sum(examples for _, examples, _ in self._kept.values())
+
     def add(self, batch: Any, epoch: int, place: int) -> None:
         """`epoch` counts from 1 in this process, and `place` from 0 in the epoch."""
         if epoch & (epoch - 1) or place % self._stride or (size := bytes_in(batch)) > self._most_bytes:
@@ -44,22 +48,20 @@ class TrainingSample:
 
 
 class TrainingFingerprints:
-    """Attributes:
-    is_readable: Every batch so far has had the fields that the held-out ones have.
-    """
+    """It stops at the first batch that lacks the fields of the held-out ones."""
 
     def __init__(self) -> None:
-        self.is_readable = True
+        self._is_readable = True
         self._parts: list[Tensor] = []
         self._known = np.zeros(0, np.int64)
 
-    def add(self, batch: Any, read: Callable[[Any], Tensor]) -> None:
-        if not self.is_readable or len(self._known) >= _MOST_FINGERPRINTS:
+    def add(self, batch: Any, read: Fingerprints) -> None:
+        if not self._is_readable or len(self._known) >= _MOST_FINGERPRINTS:
             return
-        try:
-            self._parts.append(read(batch))
-        except (LookupError, AttributeError, TypeError, RuntimeError):
-            self.is_readable = False
+        if (marks := read.if_possible(batch)) is None:
+            self._is_readable = False
+            return
+        self._parts.append(marks)
         if len(self._parts) >= max(_PARTS_TO_JOIN, len(self._known) // _PARTS_TO_JOIN):
             self.known()
 
