@@ -51,13 +51,17 @@ def signals(fit: Fit) -> Signals:
     def joined(name: str) -> np.ndarray:
         return np.concatenate([getattr(fit.training, name), getattr(fit.held_out, name)])
 
-    wanted = {name: {} for name in ("label", "outlier", "near_duplicate", "non_iid")}
+    wanted = {name: {} for name in ("outlier", "near_duplicate", "non_iid")}
+    # Its own pool of processes works only if they are forked, which a spawned worker's are not.
+    wanted["label"] = {"clean_learning_kwargs": {"find_label_issues_kwargs": {"n_jobs": 1}}}
     wanted["underperforming_group"] = {"cluster_ids": joined("sources")}
     # It prints its progress, and any check that fails, as on the features of a collapsed model.
     with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
         lab = Datalab({"label": joined("labels")}, label_name="label", verbosity=0)
         lab.find_issues(pred_probs=joined("probabilities"), features=joined("features"), issue_types=wanted)
     scores = dict(zip(lab.issue_summary["issue_type"], lab.issue_summary["score"], strict=True))
+    if "label" not in scores and np.isfinite(joined("probabilities")).all():
+        raise RuntimeError(f"Datalab's check of labels failed on {fit.case}, and would count against it.")
     training, held_out = slice(len(fit.training.labels)), slice(len(fit.training.labels), None)
 
     def flagged(issue: str, rows: slice) -> float:
