@@ -18,8 +18,8 @@ class Options:
             "examples", or "none".
         aggregate: How a feature map becomes the one value that colours a map: "mean", "max", "centre" or "random".
         sensitivity: Whether a group's share of a unit is its "mean" activity or, as Sim has it, its "sum".
-        example_inputs: Show one input of each group beside its map or, for frames, animate one utterance. Small
-            copies of them go into the logs.
+        example_inputs: Show inputs: up to 600 in the tab's table of examples, and one of each group beside its map or,
+            for frames, an animation of one utterance. Small copies of them, and their text, go into the logs.
         seed: Chooses the sample, random groups and the layouts.
         max_examples: The most examples in the sample, over all groups.
         cache_mb: Host memory for examples kept between snapshots. The rest is read again each time.
@@ -66,6 +66,7 @@ class Views:
         quality: Log the seven measures of each layer's maps.
         pruning: When a fit ends, measure what pruning costs, as far as the time budget allows.
         beside: Another run's log folder. The final view sets its maps beside this run's, turned to match.
+        pictures: Which go to TensorBoard's Images tab: a "few", or "all" that `neurogram render` draws.
     """
 
     layout_from: str | None = None
@@ -75,9 +76,11 @@ class Views:
     quality: bool = False
     pruning: bool = True
     beside: str | None = None
+    pictures: str = "few"
 
     def __post_init__(self) -> None:
         check_choice("style", self.style, ["topomap", "scatter"])
+        check_choice("pictures", self.pictures, ["few", "all"])
         check_choice("overconfidence", self.overconfidence, ["wilson", "centre"])
         if self.beside is not None:  # A Path, too, has to go into the run's manifest.
             object.__setattr__(self, "beside", str(self.beside))

@@ -1,12 +1,13 @@
 """What findings are drawn from: a few numbers for each example. But for the outcomes, they are never stored."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, Literal, Self
 
 import numpy as np
 from scipy import sparse
 
+from lightning_neurogram.results.members import GroupMembers
 from lightning_neurogram.results.profiles import INPUT
 
 # What an example's label is: one class, a number, one class at each position, several classes, or nothing to predict.
@@ -154,6 +155,7 @@ class Evidence:
     Attributes:
         is_embedding: The last layer is what the model is for, and no head or decoder's output follows.
         attribute_names: The values of each metadata field.
+        members: By grouping; its rows are those of `outcomes`.
     """
 
     targets: Targets
@@ -163,12 +165,13 @@ class Evidence:
     outcomes: Outcomes
     activations: Activations
     inputs: Inputs | None
+    members: dict[str, GroupMembers] = field(default_factory=dict)
 
     def without(self, keys: np.ndarray) -> "Evidence":
         outcomes, activations, inputs = (
             rows and rows.among(~np.isin(rows.keys, keys)) for rows in (self.outcomes, self.activations, self.inputs)
         )
-        return replace(self, outcomes=outcomes, activations=activations, inputs=inputs)  # type: ignore[arg-type]
+        return replace(self, outcomes=outcomes, activations=activations, inputs=inputs, members={})  # type: ignore[arg-type]
 
 
 def class_means(vectors: np.ndarray, labels: np.ndarray, classes: int | None = None) -> np.ndarray:

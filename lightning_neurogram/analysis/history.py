@@ -1,11 +1,13 @@
 """A stored run's snapshots, as far as they can be compared with its last."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
 
 from lightning_neurogram.analysis.change import relative_change, spread_by_change
+from lightning_neurogram.analysis.order import with_order
 from lightning_neurogram.options import MEGABYTE
 from lightning_neurogram.progress import with_progress
 from lightning_neurogram.results.profiles import LayerProfile
@@ -14,6 +16,7 @@ from lightning_neurogram.results.trend import Point
 from lightning_neurogram.storage.run import Run
 
 SETTLED = 0.9
+_VISIBLE = 0.2  # Of the last profiles' size.
 _KEPT_IN_MEMORY = 64 * MEGABYTE
 
 
@@ -32,7 +35,8 @@ class History:
     """
 
     def __init__(self, run: Run, last: Snapshot | None = None) -> None:
-        self.last = last or run.snapshot()
+        last = last or run.snapshot()
+        self.last = replace(last, profiles=with_order(last.profiles))
         final = self.last.profiles
         size = sum(2 * layer.values.nbytes for grouping in final.groupings for layer in final.by(grouping).values())
         self._read = lru_cache(_KEPT_IN_MEMORY // size + 1)(lambda step: next(run.snapshots([step]), None))
@@ -40,6 +44,7 @@ class History:
         self.logged_steps: dict[int, int] = {}
         self.trend: list[Point] = []
         self._changes: dict[str, dict[int, float]] = {name: {} for name in final}
+        self._pale: dict[str, set[int]] = {name: set() for name in final}
         self._groupings: dict[int, list[str]] = {}
         since = {name: np.full(len(final.counts), -1) for name in final}
         before: dict[str, LayerProfile] = {}
@@ -51,6 +56,8 @@ class History:
                 values, goal = layer.values, final[name].values
                 self._changes[name][step] = relative_change(before.get(name, layer).values, values, goal)
                 self.peaks[name] = float(np.fmax.reduce(abs(values), axis=None, initial=self.peaks[name]))
+                if np.nansum(values**2) < _VISIBLE**2 * np.nansum(goal**2) and step != run.steps[0]:
+                    self._pale[name].add(step)
                 alike = (values * goal).sum(1) > SETTLED * np.linalg.norm(values, axis=1) * np.linalg.norm(goal, axis=1)
                 since[name] = np.where(alike, np.where(since[name] < 0, step, since[name]), -1)
                 before[name] = layer
@@ -59,10 +66,14 @@ class History:
             for name, steps in since.items()
         }
 
-    def picks(self, layer: str, count: int, grouping: str | None = None) -> list[int]:
-        """Up to `count` steps, the first and the last among them, closer together where the layer changed fast."""
-        changes = self._changes[layer]
-        having = [grouping is None or grouping in self._groupings[step] for step in changes]
+    def picks(self, layer: str, count: int, grouping: str | None = None, skips_pale: bool = False) -> list[int]:
+        """Up to `count` steps, the first and the last among them, closer together where the layer changed fast.
+
+        Args:
+            skips_pale: After the first, take none whose maps are nearly white on the last one's scale.
+        """
+        changes, skipped = self._changes[layer], self._pale[layer] if skips_pale else ()
+        having = [(grouping is None or grouping in self._groupings[step]) and step not in skipped for step in changes]
         steps, travelled = np.array(list(changes))[having], np.cumsum(list(changes.values()))[having]
         return [int(steps[number]) for number in spread_by_change(travelled, count)]
 

@@ -8,8 +8,10 @@ from lightning_neurogram.errors import NeurogramError
 from lightning_neurogram.layouts.interpolation import triangles
 from lightning_neurogram.layouts.points import checked_points
 
+REGION_THRESHOLD = 0.1
 
-def largest_region(values: np.ndarray, layout: np.ndarray, threshold: float = 0.1) -> np.ndarray:
+
+def largest_region(values: np.ndarray, layout: np.ndarray, threshold: float = REGION_THRESHOLD) -> np.ndarray:
     """The units of one map's largest red region: those joined on the map, above `threshold` times its largest size.
 
     `values` is one group's row of a layer's values; negate it for the largest blue region.

@@ -14,6 +14,7 @@ from lightning_neurogram.results import plotting
 from lightning_neurogram.results.profiles import INPUT, LayerProfile, Profiles, UtteranceActivity
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 
@@ -37,9 +38,9 @@ class SharedSpace:
         ends = np.cumsum([layer.units for layer in self.layers.values()])
         return dict(zip(self.layers, np.split(self.points, ends[:-1]), strict=True))
 
-    def plot(self, kind: str = "regions") -> "Figure":
+    def plot(self, kind: str = "regions", *, ax: "Axes | None" = None) -> "Figure":
         """Its named "regions", its units shaded by "entropy", or each of its "layers" by itself."""
-        return plotting.backend().plot_space(self, kind)
+        return plotting.backend().plot_space(self, kind, ax)
 
     def animate(self, activity: UtteranceActivity, path: str | PathLike[str]) -> None:
         """Write a GIF of one utterance, frame by frame, beside its spectrogram."""

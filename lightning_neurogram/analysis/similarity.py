@@ -40,11 +40,15 @@ class Dendrogram:
 
     @classmethod
     def of(cls, layer: LayerProfile, most: float = _MOST_GROUPS_TO_CLUSTER) -> "Dendrogram":
-        filled = np.flatnonzero(layer.table.filled)
+        return cls.over(layer.nap, layer.table.filled, most)
+
+    @classmethod
+    def over(cls, naps: np.ndarray, is_filled: np.ndarray, most: float = _MOST_GROUPS_TO_CLUSTER) -> "Dendrogram":
+        filled = np.flatnonzero(is_filled)
         if len(filled) <= most:
-            return cls(filled, distances_between(layer.nap if len(filled) == len(layer.nap) else layer.nap[filled]), {})
+            return cls(filled, distances_between(naps if len(filled) == len(naps) else naps[filled]), {})
         groups = np.sort(np.random.default_rng(0).choice(filled, int(most), replace=False))
-        others, vectors = np.setdiff1d(filled, groups), layer.nap.reshape(len(layer.nap), -1)
+        others, vectors = np.setdiff1d(filled, groups), naps.reshape(len(naps), -1)
         nearest = ((vectors[groups] ** 2).sum(1) - 2 * vectors[others] @ vectors[groups].T).argmin(1)
         followers = defaultdict(list)
         for other, leader in zip(others.tolist(), groups[nearest].tolist(), strict=True):
@@ -73,28 +77,10 @@ class Dendrogram:
     def order(self) -> np.ndarray:
         return self.groups[self.leaves]
 
-    def path_length(self, order: np.ndarray) -> float:
-        """The sum of the distances between groups that `order` puts side by side."""
+    def steps_along(self, order: np.ndarray) -> np.ndarray:
+        """The distances between the groups that `order` puts side by side."""
         places = np.searchsorted(self.groups, order)
-        return float(self.distances[places[:-1], places[1:]].sum())
-
-    def branches(self, count: int) -> list[np.ndarray]:
-        """`order`, cut into `count` runs at the highest forks."""
-        cuts = np.sort(np.argsort(-self._fork_heights, kind="stable")[: count - 1])
-        return np.split(self.order, cuts + 1)
-
-    def pages(self, most: int) -> list[np.ndarray]:
-        """`order`, cut into runs of at most `most`, at the highest forks that leave no run very short."""
-        cuts = [0]
-        while len(self.groups) - cuts[-1] > most:
-            earliest = cuts[-1] + most // 2
-            latest = min(cuts[-1] + most, len(self.groups) - most // 4)
-            cuts.append(latest - int(self._fork_heights[earliest - 1 : latest][::-1].argmax()))
-        return np.split(self.order, cuts[1:])
-
-    @cached_property
-    def _fork_heights(self) -> np.ndarray:
-        return squareform(hierarchy.cophenet(self.linkage))[self.leaves[:-1], self.leaves[1:]]
+        return self.distances[places[:-1], places[1:]]
 
     def clusters(self, percentile: float) -> np.ndarray:
         """A cluster number for each of `groups`, with the tree cut at that percentile of the distances."""

@@ -12,6 +12,7 @@ from lightning_neurogram.capture.plan import GroupingPlan, LayerPlan
 from lightning_neurogram.capture.sums import UnitSums
 from lightning_neurogram.errors import NeurogramError
 from lightning_neurogram.options import Options
+from lightning_neurogram.results.fading import noise_of_one_example, relative_error
 from lightning_neurogram.results.groups import GroupTable
 from lightning_neurogram.results.profiles import LayerProfile
 
@@ -89,8 +90,8 @@ def _layer_profile(
     activity = np.where(highest[1] > 0, positive, positive - mean)
     summed = options.sensitivity == "sum"
     if statistics.shape[1] == 2 and first is not None:  # Cells take the first grouping's baseline, to match its maps.
-        error = np.full(len(mean), np.nan, np.float32)
-        values = mean - first.baseline
+        values, each = mean - first.baseline, noise_of_one_example(first.values, first.error, first.table.counts)
+        error = relative_error(each / np.sqrt(table.counts.clip(min=1)), values).astype(np.float32)
         return LayerProfile(layer.name, table, values, activity, first.baseline, dead, first.rare, error, None, summed)
     baseline = _baseline(mean, table, options.normalise)
     values, maps = mean - baseline, None
@@ -104,8 +105,9 @@ def _layer_profile(
     rare &= ~dead & (highest[1] > 0)
     maps = maps if layer.canvas.size else None
     return LayerProfile(
-        layer.name, table, values, activity, baseline, dead, rare, error, maps, summed, layer.spectrogram
-    )
+        layer.name, table, values, activity, baseline, dead, rare, error, maps, summed, layer.spectrogram,
+        aligned=maps is not None and any(layer.canvas.moving),
+    )  # fmt: skip
 
 
 def _shares(table: GroupTable, normalise: str) -> np.ndarray:

@@ -5,7 +5,8 @@ import re
 import time
 from collections.abc import Iterator
 
-from lightning_neurogram.storage.folder import RUNS, Folder
+from lightning_neurogram.storage.folder import RUNS, Folder, file_name
+from lightning_neurogram.storage.run import DEFAULT_NAME
 
 _DEEPEST = 8
 _FRESH_SECONDS = 2
@@ -17,9 +18,10 @@ class Catalogue:
         self._stale_at = 0.0
         self._runs: dict[str, Folder] = {}
         self.problems: list[str] = []
+        self.newest = ""
 
     def runs(self) -> dict[str, Folder]:
-        """By the name that TensorBoard gives the log folder, and the run's own."""
+        """By the name that TensorBoard gives the log folder, and the run's own; in natural order."""
         if time.monotonic() > self._stale_at:
             runs: dict[str, Folder] = {}
             start, problems = time.monotonic(), []
@@ -28,9 +30,30 @@ class Catalogue:
                     runs |= dict(_runs_below(Folder(url), name))
                 except (ImportError, OSError, ValueError) as error:
                     problems.append(f"Cannot read {name or 'the log folder'}: {error}")
-            self._runs, self.problems = dict(sorted(runs.items())), problems
+            runs = {name: runs[name] for name in sorted(runs, key=_natural)}
+            newest = self.newest if runs.keys() == self._runs.keys() else _newest(runs)
+            self._runs, self.newest, self.problems = runs, newest, problems
             self._stale_at = time.monotonic() + max(_FRESH_SECONDS, 10 * (time.monotonic() - start))
         return self._runs
+
+
+def _natural(name: str) -> list[str | int]:
+    return [int(part) if number % 2 else part for number, part in enumerate(re.split(r"([0-9]{1,18})", name))]
+
+
+def _newest(runs: dict[str, Folder]) -> str:
+    """A fit, if there is one. Among names that differ only in their numbers, those tell; among others, the time."""
+    kinds = {name: re.sub(r"\.?[0-9]+", "", name) for name in runs}
+    fits = [name for name, kind in kinds.items() if kind.rpartition("/")[2] == DEFAULT_NAME] or list(runs)
+    last_of_kind = {kinds[name]: name for name in fits}
+    return max(reversed(last_of_kind.values()), key=lambda name: _last_written(runs[name]), default="")
+
+
+def _last_written(run: Folder) -> float:
+    try:
+        return float(run.fs.modified(f"{run.path}/{file_name(max(run.steps()))}").timestamp())
+    except (NotImplementedError, OSError, ValueError):
+        return 0
 
 
 def _named(part: str) -> tuple[str, str]:

@@ -15,6 +15,10 @@ from lightning_neurogram.errors import NeurogramError
 from lightning_neurogram.storage.run import Run
 
 STATIC = Path(__file__).with_name("static")
+_ROUTES = (
+    "runs", "revision", "outline", "health", "trend", "geometry", "frame", "training", "inputs", "examples",
+    "comparable",
+)  # fmt: skip
 _TYPES = {".js": "text/javascript", ".css": "text/css"}
 
 
@@ -35,37 +39,29 @@ class NeurogramPlugin(base_plugin.TBPlugin):
     def get_plugin_apps(self) -> dict[str, Callable]:
         files = (path for path in STATIC.rglob("*") if path.suffix in _TYPES)
         apps = {f"/static/{path.relative_to(STATIC).as_posix()}": partial(_file, path) for path in files}
-        apps |= {
-            f"/{route}": partial(self._answer, route) for route in ("runs", "revision", "overview", "geometry", "frame")
-        }
+        apps |= {f"/{route}": partial(self._answer, route) for route in _ROUTES}
         return {route: Request.application(app) for route, app in apps.items()}
 
     def _answer(self, route: str, request: Request) -> Any:
         try:
             answer, code = self._payload(route, request.args), 200
-        except (NeurogramError, KeyError, ValueError, OSError) as error:
+        except (NeurogramError, LookupError, ValueError, OSError) as error:
             answer, code = {"error": str(error)}, 404
         # Compressing packed numbers would take longer than sending them.
         request.environ.pop("HTTP_ACCEPT_ENCODING", None)
         return http_util.Respond(request, json.dumps(answer), "application/json", code)
 
     def _payload(self, route: str, query: Any) -> Any:
+        catalogue = self._catalogue
         if route == "runs":
-            return {"runs": list(self._catalogue.runs()), "problems": self._catalogue.problems}
-        from lightning_neurogram.dashboard import payloads
+            return {"runs": list(catalogue.runs()), "newest": catalogue.newest, "problems": catalogue.problems}
+        from lightning_neurogram.dashboard.routes import answer
 
-        run = self._run(query["run"])
-        if route == "frame":
-            return payloads.frame(run, query["layer"], query["grouping"], int(query["step"]))
-        if route == "geometry":
-            return payloads.geometry(
-                run, query["layer"], query["grouping"], self._run(query["like"]) if "like" in query else None
-            )
-        return payloads.revision(run) if route == "revision" else payloads.overview(run)
+        return answer(route, query, self._run, list(catalogue.runs()))
 
     def _run(self, name: str) -> Run:
-        if (folder := self._catalogue.runs().get(name)) is None:
-            raise NeurogramError(f"There is no run {name!r} under the log folder.")
+        if (folder := self._catalogue.runs().get(name)) is None or not folder.is_run():
+            raise NeurogramError(f"Run not found: there is no run {name!r} under the log folder.")
         return Run(folder)
 
 

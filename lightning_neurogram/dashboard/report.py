@@ -5,75 +5,105 @@ import html
 import json
 import posixpath
 import re
-from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
 
-import numpy as np
-
-from lightning_neurogram.dashboard import payloads
 from lightning_neurogram.dashboard.plugin import STATIC
+from lightning_neurogram.dashboard.routes import answer
+from lightning_neurogram.errors import NeurogramError
 from lightning_neurogram.options import MEGABYTE
 from lightning_neurogram.progress import with_progress
+from lightning_neurogram.results.profiles import INPUT
 from lightning_neurogram.results.snapshot import Snapshot
 from lightning_neurogram.storage.run import Run
+from lightning_neurogram.views.health import spread
 
 _PAGE = """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
+<meta name="viewport" content="width=device-width">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; script-src 'unsafe-inline' data:; \
 style-src 'unsafe-inline'; img-src data: blob:">
 <title>Neurogram: {title}</title>
 <style>{styles}</style>
 <script type="importmap">{modules}</script>
-<script type="application/json" id="stored">{answers}</script>
+<script type="application/jsonl" id="stored">{answers}</script>
 <body><script type="module">import {{ render }} from "neurogram/index.js"; render();</script></body>
 </html>
 """
 
 
+class _WholeRun(Run):
+    """Reads a snapshot once for all of its layers, if they are asked for together."""
+
+    def __init__(self, run: Run) -> None:
+        super().__init__(run.folder)
+        self._whole = lru_cache(4)(lambda step: Run.snapshot(self, step, maps=False))
+
+    def snapshot(self, step: int | None = None, maps: bool = True, only: str | None = None) -> Snapshot:
+        return super().snapshot(None, maps, only) if step is None else self._whole(step)
+
+
+class _Answers:
+    """Each as JSON, by its route and query. One that several steps share is kept once."""
+
+    def __init__(self, run: Run, name: str) -> None:
+        self._run, self._name = _WholeRun(run), name
+        self.places: dict[str, int] = {}
+        self.texts: dict[str, int] = {}
+        self.size = 0
+
+    def ask(self, route: str, **query: str) -> Any:
+        payload = answer(route, {"run": self._name, **query}, lambda name: self._run, [self._name])
+        return self.add(payload, route, self._name, *query.values())
+
+    def add(self, payload: Any, *key: str) -> Any:
+        text = json.dumps(payload)
+        self.size += len(text) * (text not in self.texts)
+        self.places["\n".join(key)] = self.texts.setdefault(text, len(self.texts))
+        return payload
+
+
 def report(run: Run, megabytes: float = 64) -> str:
     """A run too large for `megabytes` keeps fewer snapshots, but always its first and last, and the page says so."""
-    name, overview = f"{run.folder.parent.parent.name}/{run.folder.name}", payloads.overview(run)
-    pairs = [(layer, grouping) for layer in overview["layers"] for grouping in overview["groupings"]]
+    if not megabytes > 0:
+        raise NeurogramError(f"megabytes must be above 0, not {megabytes}.")
+    name = f"{run.folder.parent.parent.name}/{run.folder.name}"
+    answers = _Answers(run, name)
+    outline, revision = answers.ask("outline"), answers.ask("revision")
+    for route in ("trend", "examples"):
+        answers.ask(route)
+    for grouping in outline["groupings"]:
+        for layer in outline["layers"]:
+            answers.ask("geometry", layer=layer, grouping=grouping)
+        if INPUT in outline["layers"]:
+            answers.ask("inputs", grouping=grouping)
 
-    last = {pair: payloads.frame(run, *pair, run.steps[-1]) for pair in pairs}
-    count = int(np.clip(megabytes * MEGABYTE // len(json.dumps(list(last.values()))), 2, None))
-    shown = {run.steps[place] for place in np.linspace(0, len(run) - 1, min(count, len(run))).round().astype(int)}
-    answers: dict[str, object] = {}
-    for step, frames in _frames(run, pairs, shown):
-        answers |= {_key("frame", name, *pair, str(step)): frame for pair, frame in frames.items()}
-    steps = [step for step in run.steps if step in shown]
-    answers |= {_key("geometry", name, *pair): payloads.geometry(run, *pair) for pair in pairs}
-    thinned = [f"To stay small, this report shows {len(steps)} of the run's {len(run)} snapshots."] * (
-        len(steps) < len(run)
-    )
-    answers[_key("runs")] = {"runs": [name], "problems": thinned}
-    answers[_key("overview", name)] = overview | {"steps": steps}
+    def add_step(step: int) -> None:
+        answers.ask("health", groups=" ".join(map(str, outline["smallMaps"]["groups"])), step=str(step))
+        for layer in outline["layers"]:
+            for grouping in outline["groupings"]:
+                answers.ask("frame", layer=layer, grouping=grouping, step=str(step))
+            if outline["hasTraining"]:
+                answers.ask("training", layer=layer, step=str(step))
+
+    fixed, steps = answers.size, revision["steps"]
+    add_step(steps[-1])
+    shown = spread(steps, int(min(max((megabytes * MEGABYTE - fixed) / (answers.size - fixed), 2), len(steps))))
+    for step in with_progress(shown[:-1], "reading the run"):
+        add_step(step)
+    thinned = f"To stay small, this report shows {len(shown)} of the run's {len(steps)} snapshots."
+    answers.add({"runs": [name], "newest": name, "problems": [thinned] * (len(shown) < len(steps))}, "runs")
+    answers.add(revision | {"steps": shown, "versions": shown}, "revision", name)
     styles = "".join(path.read_text(encoding="utf-8") for path in sorted(STATIC.rglob("*.css")))
-    return _PAGE.format(
-        title=html.escape(name), styles=styles, modules=_in_script({"imports": _modules()}), answers=_in_script(answers)
-    )
+    stored = _in_script(json.dumps(answers.places) + "\n" + "\n".join(answers.texts))
+    modules = _in_script(json.dumps({"imports": _modules()}))
+    return _PAGE.format(title=html.escape(name), styles=styles, modules=modules, answers=stored)
 
 
 def in_notebook(run: Run) -> str:
     page = html.escape(report(run, megabytes=16))
     return f'<iframe srcdoc="{page}" title="Neurogram" style="width: 100%; height: 760px; border: 0"></iframe>'
-
-
-def _frames(run: Run, pairs: list[tuple[str, str]], shown: set[int]) -> Iterator[tuple[int, dict]]:
-    """What `payloads.frame` gives at each shown step, from one pass over the run."""
-    latest: dict[tuple[str, str], Snapshot] = {}
-    rule = run.manifest.views.overconfidence
-    for snapshot in with_progress(run.snapshots(run.steps), "reading the run"):
-        profiles = snapshot.profiles
-        latest = {pair: earlier for pair, earlier in latest.items() if pair[0] in profiles}
-        latest |= {pair: snapshot for pair in pairs if pair[0] in profiles and pair[1] in profiles.groupings}
-        if snapshot.step in shown:
-            frames = {(a, b): payloads.frame_of(one, one.profiles.by(b)[a], rule) for (a, b), one in latest.items()}
-            yield snapshot.step, dict.fromkeys(pairs) | frames
-
-
-def _key(*parts: str) -> str:
-    return "\n".join(parts)
 
 
 def _modules() -> dict[str, str]:
@@ -90,5 +120,5 @@ def _modules() -> dict[str, str]:
     return modules
 
 
-def _in_script(value: object) -> str:
-    return json.dumps(value).replace("<", "\\u003c")
+def _in_script(json_text: str) -> str:
+    return json_text.replace("<", "\\u003c")

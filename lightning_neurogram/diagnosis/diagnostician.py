@@ -105,4 +105,5 @@ def example_table(evidence: Evidence, doubt: np.ndarray) -> ExampleTable:
         columns[f"metadata_{name}" if is_taken else name] = np.array([*evidence.attribute_names[name], ""])[codes]
     are_classes = own.labels.dtype.kind == "i" and (own.labels >= 0).any()
     names = evidence.class_names if are_classes or evidence.targets == "class" else ()
-    return ExampleTable({name: column[order] for name, column in columns.items()}, names)
+    members = {name: replace(one, rows=np.argsort(order)[one.rows]) for name, one in evidence.members.items()}
+    return ExampleTable({name: column[order] for name, column in columns.items()}, names, members)

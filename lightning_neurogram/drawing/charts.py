@@ -1,11 +1,14 @@
 """Line and bar charts."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
+from lightning_neurogram.drawing import axes
 from lightning_neurogram.drawing.page import NOTE, WIDTH, Page
-from lightning_neurogram.drawing.sheet import SERIES, Box, Dots, Line, Sheet
+from lightning_neurogram.drawing.palette import line_colours
+from lightning_neurogram.drawing.sheet import Box, Chart, Dots, Line, Sheet
 
 _LEFT, _RIGHT, _HEIGHT = 76, WIDTH - 40, 320
 _LINE = 26
@@ -37,15 +40,16 @@ def line_chart(
     else:
         _number_axis(page, x_ticks, _LEFT)
     page.text((_LEFT + _RIGHT) / 2, page.line(NOTE), labels[0], NOTE, WIDTH - 100, 0.5)
-    colours = np.linspace(2 * (len(lines) < 8), len(SERIES) - 2 + (len(lines) > 10), len(lines)).round().astype(int)
+    colours = line_colours(len(lines))
     legend = page.room((len(lines) + 1) // 2 * _LINE + 8) + 8 + _LINE // 2
     for number, (name, points) in enumerate(zip(lines, series, strict=True)):
-        x, y, colour = 24 + 350 * (number % 2), legend + number // 2 * _LINE, SERIES[colours[number]]
+        x, y, colour = 24 + 350 * (number % 2), legend + number // 2 * _LINE, colours[number]
         page.add(Line(placed(points), colour), Box(x, y - 4, 24, 8, colour))
         page.text(x + 34, y, name, NOTE, 300)
         if len(points) < 16:
             page.add(Dots(placed(points), 6, colour))
-    return page.finish()
+    named = dict(zip(lines, series, strict=True))
+    return page.finish(Chart([partial(axes.lines, title=title, series=named, labels=labels, x_names=x_names)]))
 
 
 def bars(title: str, corner: str, subtitle: str, names: Sequence[str], lengths: np.ndarray) -> Sheet:
@@ -57,7 +61,18 @@ def bars(title: str, corner: str, subtitle: str, names: Sequence[str], lengths: 
         page.add(Box(left, top + 2, round(length / ticks[-1] * (_RIGHT - left)), line - 4, 0.45))
     page.add(Box(left, page.room(4) + 3, _RIGHT - left, 1, 0.5))
     _number_axis(page, ticks, left)
-    return page.finish()
+    draw = partial(axes.bars, title=title, names=names, lengths=lengths, label=subtitle)
+    return page.finish(Chart([draw], (6.6, 1.4 + 0.22 * len(names))))
+
+
+def add_bars(page: Page, names: Sequence[str], lengths: Sequence[float], texts: Sequence[str]) -> None:
+    """Each between its name and its text, with a length from 0 to 1."""
+    left, full = 220, WIDTH - 320
+    for name, length, text in zip(names, lengths, texts, strict=True):
+        top = page.room(_LINE)
+        page.text(left - 8, top + _LINE / 2, name, NOTE, left - 20, align=1)
+        page.add(Box(left, top + 4, full, _LINE - 8, 0.92), Box(left, top + 4, round(length * full), _LINE - 8, 0.45))
+        page.text(left + full + 8, top + _LINE / 2, text, NOTE, 84)
 
 
 def _number_axis(page: Page, ticks: np.ndarray, left: int) -> None:

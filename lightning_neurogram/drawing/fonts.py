@@ -1,5 +1,6 @@
 """Finds a font for a text, and makes a text fit."""
 
+import re
 from functools import cache, lru_cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 from PIL import ImageFont
 
 _LATIN_GREEK_CYRILLIC = 0x500
+_NUMBERS = re.compile(r"(n=)?[\d\s.,%kMe+\u00b1\u2264-]{1,16}")
 
 
 @cache
@@ -15,6 +17,10 @@ def _default() -> str:
     spec = find_spec("matplotlib")
     assert spec is not None
     return str(Path(str(spec.origin)).parent / "mpl-data/fonts/ttf/DejaVuSans.ttf")
+
+
+def is_default(path: str) -> bool:
+    return path == _default()
 
 
 @cache
@@ -51,7 +57,11 @@ def width_of(text: str, size: int) -> float:
 
 
 def fitted(text: str, size: int, width: float, smallest: float = 0.75) -> tuple[str, int]:
-    """The text and a size that fit: smaller, down to `smallest` times the size, then without its middle."""
+    """The text and a size that fit: smaller, down to `smallest` times the size, then without its middle.
+
+    A number keeps all of its digits, however small they get.
+    """
+    smallest = 0.3 if _NUMBERS.fullmatch(text) else smallest
     text = text if len(text) <= 200 else text[:100] + text[-100:]
     size = max(min(size, int(size * width / max(width_of(text, size), 1))), round(smallest * size))
     kept, shown = len(text), text
@@ -59,3 +69,21 @@ def fitted(text: str, size: int, width: float, smallest: float = 0.75) -> tuple[
         kept -= 1
         shown = f"{text[: kept - kept // 3]}\u2026{text[len(text) - kept // 3 :]}"
     return shown, size
+
+
+def wrapped(text: str, size: int, width: float) -> list[str]:
+    """In lines that fit, broken between words."""
+    lines: list[str] = []
+    for word in text.split():
+        if lines and width_of(f"{lines[-1]} {word}", size) <= width:
+            lines[-1] += f" {word}"
+        else:
+            lines.append(word)
+    return lines
+
+
+def short(count: int) -> str:
+    """In at most five characters."""
+    if count < 10_000:
+        return str(count)
+    return f"{count / 1e3:.3g}k" if count < 999_500 else f"{count / 1e6:.3g}M"

@@ -1,14 +1,16 @@
 """Heat maps of groups, with their dendrogram."""
 
 from collections.abc import Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy.cluster import hierarchy
 
+from lightning_neurogram.drawing import axes
 from lightning_neurogram.drawing.fonts import width_of
-from lightning_neurogram.drawing.limits import colour_limit
 from lightning_neurogram.drawing.page import NOTE, PAD, WIDTH, Page
-from lightning_neurogram.drawing.sheet import Grid, Line, Sheet
+from lightning_neurogram.drawing.sheet import Chart, Grid, Line, Sheet
 
 _TREE, _SMALLEST_LINE = 90, 17
 
@@ -20,19 +22,22 @@ def cluster_map(title: str, corner: str, distances: np.ndarray, linkage: np.ndar
     margins, reach, farthest = _TREE + _margin(labels) + 2 * PAD, _reach(linkage), distances.max()
     side = max(WIDTH - margins, _SMALLEST_LINE * len(labels))
     page = Page(title, "distances between the groups' profiles", corner, side + margins)
-    _label_columns(page, _rows(page, distances / reach, linkage, labels, side), labels)
+    _label_columns(page, _rows(page, (distances / reach).clip(max=1) - 1, linkage, labels, side), labels)
     beyond = f"; beyond the scale, up to {farthest:.3g}" if farthest > 1.01 * reach else ""
-    page.ramp("0", f"{reach:.3g}", f"distance{beyond}", low=0)
-    return page.finish()
+    page.ramp("0", f"{reach:.3g}", f"distance{beyond}", high=0)
+    style = {"labels": ("", "distance between the groups' profiles"), "colours": (-1, 0), "limits": (0, reach)}
+    return page.finish(_chart(title, distances, labels, labels, forks=_forks(linkage), **style))
 
 
-def sorted_heat_map(title: str, corner: str, values: np.ndarray, linkage: np.ndarray, labels: Labels) -> Sheet:
+def sorted_heat_map(
+    title: str, corner: str, values: np.ndarray, limit: float, linkage: np.ndarray, labels: Labels
+) -> Sheet:
     """`values` is [groups, units], both in the order to draw."""
     page = Page(title, f"groups by {values.shape[1]} units, like ones side by side", corner)
-    limit = colour_limit(values)
     _rows(page, values / limit, linkage, labels, max(320, _SMALLEST_LINE * len(labels)))
     page.colour_bar(limit, "profile")
-    return page.finish()
+    style = {"labels": ("units, like ones side by side", "profile"), "colours": (-1, 1), "limits": (-limit, limit)}
+    return page.finish(_chart(title, values, labels, None, forks=_forks(linkage), **style))
 
 
 def contingency(title: str, corner: str, counts: np.ndarray, rows: Sequence[str], columns: Sequence[str]) -> Sheet:
@@ -42,27 +47,41 @@ def contingency(title: str, corner: str, counts: np.ndarray, rows: Sequence[str]
     labels = list(enumerate(rows[row] for row in order))
     width, height = (_SMALLEST_LINE + 2) * len(columns), (_SMALLEST_LINE + 2) * len(order)
     page = Page(title, "a row for each predicted symbol", corner, max(WIDTH, width + _margin(labels) + 2 * PAD))
-    grid = Grid(PAD, page.room(height + 8), width, height, 1 - 2 * shares[order], greys=True)
+    grid = Grid(PAD, page.room(height + 8), width, height, -shares[order])
     page.panel(grid)
     _label_rows(page, grid, labels)
     _label_columns(page, grid, list(enumerate(columns)))
-    page.ramp("0", "1", "share of the row", greys=True, low=1, high=-1)
-    return page.finish()
+    page.ramp("0", "1", "share of the row", low=0, high=-1)
+    style = {"labels": ("a row for each predicted symbol", "share of the row"), "colours": (0, -1), "limits": (0, 1)}
+    return page.finish(_chart(f"{title}, {corner}", shares[order], labels, list(enumerate(columns)), **style))
+
+
+def _chart(title: str, values: np.ndarray, rows: Labels, columns: Labels | None, **style: Any) -> Chart:
+    draw = partial(axes.matrix, title=title, values=values, rows=rows, columns=columns, **style)
+    return Chart([draw], (max(7, 3.5 + 0.16 * len(columns or ())), max(5, 1.8 + 0.16 * len(rows))))
 
 
 def _rows(page: Page, values: np.ndarray, linkage: np.ndarray, labels: Labels, height: int) -> Grid:
     grid = Grid(PAD + _TREE, page.room(height + 8), page.inner - _TREE - _margin(labels), height, values)
     page.panel(grid)
     _label_rows(page, grid, labels)
-    leaves, reach = len(linkage) + 1, _reach(linkage)
-    xs = [grid.x - 4.0] * leaves
-    ys = (grid.y + (np.argsort(hierarchy.leaves_list(linkage)) + 0.5) / leaves * height).tolist()
-    for first, second, distance in ((int(a), int(b), d) for a, b, d, _ in linkage):  # SciPy's dendrogram recurses.
-        xs.append(grid.x - 4 - min(distance / reach, 1) * (_TREE - 6))
-        ys.append((ys[first] + ys[second]) / 2)
-        fork = [(xs[first], ys[first]), (xs[-1], ys[first]), (xs[-1], ys[second]), (xs[second], ys[second])]
-        page.add(Line(np.array(fork), 0.25, 2 if leaves < 100 else 1))
+    reach = _reach(linkage)
+    for fork in _forks(linkage):
+        xs = grid.x - 4 - (fork[:, 0] / reach).clip(max=1) * (_TREE - 6)
+        page.add(Line(np.c_[xs, grid.y + (fork[:, 1] + 0.5) / len(values) * height], 0.25, 1 + (len(values) < 100)))
     return grid
+
+
+def _forks(linkage: np.ndarray) -> list[np.ndarray]:
+    """The dendrogram's lines, each as [4, 2] of distances and rows. SciPy's own function for that recurses."""
+    xs, ys, forks = [0.0] * (len(linkage) + 1), np.argsort(hierarchy.leaves_list(linkage)).tolist(), []
+    for first, second, distance in ((int(a), int(b), d) for a, b, d, _ in linkage):
+        xs.append(distance)
+        ys.append((ys[first] + ys[second]) / 2)
+        forks.append(
+            np.array([(xs[first], ys[first]), (distance, ys[first]), (distance, ys[second]), (xs[second], ys[second])])
+        )
+    return forks
 
 
 def _label_rows(page: Page, grid: Grid, labels: Labels) -> None:

@@ -2,13 +2,17 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
+from lightning_neurogram.drawing import axes
 from lightning_neurogram.drawing.fonts import width_of
 from lightning_neurogram.drawing.limits import largest
 from lightning_neurogram.drawing.page import NOTE, PAD, SOFT, WIDTH, Page
-from lightning_neurogram.drawing.sheet import SERIES, Box, Grid, Line, Photo, Sheet
+from lightning_neurogram.drawing.palette import SERIES
+from lightning_neurogram.drawing.sheet import Box, Chart, Grid, Line, Photo, Sheet
+from lightning_neurogram.results.example_table import Preview
 from lightning_neurogram.results.explanation import Explanation
 from lightning_neurogram.results.profiles import Spectrogram
 
@@ -36,9 +40,9 @@ def input_gallery(
             name_y, note_y = page.line(NOTE + 2), page.line(NOTE)
         x = left + number % columns * pitch
         if spectrogram is None:
-            _profile(page, x + 5, top, pitch - 10, nap / limit)
+            _profile(page, x + 5, top, pitch - 10, nap, limit)
         else:
-            _spectrogram(page, x + 5, top, pitch - 10, nap / limit, spectrogram, leftmost=not number % columns)
+            _spectrogram(page, x + 5, top, pitch - 10, nap, limit, spectrogram, leftmost=not number % columns)
         page.text(x + pitch / 2, name_y, name, NOTE + 2, pitch - 6, align=0.5)
         page.text(x + pitch / 2, note_y - 4, note, NOTE - 2, pitch - 6, align=0.5, grey=SOFT)
     meaning = ""
@@ -47,6 +51,26 @@ def input_gallery(
         meaning += "; across: ms from the centre" * bool(spectrogram.step_ms and naps.ndim > 2)
     page.colour_bar(limit, meaning, greys=_is_colour(naps[0]))
     return page.finish()
+
+
+def input_chart(title: str, nap: np.ndarray, limit: float, spectrogram: Spectrogram | None, caption: str) -> Chart:
+    """One group's profile; of a colour image, the mean of its channels."""
+    picture = as_picture(nap, spectrogram is not None)
+    draw = partial(
+        axes.matrix, title=title, values=picture.mean(0) if picture.ndim == 3 else picture, rows=[], columns=None,
+        labels=(caption.partition(":")[0], "profile"), colours=(-1, 1), limits=(-limit, limit),
+    )  # fmt: skip
+    return Chart([draw], (4.8, 4))
+
+
+def preview_chart(titles: Sequence[str], previews: Sequence[Preview]) -> Chart:
+    panels = [partial(axes.preview, title=title, content=one) for title, one in zip(titles, previews, strict=True)]
+    if isinstance(first := previews[0], str):
+        return Chart(panels, (7.5, len(panels) * (0.5 + 0.16 * (max(map(len, previews)) // 100 + 1))))
+    height = min(first.shape[0] / first.shape[1], 1)
+    columns = min(6 if height > 0.5 else 3, len(panels))
+    width = 1.6 if height > 0.5 else 3.2
+    return Chart(panels, (width * columns, (width * height + 0.45) * math.ceil(len(panels) / columns)), columns)
 
 
 def explanation_sheet(found: Explanation) -> Sheet:
@@ -68,7 +92,7 @@ def explanation_sheet(found: Explanation) -> Sheet:
             if found.spectrogram is None:
                 _example(page, *box, array, is_saliency)
             else:
-                _spectrogram(page, *box, array / (abs(array).max() or 1), found.spectrogram, leftmost=not number)
+                _spectrogram(page, *box, array, largest(array) or 1, found.spectrogram, leftmost=not number)
     return page.finish()
 
 
@@ -82,7 +106,7 @@ def _passages(found: Explanation) -> Sheet:
         top, x = page.room(2 * NOTE), left
         page.text(PAD, top + NOTE - 2, f"#{found.indices[row]}: {found.drives[row]:.3g}", NOTE, _PITCH - 6, grey=SOFT)
         for token, room, drive in zip(tokens, widths[row], found.saliency[row], strict=False):
-            page.add(Grid(x, top, room, 2 * NOTE - 4, np.full((1, 1), 0.6 * drive / limit)))
+            page.add(Grid(x, top, room, 2 * NOTE - 4, np.full((1, 1), 0.45 * drive / limit)))
             page.text(x + room / 2, top + NOTE - 2, token, NOTE, room + 4, align=0.5)
             x += room
     return page.finish()
@@ -92,18 +116,25 @@ def _units(found: Explanation) -> str:
     return f"unit {found.units[0]}" if len(found.units) == 1 else f"{len(found.units)} units"
 
 
-def _profile(page: Page, x: int, y: int, side: int, nap: np.ndarray) -> None:
+def as_picture(nap: np.ndarray, is_spectrogram: bool) -> np.ndarray:
+    """From [channels, *positions] to [height, width], top row first; or to [3, height, width] if it has colours."""
+    if is_spectrogram:
+        return nap.reshape(-1, 1 if nap.size == max(nap.shape) else nap.shape[-1])[::-1]
+    if nap.ndim == 2:  # Channels over time.
+        return nap[::-1]
+    return nap if _is_colour(nap) else nap.reshape(-1, *nap.shape[-2:]).mean(0)
+
+
+def _profile(page: Page, x: int, y: int, side: int, nap: np.ndarray, limit: float) -> None:
     if np.isnan(nap).any():
         page.panel(Grid(x, y, side, side, np.zeros((1, 1))))
     elif _is_colour(nap):
-        page.panel(Photo(x, y, side, side, _bytes((nap + 1) / 2)))
-    elif nap.ndim > 2:
-        page.panel(Grid(x, y, side, side, nap.reshape(-1, *nap.shape[-2:]).mean(0)))
-    elif len(nap) > 3:  # Channels over time.
-        page.panel(Grid(x, y, side, side, nap[::-1]))
+        page.panel(Photo(x, y, side, side, _bytes((nap / limit + 1) / 2)))
+    elif nap.ndim > 2 or len(nap) > 3:
+        page.panel(Grid(x, y, side, side, as_picture(nap, is_spectrogram=False) / limit, span=(-limit, limit)))
     else:
         page.panel(Grid(x, y, side, side, np.zeros((1, 1))))
-        for signal, colour in zip(nap, SERIES[2::4], strict=False):
+        for signal, colour in zip(nap / limit, SERIES[2::4], strict=False):
             page.add(Line(np.c_[np.linspace(x, x + side, len(signal)), y + (1 - signal) * side / 2], colour, 1))
 
 
@@ -118,11 +149,12 @@ def _example(page: Page, x: int, y: int, side: int, array: np.ndarray, is_salien
         page.panel(Grid(x, y, side, side, plane if is_saliency else 2 * plane - 1, greys=not is_saliency))
 
 
-def _spectrogram(page: Page, x: int, y: int, side: int, nap: np.ndarray, meaning: Spectrogram, leftmost: bool) -> None:
-    is_one_frame = nap.size == max(nap.shape)
-    bands = nap.reshape(-1, 1 if is_one_frame else nap.shape[-1])
-    page.panel(Grid(x, y, side, side, np.nan_to_num(bands[::-1])))
-    if meaning.step_ms and not is_one_frame:
+def _spectrogram(
+    page: Page, x: int, y: int, side: int, nap: np.ndarray, limit: float, meaning: Spectrogram, leftmost: bool
+) -> None:
+    bands = as_picture(nap, is_spectrogram=True)
+    page.panel(Grid(x, y, side, side, np.nan_to_num(bands) / limit, span=(-limit, limit)))
+    if meaning.step_ms and bands.shape[1] > 1:
         window_ms = meaning.step_ms * bands.shape[1]
         for ms in float(f"{0.3 * window_ms:.1g}") * np.array([-1, 0, 1]):
             at = x + side * (0.5 + ms / window_ms)

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from lightning_neurogram.drawing.fonts import fitted, width_of
-from lightning_neurogram.drawing.limits import colour_limit
+from lightning_neurogram.drawing.limits import entropy_floor
 from lightning_neurogram.drawing.page import LABEL, NOTE, PAD, SOFT, Page
-from lightning_neurogram.drawing.sheet import PURPLE, Box, Dots, Grid, Map, Photo, Text
+from lightning_neurogram.drawing.palette import PURPLE
+from lightning_neurogram.drawing.sheet import Box, Dots, Grid, Map, Photo, Text
 
-_DARKEST_SHADE = 0.55
+_DARKEST_SHADE = 0.68
 
 
 @dataclass(eq=False)
@@ -25,8 +26,14 @@ class Cell:
     note: str = ""
     accuracy: float | None = None
     framed: bool = False
-    faded: bool = False
+    strength: float = 1
     photo: np.ndarray | None = None
+
+    def as_mark(self, x: int = 0, y: int = 0, size: int = 0, dots: bool = False) -> Map:
+        if self.values is None or np.isnan(self.values).any():
+            return Map(x, y, size, self.layout, None, strength=0, label=self.label)
+        span = (-self.limit, self.limit)
+        return Map(x, y, size, self.layout, self.values / self.limit, span, dots, float(self.strength), self.label)
 
 
 class MapPage(Page):
@@ -46,41 +53,58 @@ class MapPage(Page):
             for column, cell in enumerate(cells[start : start + columns]):
                 middle = PAD + column * pitch + pitch // 2
                 self._map(cell, middle - size // 2, top, size)
+                if cell.framed:
+                    self.add(Box(middle - pitch // 2, top - 4, pitch, self.sheet.height - top + 6, PURPLE, frame=3))
                 self.text(middle, label_y, cell.label, label, pitch - 6, align=0.5)
                 for y, line in zip(note_ys, cell.note.split("\n"), strict=False):
                     self.text(middle, y - 3, line, note, pitch - 6, align=0.5, grey=SOFT)
             self.room(6)
 
     def matrix(
-        self, rows: Sequence[str], columns: Sequence[str], cells: Sequence[Sequence[Cell]], heading: str
+        self,
+        rows: Sequence[str],
+        columns: Sequence[str],
+        cells: Sequence[Sequence[Cell]],
+        heading: str,
+        most_pitch: int = 150,
+        limits: bool = False,
     ) -> None:
-        """Maps in labelled rows and columns, under a heading that says what the columns are."""
-        margin = int(min(max(width_of(row, NOTE + 2) for row in rows) + PAD, self.inner / 4))
-        pitch = min((self.inner - margin) // len(columns), 150)
-        left, noted = PAD + margin, any(cell.note for row in cells for cell in row)
+        """Maps in labelled rows and columns, under a heading that says what the columns are.
+
+        Args:
+            limits: Each row has a colour limit of its own, which stands under its label.
+        """
+        margin = int(min(max(width_of(row, NOTE + 2) for row in [*rows, "0.0000" * limits]) + PAD, self.inner / 4))
+        pitch = min((self.inner - margin) // len(columns), most_pitch)
+        left, lines = PAD + margin, max(len(cell.note.splitlines()) for row in cells for cell in row)
         self.text(left + pitch * len(columns) / 2, self.line(NOTE), heading, NOTE, self.inner - margin, 0.5, SOFT)
         self._column_names(columns, left, pitch)
         note = min(NOTE, pitch // 4)
-        height, inset = pitch + noted * note, 4 if noted else 1
+        height, inset = pitch + lines * (note + 1), 4 if lines else 1
         for row, row_cells in zip(rows, cells, strict=True):
             top = self.room(height)
-            self.text(left - 8, top + height / 2, row, NOTE + 2, margin - 8, align=1)
+            self.text(left - 8, top + height / 2 - 10 * limits, row, NOTE + 2, margin - 8, align=1)
+            if limits:
+                self.text(left - 8, top + height / 2 + 12, f"\u00b1{row_cells[0].limit:.2g}", NOTE - 3, margin, 1, SOFT)
             for number, cell in enumerate(row_cells):
                 x = left + number * pitch
                 if cell.accuracy is not None:
                     self.add(Box(x + 1, top + 1, pitch - 2, height - 2, _shade(cell.accuracy)))
                 self._map(cell, x + inset, top + inset, pitch - 2 * inset)
-                self.text(x + pitch / 2, top + pitch + note / 2 - 4, cell.note, note, pitch - 6, 0.5, 0.15)
+                for line, text in enumerate(cell.note.splitlines()):
+                    self.text(x + pitch / 2, top + pitch + (line + 0.5) * (note + 1) - 5, text, note, pitch - 6, 0.5)
                 if cell.framed:
                     self.add(Box(x, top, pitch, height, PURPLE, frame=4))
         self.room(6)
 
-    def single(self, layout: np.ndarray, shades: np.ndarray, marked: np.ndarray) -> None:
-        """One large map in greys, from 0 (black) to 1, with some of its units marked."""
-        size = 360
-        shaded = Map((self.sheet.width - size) // 2, self.room(size + 16) + 6, size, layout, 2 * shades - 1, greys=True)
+    def entropy_map(self, layout: np.ndarray, entropy: np.ndarray, marked: np.ndarray) -> None:
+        """One large map, with some of its units marked, over its legend."""
+        size, lowest = 360, entropy_floor(entropy)
+        place = (self.sheet.width - size) // 2, self.room(size + 16) + 6, size
+        shaded = Map(*place, layout, (entropy - 1) / (1 - lowest), (lowest, 2 - lowest), label="entropy")
         radius = float(np.clip(0.2 * size / np.sqrt(len(layout)), 1.5, 7))
         self.add(shaded, Dots(shaded.to_sheet(layout[marked]), radius, PURPLE))
+        self.ramp(f"{lowest:.3g}", "1", "entropy: 1 tells no group apart", high=0)
 
     def map_beside(self, layout: np.ndarray, values: np.ndarray, spectrogram: np.ndarray, progress: float) -> None:
         """One map, and a spectrogram with a line at `progress`, from 0 to 1."""
@@ -104,28 +128,15 @@ class MapPage(Page):
             self.add(Text(x, ys[number % lines], *fitted(name, size, min(room, 2 * (self.sheet.width - x)), 1), 0.5))
 
     def _map(self, cell: Cell, x: int, y: int, size: int) -> None:
-        if cell.values is None or np.isnan(cell.values).any():
-            if cell.label:  # In a gallery, a gap would look like a fault; in a matrix it reads as an empty cell.
-                self.add(Map(x, y, size, cell.layout, None, faint=True))
-                self.text(x + size / 2, y + size / 2, "empty", NOTE, size, align=0.5, grey=0.6)
-            return
-        values = (cell.values / cell.limit).clip(-1, 1) * (0.3 if cell.faded else 1)
-        self.add(Map(x, y, size, cell.layout, values, dots=self.dots, faint=cell.faded))
-        if cell.photo is not None and cell.label:  # Beside the label, clear of the map.
-            side = min(size // 3, 48)
-            self.add(_thumbnail(x, y + size - side // 2, side, cell.photo))
-        elif cell.photo is not None:  # In the corner, clear of the count below.
-            side = 2 * size // 5
+        mark = cell.as_mark(x, y, size, self.dots)
+        if mark.values is not None:
+            self.add(mark)
+        elif cell.label:  # In a gallery, a gap would look like a fault; in a matrix it reads as an empty cell.
+            self.add(mark)
+            self.text(x + size / 2, y + size / 2, "empty", NOTE, size, align=0.5, grey=0.6)
+        if cell.photo is not None and mark.values is not None:  # In the map's corner, clear of the text below.
+            side = min(size // 4, 48) if cell.label else 2 * size // 5
             self.add(_thumbnail(x - 2, y + size - side, side, cell.photo))
-
-
-def put_on_one_scale(cells: Sequence[Sequence[Cell]]) -> float:
-    """Give all one colour limit, in which faded cells have no say, and return it."""
-    drawn = [cell for row in cells for cell in row if cell.values is not None]
-    limit = colour_limit(np.array([cell.values for cell in drawn if not cell.faded] or [cell.values for cell in drawn]))
-    for cell in drawn:
-        cell.limit = limit
-    return limit
 
 
 def _thumbnail(x: int, y: int, side: int, pixels: np.ndarray) -> Grid | Photo:

@@ -5,12 +5,14 @@ TensorBoard shows a picture about half as wide as it is made here, so the type i
 
 import numpy as np
 
-from lightning_neurogram.drawing.fonts import fitted, width_of
-from lightning_neurogram.drawing.sheet import Box, Grid, Mark, Photo, Sheet, Text
+from lightning_neurogram.drawing.fonts import fitted, width_of, wrapped
+from lightning_neurogram.drawing.palette import PURPLE
+from lightning_neurogram.drawing.sheet import Box, Chart, Grid, Mark, Photo, Sheet, Text
 
 WIDTH, PAD = 720, 12
 TITLE, LABEL, NOTE = 27, 23, 19
 SOFT = 0.35
+_MOST_LINES = 16
 
 
 class Page:
@@ -19,7 +21,8 @@ class Page:
         y = self.line(TITLE)
         self.text(width - PAD, y, corner, TITLE, self.inner / 2, align=1)
         self.text(PAD, y, title, TITLE, self.inner - width_of(corner, TITLE) - 2 * PAD)
-        self.caption(subtitle)
+        if subtitle:
+            self.caption(subtitle)
         self.room(6)
 
     def room(self, height: int) -> int:
@@ -41,7 +44,21 @@ class Page:
             self.add(Text(x, y, *fitted(text, size, room), align, grey, up))
 
     def caption(self, text: str) -> None:
-        self.text(PAD, self.line(NOTE), text, NOTE, self.inner, grey=SOFT)
+        if fitted(text, NOTE, self.inner, 0.85)[0] == text:
+            self.text(PAD, self.line(NOTE), text, NOTE, self.inner, grey=SOFT)
+        else:
+            self.paragraph(text, NOTE - 2, SOFT)
+
+    def heading(self, text: str) -> None:
+        self.room(LABEL // 2)
+        self.text(PAD, self.line(LABEL), text, LABEL, self.inner)
+
+    def paragraph(self, text: str, size: int, grey: float = 0, is_flagged: bool = False) -> None:
+        top, indent = self.room(0), 16 * is_flagged
+        for line in wrapped(text, size, self.inner - indent)[:_MOST_LINES]:
+            self.text(PAD + indent, self.line(size), line, size, self.inner - indent, grey=grey)
+        if is_flagged:
+            self.add(Box(PAD, top + 2, 6, self.room(8) - top - 2, PURPLE))
 
     def panel(self, content: Grid | Photo) -> None:
         self.add(Box(content.x - 1, content.y - 1, content.width + 2, content.height + 2, SOFT), content)
@@ -50,12 +67,14 @@ class Page:
         self.ramp(f"-{limit:.3g}", f"+{limit:.3g}", meaning, greys)
 
     def ramp(self, left: str, right: str, meaning: str, greys: bool = False, low: float = -1, high: float = 1) -> None:
+        """From `low` to `high` of the palette."""
         y, start, length = self.line(NOTE + 3), PAD + 92, 170
         self.text(start - 8, y, left, NOTE, 86, align=1)
-        self.panel(Grid(start, y - 8, length, 16, np.linspace(low, high, length)[None], greys))
+        self.panel(Grid(start, y - 8, length, 16, np.linspace(low, high, length)[None], greys, label="scale"))
         self.text(start + length + 8, y, right, NOTE, 96)
         self.text(start + length + 112, y, meaning, NOTE, self.sheet.width - PAD - start - length - 112, grey=SOFT)
 
-    def finish(self) -> Sheet:
+    def finish(self, chart: Chart | None = None) -> Sheet:
         self.room(PAD)
+        self.sheet.chart = chart
         return self.sheet

@@ -9,13 +9,14 @@ from PIL import Image, ImageChops, ImageDraw
 
 from lightning_neurogram.drawing import sheet as marks
 from lightning_neurogram.drawing.fonts import drawable, font
+from lightning_neurogram.drawing.palette import PURPLE, SERIES, diverging
 from lightning_neurogram.layouts.interpolation import Interpolator
 
 _COLOURS, _GREYS = 127, 48
-_NAMED = [marks.PURPLE, *marks.SERIES]
-_RGB = np.r_[marks.diverging(np.linspace(-1, 1, _COLOURS)), np.linspace(0, 1, _GREYS)[:, None].repeat(3, 1)]
+_NAMED = [PURPLE, *SERIES]
+_RGB = np.r_[diverging(np.linspace(-1, 1, _COLOURS)), np.linspace(0, 1, _GREYS)[:, None].repeat(3, 1)]
 _PALETTE = np.r_[(_RGB * 255).round(), _NAMED].astype(np.uint8).tobytes()
-_LIGHTNESS = np.r_[np.ones(_COLOURS), np.linspace(0, 1, _GREYS), [0.3] * len(_NAMED)].astype(np.float32)
+_LIGHTNESS = np.r_[_RGB @ [0.3, 0.59, 0.11], [0.3] * len(_NAMED)].astype(np.float32)
 
 
 def paint(sheet: marks.Sheet) -> Image.Image:
@@ -63,7 +64,7 @@ class _Stencil:
     """What the maps of one layout and size have in common."""
 
     def __init__(self, mark: marks.Map) -> None:
-        self.interpolate = Interpolator(mark.layout, mark.size, marks.MAP_MARGIN, mark.dots)
+        self.interpolate = Interpolator(mark.layout, mark.size, marks.MAP_MARGIN, mark.dots, is_round=True)
         beyond = self.interpolate.beyond_edge
         self.inside = beyond < -0.25
         self.edge = np.divmod(np.flatnonzero(~self.inside & (beyond < 1.5)), mark.size)
@@ -72,11 +73,11 @@ class _Stencil:
 
     def paint(self, canvas: np.ndarray, mark: marks.Map) -> None:
         tile = canvas[mark.y : mark.y + mark.size, mark.x : mark.x + mark.size]
-        if (key := (tile[0, 0], mark.faint)) not in self._outlines:
-            self._outlines[key] = _inked(tile[0, 0], self.ink * (0.3 if mark.faint else 1), marks.OUTLINE_GREY)
+        if (key := (tile[0, 0], mark.is_faint)) not in self._outlines:
+            self._outlines[key] = _inked(tile[0, 0], self.ink * (0.3 if mark.is_faint else 1), marks.OUTLINE_GREY)
         if mark.values is not None:
-            half, middle = _scale(mark.greys)
-            levels = self.interpolate(mark.values.clip(-1, 1) * half)
+            half, middle = _scale(greys=False)
+            levels = self.interpolate(mark.values.clip(-1, 1) * (half * mark.strength))
             levels += middle
             np.copyto(tile, levels.astype(np.uint8), where=self.inside)
         tile[self.edge] = self._outlines[key]
@@ -117,7 +118,7 @@ def _paint_dots(canvas: np.ndarray, dots: marks.Dots) -> None:
     offsets = np.argwhere(np.hypot(*np.mgrid[-reach : reach + 1, -reach : reach + 1]) <= dots.radius) - reach
     x, y = (dots.points.astype(int)[:, None] + offsets).transpose(2, 0, 1)
     shades = dots.colour
-    colours = _indices(2 * shades[:, None] - 1, True) if isinstance(shades, np.ndarray) else _index(shades)
+    colours = _indices(shades[:, None], False) if isinstance(shades, np.ndarray) else _index(shades)
     canvas[y.clip(0, len(canvas) - 1), x.clip(0, canvas.shape[1] - 1)] = colours
 
 

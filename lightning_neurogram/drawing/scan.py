@@ -2,12 +2,16 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 from scipy import ndimage
 
+from lightning_neurogram.drawing import axes
+from lightning_neurogram.drawing.limits import entropy_floor
 from lightning_neurogram.drawing.page import NOTE, PAD, WIDTH, Page
-from lightning_neurogram.drawing.sheet import PURPLE, SERIES, Box, Dots, Grid, Photo, Sheet
+from lightning_neurogram.drawing.palette import PURPLE, SERIES
+from lightning_neurogram.drawing.sheet import Box, Chart, Dots, Grid, Photo, Sheet
 
 _SIDE = 620
 _LEFT = (WIDTH - _SIDE) // 2
@@ -18,19 +22,20 @@ def distribution_profiles(corner: str, names: Sequence[str], profiles: np.ndarra
     """`profiles` is [groups, sorted units, layers]."""
     page = Page("Activity distribution", "across: layers; up: their units, sorted by sensitivity", corner)
     highest = float(np.quantile(profiles, 0.99)) or 1
-    for (x, y, side), profile in zip(_panels(page, names, 3), profiles, strict=True):
-        page.panel(Grid(x, y, side, side, profile[::-1] / highest))
+    for (x, y, side), name, profile in zip(_panels(page, names, 3), names, profiles, strict=True):
+        page.panel(Grid(x, y, side, side, profile[::-1] / highest, span=(-highest, highest), label=name))
     page.ramp("0", f"{highest:.3g}", "sensitivity", low=0)
     return page.finish()
 
 
 def entropy_scatter(corner: str, points: np.ndarray, entropy: np.ndarray) -> Sheet:
     page = Page("Shared space", f"{len(points)} units of all layers", corner)
-    lowest = min(np.floor(20 * np.quantile(entropy, 0.02)) / 20, 0.95)
+    lowest = entropy_floor(entropy)
     places, radius = _placed(points, _LEFT, page.room(_SIDE), _SIDE), _radius(len(points), _SIDE)
-    page.add(Dots(places, radius + 1, 0.7), Dots(places, radius, (entropy - lowest) / (1 - lowest)))
-    page.ramp(f"{lowest:.3g}", "1", "entropy: 1 tells no group apart", greys=True)
-    return page.finish()
+    page.add(Dots(places, radius + 1, 0.7), Dots(places, radius, (entropy - 1) / (1 - lowest)))
+    page.ramp(f"{lowest:.3g}", "1", "entropy: 1 tells no group apart", high=0)
+    draw = partial(axes.entropies, title="Shared space", points=points, entropy=entropy, lowest=lowest)
+    return page.finish(Chart([draw], (6.6, 5.6)))
 
 
 def regions(corner: str, points: np.ndarray, sensitivity: np.ndarray, names: Sequence[str]) -> Sheet:
@@ -45,20 +50,24 @@ def regions(corner: str, points: np.ndarray, sensitivity: np.ndarray, names: Seq
     colours = np.array(SERIES)[5 * winner % len(SERIES)]
     page = Page("Shared space", "regions, named for the group that their units favour", corner)
     top, scale = page.room(_SIDE), _SIDE / _REGION_PIXELS
-    page.add(Photo(_LEFT, top, _SIDE, _SIDE, (255 + cover[..., None] * (colours - 255)).astype(np.uint8), True))
+    pixels = (255 + cover[..., None] * (colours - 255)).astype(np.uint8)
+    page.add(Photo(_LEFT, top, _SIDE, _SIDE, pixels, True))
     is_inner = ndimage.minimum_filter(winner, 2) == ndimage.maximum_filter(winner, 2)
     depth = ndimage.distance_transform_edt(np.pad(is_inner & (winner >= 0), 1))[1:-1, 1:-1]
     middles = [
-        np.unravel_index(pixels[0][depth.flat[pixels[0]].argmax()], depth.shape)
-        for pixels in ndimage.value_indices(ndimage.label(depth)[0].ravel(), ignore_value=0).values()
+        np.unravel_index(own[0][depth.flat[own[0]].argmax()], depth.shape)
+        for own in ndimage.value_indices(ndimage.label(depth)[0].ravel(), ignore_value=0).values()
     ]
-    named = set()
+    named, labels = set(), []
     for at in sorted(middles, key=lambda at: -depth[at]):
         if depth[at] >= (7 if winner[at] in named else 3):
             named.add(winner[at])
             name, size = names[int(favoured[winner[at]])], int(np.clip(12 + depth[at], 15, 26))
             page.text(_LEFT + at[1] * scale, top + at[0] * scale, name, size, 150, align=0.5)
-    return page.finish()
+            down, across = np.divide(at, _REGION_PIXELS) * (1 + 2 * _MARGIN) - _MARGIN
+            labels.append((across, 1 - down, name, 0.6 * size))
+    draw = partial(axes.named_regions, title="Shared space", pixels=pixels, margin=_MARGIN, names=labels)
+    return page.finish(Chart([draw], (6.6, 6.6)))
 
 
 def projections(corner: str, by_layer: Mapping[str, np.ndarray]) -> Sheet:
@@ -66,7 +75,9 @@ def projections(corner: str, by_layer: Mapping[str, np.ndarray]) -> Sheet:
     for (x, y, side), points in zip(_panels(page, list(by_layer), 2), by_layer.values(), strict=True):
         radius = _radius(len(everything), side)
         page.add(Dots(_placed(everything, x, y, side), radius, 0.88), Dots(_placed(points, x, y, side), radius, PURPLE))
-    return page.finish()
+    panels = [partial(axes.some_units, title=name, points=own, everything=everything) for name, own in by_layer.items()]
+    columns = math.ceil(math.sqrt(len(panels)))
+    return page.finish(Chart(panels, (6.6, 6.9 * math.ceil(len(panels) / columns) / columns), columns))
 
 
 def remains(title: str, layers: Sequence[str], amounts: Sequence[str], shares: np.ndarray) -> Sheet:
@@ -83,7 +94,8 @@ def remains(title: str, layers: Sequence[str], amounts: Sequence[str], shares: n
     y = page.line(NOTE)
     for middle, amount in zip(middles, amounts, strict=True):
         page.text(middle, y, amount, NOTE, pitch - 4, 0.5, 0.2)
-    return page.finish()
+    draw = partial(axes.remains, title=title, layers=layers, amounts=amounts, shares=shares)
+    return page.finish(Chart([draw], (6.6, 1.4 + 0.3 * len(layers))))
 
 
 def _panels(page: Page, names: Sequence[str], fewest_columns: int) -> Iterator[tuple[int, int, int]]:

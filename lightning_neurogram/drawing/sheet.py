@@ -1,17 +1,15 @@
 """A picture as a list of marks, which `raster` paints fast and `vector` draws for print. Units are pixels, y down."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-Colour = float | tuple[int, int, int]  # A grey from 0 (black) to 1; PURPLE; or one of SERIES.
+from lightning_neurogram.results.fading import FAINT
 
-PURPLE = (142, 36, 170)
-SERIES = [  # Paul Tol's rainbow, which is ordered and suits colour-blind readers.
-    (136, 46, 114), (174, 118, 163), (25, 101, 176), (82, 137, 199), (123, 175, 222), (78, 178, 101),
-    (144, 201, 135), (246, 193, 65), (241, 147, 45), (232, 96, 28), (220, 5, 12), (114, 25, 14),
-]  # fmt: skip
+Colour = float | tuple[int, int, int]  # A grey from 0 (black) to 1; or the palette's PURPLE, or one of its SERIES.
+
 OUTLINE_GREY = 0.35
 MAP_MARGIN = 2
 
@@ -40,16 +38,21 @@ class Box(NamedTuple):
 
 
 class Map(NamedTuple):
-    """`values` run from -1 (blue, or black if `greys`) to 1 (red, or white). None draws the outline alone."""
+    """`values` run from -1 (blue) to 1 (red), for which `span` has the data. None draws the outline alone."""
 
     x: int
     y: int
     size: int
     layout: np.ndarray
     values: np.ndarray | None
-    greys: bool = False
+    span: tuple[float, float] = (-1, 1)
     dots: bool = False
-    faint: bool = False
+    strength: float = 1
+    label: str = ""
+
+    @property
+    def is_faint(self) -> bool:
+        return self.strength < FAINT
 
     def to_sheet(self, points: np.ndarray) -> np.ndarray:
         """Layout coordinates as places on the sheet."""
@@ -58,7 +61,7 @@ class Map(NamedTuple):
 
 
 class Grid(NamedTuple):
-    """A matrix, top row first, coloured as a `Map` is."""
+    """A matrix, top row first, coloured as a `Map` is, or from black to white."""
 
     x: int
     y: int
@@ -66,6 +69,8 @@ class Grid(NamedTuple):
     height: int
     values: np.ndarray
     greys: bool = False
+    span: tuple[float, float] = (-1, 1)
+    label: str = ""
 
 
 class Photo(NamedTuple):
@@ -88,7 +93,7 @@ class Line(NamedTuple):
 
 
 class Dots(NamedTuple):
-    """At [points, 2], in one colour or each in its own grey."""
+    """At [points, 2], in one colour or each by its value, as on a `Map`."""
 
     points: np.ndarray
     radius: float
@@ -99,11 +104,21 @@ Mark = Text | Box | Map | Grid | Photo | Line | Dots
 _LENGTHS = {"x", "y", "width", "height", "size", "frame", "points", "radius"}
 
 
+@dataclass(frozen=True)
+class Chart:
+    """What matplotlib draws in place of a sheet's marks. Each of `panels` takes the axes to draw into."""
+
+    panels: Sequence[Callable[[Any], None]]
+    inches: tuple[float, float] = (6.6, 4.4)
+    columns: int = 1
+
+
 @dataclass
 class Sheet:
     width: int
     height: int = 0
     marks: list[Mark] = field(default_factory=list)
+    chart: Chart | None = None
 
     def enlarged(self, factor: int) -> "Sheet":
         marks = [
@@ -111,8 +126,3 @@ class Sheet:
             for mark in self.marks
         ]
         return Sheet(self.width * factor, self.height * factor, marks)
-
-
-def diverging(values: np.ndarray) -> np.ndarray:
-    """Blue, white, red: [..., 3] in [0, 1]."""
-    return 1 - np.stack([-values, abs(values), values], -1).clip(0, 1)

@@ -2,23 +2,26 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
+from lightning_neurogram.drawing import axes
 from lightning_neurogram.drawing.fonts import width_of
 from lightning_neurogram.drawing.page import LABEL, NOTE, PAD, SOFT, Page
-from lightning_neurogram.drawing.sheet import PURPLE, Box, Grid, Sheet
+from lightning_neurogram.drawing.palette import DEEPEST_TILE, PURPLE
+from lightning_neurogram.drawing.sheet import Box, Chart, Grid, Sheet
 from lightning_neurogram.results.finding import Place
 
 _ROW, _WIDEST_COLUMN = 28, 90
-_DARKEST = 0.6  # Of full red, so that black type can be read on it.
 
 
 @dataclass(frozen=True, eq=False)
 class Tiles:
-    """`shades` is [rows, columns], from 0 to 1, and NaN where there is no number."""
+    """`values` is [rows, columns], and NaN where there is no number. Their `shades` run from 0 to 1."""
 
     heading: str
+    values: np.ndarray
     shades: np.ndarray
     texts: Sequence[Sequence[str]]
 
@@ -28,21 +31,30 @@ def tile_tables(
 ) -> Sheet:
     """Several tables with the same rows and columns, one below the other."""
     page = Page(title, subtitle)
-    margin = int(min(max(width_of(row, NOTE) for row in rows) + PAD, page.inner / 3.5))
-    left, pitch = PAD + margin, min((page.inner - margin) // len(columns), _WIDEST_COLUMN)
     for table in tables:
-        page.text(PAD, page.line(LABEL), table.heading, LABEL, page.inner)
-        y, top = page.line(NOTE), page.room(_ROW * len(rows) + 14)
-        page.text(left - 8, y, "step", NOTE, margin - 8, align=1, grey=SOFT)
-        page.panel(Grid(left, top, pitch * len(columns), _ROW * len(rows), _DARKEST * np.nan_to_num(table.shades)))
-        for number, name in enumerate(columns):
-            page.text(left + (number + 0.5) * pitch, y, name, NOTE - 2, pitch - 4, align=0.5, grey=SOFT)
-        for row, (name, texts) in enumerate(zip(rows, table.texts, strict=True)):
-            y = top + row * _ROW + _ROW // 2
-            page.text(left - 8, y, name, NOTE, margin - 8, align=1)
-            for number, text in enumerate(texts):
-                page.text(left + (number + 0.5) * pitch, y, text, NOTE - 2, pitch - 4, align=0.5)
-    return page.finish()
+        add_tiles(page, rows, columns, table)
+    draw = partial(
+        axes.matrix, rows=list(enumerate(rows)), columns=list(enumerate(columns)), labels=("step", ""),
+        colours=(0, -DEEPEST_TILE),
+    )  # fmt: skip
+    panels = [partial(draw, title=table.heading, values=table.values, texts=table.texts) for table in tables]
+    return page.finish(Chart(panels, (6.6, len(tables) * (1 + 0.25 * len(rows)))))
+
+
+def add_tiles(page: Page, rows: Sequence[str], columns: Sequence[str], table: Tiles) -> None:
+    margin = int(min(max(width_of(row, NOTE) for row in [*rows, "step"]) + PAD, page.inner / 3.5))
+    left, pitch = PAD + margin, min((page.inner - margin) // len(columns), _WIDEST_COLUMN)
+    page.text(PAD, page.line(LABEL), table.heading, LABEL, page.inner)
+    y, top = page.line(NOTE), page.room(_ROW * len(rows) + 14)
+    page.text(left - 8, y, "step", NOTE, margin - 8, align=1, grey=SOFT)
+    page.panel(Grid(left, top, pitch * len(columns), _ROW * len(rows), -DEEPEST_TILE * table.shades))
+    for number, name in enumerate(columns):
+        page.text(left + (number + 0.5) * pitch, y, name, NOTE - 2, pitch - 4, align=0.5, grey=SOFT)
+    for row, (name, texts) in enumerate(zip(rows, table.texts, strict=True)):
+        y = top + row * _ROW + _ROW // 2
+        page.text(left - 8, y, name, NOTE, margin - 8, align=1)
+        for number, text in enumerate(texts):
+            page.text(left + (number + 0.5) * pitch, y, text, NOTE - 2, pitch - 4, align=0.5)
 
 
 def place_in_input(title: str, corner: str, place: Place) -> Sheet:

@@ -7,15 +7,22 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
+from matplotlib.image import AxesImage
+from matplotlib.lines import Line2D
 from matplotlib.patches import Polygon, Rectangle
+from matplotlib.transforms import Bbox, BboxTransformFrom
 
 from lightning_neurogram.drawing import sheet as marks
+from lightning_neurogram.drawing.axes import as_a_map, colour_map
 from lightning_neurogram.drawing.fonts import drawable
+from lightning_neurogram.drawing.palette import diverging
+from lightning_neurogram.errors import NeurogramError
 from lightning_neurogram.layouts.interpolation import Interpolator
 
 _DPI = 110
 _POINTS_PER_PIXEL = 72 / _DPI
-_DETAIL = 3
+_DETAIL, _DETAIL_MARGIN = 3, 2
+_ONE_MAP_PIXELS = 200
 
 
 class _Figure(Figure):
@@ -31,51 +38,83 @@ def encoded(figure: Figure, suffix: str) -> bytes:
     return buffer.getvalue()
 
 
-def figure_of(sheet: marks.Sheet) -> Figure:
-    figure = _Figure((sheet.width / _DPI, sheet.height / _DPI), _DPI, facecolor="white")
-    figure.set_layout_engine("none")  # Whatever the user's rcParams say: everything is placed by hand.
-    axes = figure.add_axes((0, 0, 1, 1))
-    axes.set_axis_off()
-    axes.set(xlim=(0, sheet.width), ylim=(sheet.height, 0), autoscale_on=False)
-    for depth, mark in enumerate(sheet.marks):
-        match mark:
-            case marks.Text():
-                _draw_text(axes, mark, depth)
-            case marks.Box(x, y, width, height, colour, frame):
-                style = {"color": _rgb(colour), "fill": not frame, "linewidth": frame * _POINTS_PER_PIXEL}
-                box = Rectangle((x + frame / 2, y + frame / 2), width - frame, height - frame, zorder=depth, **style)
-                axes.add_patch(box)
-            case marks.Grid(x, y, width, height, values, greys):
-                _draw_pixels(axes, _pixels(values, greys), (x, y, width, height), depth)
-            case marks.Photo(x, y, width, height, pixels, backdrop):
-                _draw_pixels(axes, pixels, (x, y, width, height), -1 if backdrop else depth, smooth=backdrop)
-            case marks.Line(points, colour, width):
-                axes.plot(*points.T, color=_rgb(colour), linewidth=width * _POINTS_PER_PIXEL, zorder=depth)
-            case marks.Dots(points, radius, shades):
-                area = (2 * radius * _POINTS_PER_PIXEL) ** 2
-                axes.scatter(points[:, 0], points[:, 1], area, color=_rgb(shades), linewidths=0, zorder=depth)
-            case marks.Map():
-                _draw_map(axes, mark, depth)
+def figure_of(content: marks.Sheet | marks.Chart, ax: Axes | None = None) -> Figure:
+    """Each chart, map and matrix gets axes of its own. With `ax`, there must be only one."""
+    chart = content if isinstance(content, marks.Chart) else content.chart
+    if ax is not None:
+        if not isinstance(ax, Axes):
+            raise NeurogramError(f"ax must be one matplotlib Axes, not a {type(ax).__name__}.")
+        if chart is None or len(chart.panels) != 1:
+            raise NeurogramError(
+                "ax= takes one chart or map, and this figure has several. Choose one map with group=, or leave ax out "
+                "and restyle figure.axes."
+            )
+        chart.panels[0](ax)
+        return ax.get_figure(root=False).figure  # type: ignore[union-attr]
+    if chart is None:
+        return _placed_by_hand(content)  # type: ignore[arg-type]
+    figure = _Figure(chart.inches, _DPI, facecolor="white", layout="constrained")
+    for number, panel in enumerate(chart.panels, 1):
+        panel(figure.add_subplot(-(-len(chart.panels) // chart.columns), chart.columns, number))
     return figure
 
 
-def _rgb(colour: marks.Colour | np.ndarray) -> Any:
-    return np.divide(colour, 255) if isinstance(colour, tuple) else np.clip(colour, 0, 1)[..., None].repeat(3, -1)
+def one_map(mark: marks.Map, meaning: str) -> marks.Chart:
+    def draw(ax: Axes) -> None:
+        if (image := _draw_map(ax, mark._replace(size=_ONE_MAP_PIXELS))) is not None:
+            ax.figure.colorbar(image, ax=ax, label=meaning, shrink=0.8)
+        as_a_map(ax, mark.label)
+
+    return marks.Chart([draw], (4.4, 3.8))
 
 
-def _pixels(values: np.ndarray, greys: bool) -> np.ndarray:
-    return ((_rgb((values + 1) / 2) if greys else marks.diverging(values)) * 255).round().astype(np.uint8)
+def _placed_by_hand(sheet: marks.Sheet) -> Figure:
+    figure = _Figure((sheet.width / _DPI, sheet.height / _DPI), _DPI, facecolor="white")
+    figure.set_layout_engine("none")  # Whatever the user's rcParams say.
+    to_figure = BboxTransformFrom(Bbox([[0, sheet.height], [sheet.width, 0]]))
+
+    def axes_at(x: float, y: float, width: float, height: float, **settings: Any) -> Axes:
+        ax = figure.add_axes(Bbox(to_figure.transform([[x, y + height], [x + width, y]])).bounds, **settings)
+        ax.set_axis_off()
+        return ax
+
+    for depth, mark in enumerate(sheet.marks):
+        placed: Any = {"transform": to_figure + figure.transFigure, "zorder": depth}
+        match mark:
+            case marks.Text():
+                _draw_text(figure, mark, placed)
+            case marks.Box(x, y, width, height, colour, frame):
+                style = {"color": _rgb(colour), "fill": not frame, "linewidth": frame * _POINTS_PER_PIXEL, **placed}
+                figure.add_artist(Rectangle((x + frame / 2, y + frame / 2), width - frame, height - frame, **style))
+            case marks.Grid(x, y, width, height, values, False) if values.size == 1:
+                figure.add_artist(Rectangle((x, y), width, height, color=diverging(values.item()), **placed))
+            case marks.Grid(x, y, width, height, values, greys, span):
+                ax = axes_at(x, y, width, height, zorder=depth, label=mark.label)
+                _draw_values(ax, values, span, cmap="gray" if greys else colour_map(), interpolation="none")
+            case marks.Photo(x, y, width, height, pixels):
+                axes_at(x, y, width, height, zorder=depth).imshow(pixels, origin="upper", aspect="auto")
+            case marks.Line(points, colour, width):
+                figure.add_artist(Line2D(*points.T, linewidth=width * _POINTS_PER_PIXEL, color=_rgb(colour), **placed))
+            case marks.Dots(points, radius, tuple() | float() as colour):
+                style = {"marker": "o", "markersize": 2 * radius * _POINTS_PER_PIXEL, "markeredgewidth": 0, **placed}
+                figure.add_artist(Line2D(*points.T, linestyle="", color=_rgb(colour), **style))
+            case marks.Map(x, y, size):
+                _draw_map(axes_at(x, y, size, size, zorder=depth, label=mark.label), mark)
+    return figure
 
 
-def _draw_pixels(axes: Axes, pixels: np.ndarray, box: tuple[int, ...], depth: int, smooth: bool = False) -> Any:
-    x, y, width, height = box
-    extent, interpolation = (x, x + width, y + height, y), "bilinear" if smooth else "none"
-    return axes.imshow(pixels, extent=extent, origin="upper", aspect="auto", interpolation=interpolation, zorder=depth)
+def _rgb(colour: marks.Colour) -> Any:
+    return np.divide(colour, 255) if isinstance(colour, tuple) else (colour,) * 3
 
 
-def _draw_text(axes: Axes, mark: marks.Text, depth: int) -> None:
+def _draw_values(ax: Axes, values: np.ndarray, span: tuple[float, float], **style: Any) -> AxesImage:
+    low, high = span
+    return ax.imshow(low + (values + 1) / 2 * (high - low), vmin=low, vmax=high, origin="upper", aspect="auto", **style)
+
+
+def _draw_text(figure: Figure, mark: marks.Text, placed: dict[str, Any]) -> None:
     text, path = drawable(mark.text)
-    axes.text(
+    figure.text(
         mark.x,
         mark.y,
         text,
@@ -85,17 +124,24 @@ def _draw_text(axes: Axes, mark: marks.Text, depth: int) -> None:
         va="center",
         rotation=90 * mark.upwards,
         rotation_mode="anchor",
-        zorder=depth,
         parse_math=False,  # A user's text stays as it is.
         usetex=False,
+        **placed,
     )
 
 
-def _draw_map(axes: Axes, mark: marks.Map, depth: int) -> None:
-    interpolate = Interpolator(mark.layout, mark.size * _DETAIL, marks.MAP_MARGIN * _DETAIL + 1, mark.dots)
-    outline = Polygon(mark.to_sheet(interpolate.outline), fill=False, zorder=depth + 0.5)
-    outline.set(edgecolor=str(marks.OUTLINE_GREY), alpha=0.3 if mark.faint else 1, linewidth=1.3 * _POINTS_PER_PIXEL)
-    axes.add_patch(outline)
+def _draw_map(ax: Axes, mark: marks.Map) -> AxesImage | None:
+    """In the layout's coordinates."""
+    side = mark.size * _DETAIL
+    interpolate = Interpolator(mark.layout, side, _DETAIL_MARGIN, mark.dots, is_round=True)
+    outline = Polygon(interpolate.outline, fill=False, zorder=2, clip_on=False)
+    outline.set(edgecolor=str(marks.OUTLINE_GREY), alpha=0.3 if mark.is_faint else 1, linewidth=1.3 * _POINTS_PER_PIXEL)
+    ax.add_patch(outline)
+    image, beyond = None, (_DETAIL_MARGIN + 0.5) / (side - 1 - 2 * _DETAIL_MARGIN)
     if mark.values is not None:
-        pixels = _pixels(interpolate(mark.values), mark.greys)
-        _draw_pixels(axes, pixels, (mark.x, mark.y, mark.size, mark.size), depth).set_clip_path(outline)
+        style = {"cmap": colour_map(), "extent": (-beyond, 1 + beyond) * 2, "alpha": mark.strength}
+        image = _draw_values(ax, interpolate(mark.values), mark.span, interpolation="none", **style)
+        image.set_clip_path(outline)
+    margin = (marks.MAP_MARGIN + 0.5) / (mark.size - 1 - 2 * marks.MAP_MARGIN)
+    ax.set(xlim=(-margin, 1 + margin), ylim=(-margin, 1 + margin))
+    return image

@@ -9,6 +9,7 @@ import numpy as np
 
 from lightning_neurogram.analysis.change import relative_change
 from lightning_neurogram.analysis.history import History
+from lightning_neurogram.analysis.order import with_order
 from lightning_neurogram.diagnosis.collapse import divergence
 from lightning_neurogram.diagnosis.doubt import DoubtSums
 from lightning_neurogram.diagnosis.findings import ranked
@@ -18,8 +19,9 @@ from lightning_neurogram.monitor.announcer import Announcer
 from lightning_neurogram.monitor.host import Moment
 from lightning_neurogram.options import MEGABYTE
 from lightning_neurogram.progress import with_progress
-from lightning_neurogram.results.profiles import Profiles, UtteranceActivity
+from lightning_neurogram.results.profiles import INPUT, Profiles, UtteranceActivity
 from lightning_neurogram.results.pruning_curves import PruningCurves
+from lightning_neurogram.results.run_info import RunInfo
 from lightning_neurogram.results.snapshot import Snapshot
 from lightning_neurogram.results.trend import Point
 from lightning_neurogram.storage.examples import StoredExamples
@@ -29,10 +31,10 @@ from lightning_neurogram.views.entropy import entropy_scalars
 from lightning_neurogram.views.findings import findings_views
 from lightning_neurogram.views.layers import layer_scalars, layers_view
 from lightning_neurogram.views.live import LiveView
+from lightning_neurogram.views.overview import overview_record
 from lightning_neurogram.views.pruning import candidates, pruning_views
 from lightning_neurogram.views.publish import claim_final_prefix, closing_records, live_prefix, publish
 from lightning_neurogram.views.records import Output, Record
-from lightning_neurogram.views.training import training_views
 
 # TensorBoard keeps ten pictures of a tag, so drawing each of thousands of snapshots would only fill the disk.
 _FIRST_SNAPSHOTS_DRAWN, _FIRST_EPOCHS_DRAWN = 10, 50
@@ -51,6 +53,7 @@ class Recorder:
         self.change: float | None = None
         self.announcer = Announcer()
         self._trend: Sequence[Point] = ()
+        self._info: RunInfo | None = None
         self._diverged_after: int | None = None
         self._drawn = self.last.step if self.last else -1
         self._started = self._drawn_at = time.monotonic()
@@ -63,6 +66,7 @@ class Recorder:
         is_urgent, self._trend = bool(self.announcer.news(profiles)), trend
         before, was_thinned, start = self.last, self.store.thinned, time.perf_counter()
         layouts = self._layouts(profiles, renews=has_time or is_urgent)
+        profiles = with_order(profiles, before.profiles if before else None, renews=has_time or is_urgent)
         seconds = time.perf_counter() - start
         snapshot, ends_epoch = (
             Snapshot(moment.step, moment.logged_step, moment.epoch, profiles, layouts),
@@ -73,6 +77,8 @@ class Recorder:
         # Confidence groups outweigh the rest, so a schedule of many steps keeps them only now and then.
         self.store.add(snapshot, None if draws or ends_epoch or profiles.findings is not None else self.asked)
         self.last = snapshot
+        if INPUT in profiles and profiles[INPUT].maps is not None:
+            self.store.add_maps(snapshot, only=INPUT)
         if self.store.thinned and not was_thinned:
             size = self.store.budget / MEGABYTE
             log.info(
@@ -83,6 +89,11 @@ class Recorder:
         if draws:
             self._draw(snapshot)
         return seconds + time.perf_counter() - start
+
+    def record_info(self, info: RunInfo) -> None:
+        if info != self._info:
+            self.store.add_info(info)
+            self._info = info
 
     def record_diagnosis(self, sums: DoubtSums | None) -> None:
         """Logs the last snapshot's new problems, and stores its examples."""
@@ -101,7 +112,8 @@ class Recorder:
         self.last = replace(self.last, profiles=profiles.with_diagnosis(replace(profiles.diagnosis, findings=findings)))
         self.announcer.announce(self.last.profiles, logged_step, self.prefix)
         self.store.add(self.last)
-        publish(findings_views(replace(self.last, logged_step=logged_step), self.prefix), self.outputs, self.prefix)
+        now = replace(self.last, logged_step=logged_step)
+        publish([*findings_views(now, self.prefix), self._overview(now)], self.outputs, self.prefix)
 
     def log_time(self, logged_step: int, spent: float) -> None:
         publish([Record(("time", "seconds_spent"), logged_step, spent)], self.outputs, self.prefix)
@@ -111,18 +123,16 @@ class Recorder:
         assert self.last is not None
         assert profiles is not None
         before, self._trend = self.last.profiles, trend
-        self.last = replace(self.last, profiles=profiles, layouts=self._layouts(profiles))
+        self.last = replace(self.last, profiles=with_order(profiles, before), layouts=self._layouts(profiles))
         if np.isnan(next(iter(before.values())).effective_rank):
             publish(
                 (one for one in layer_scalars(self.last) if "weight_change" not in one.path), self.outputs, self.prefix
             )
+        has_news, has_other_problems = self.announcer.news(profiles), _problems(profiles) != _problems(before)
         if self._drawn == self.last.step:  # Only what its tags do not have at this step yet.
-            records = [*(() if before.training else training_views(self.last, self.view.views))]
-            records += (
-                findings_views(self.last, self.prefix, ("findings", "at_the_end"))
-                if self.announcer.news(profiles)
-                else ()
-            )
+            records = [*(() if before.training else self.view.training(self.last))]
+            records += findings_views(self.last, self.prefix, ("findings", "at_the_end")) if has_news else ()
+            records += [self._overview(self.last)] * has_other_problems  # TensorBoard shows the later of the two.
             publish(records, self.outputs, self.prefix)
 
     def close(self, is_whole: bool, utterance: UtteranceActivity | None, is_brief: bool) -> None:
@@ -149,7 +159,7 @@ class Recorder:
         assert self.last is not None
         if isinstance(measured, PruningCurves):
             self.store.add_pruning(self.last.step, measured, candidates(measured).csv())
-        publish(pruning_views(measured, self.last.logged_step), self.outputs, self._final_prefix)
+        publish(pruning_views(measured, self.last.logged_step, self.view.views), self.outputs, self._final_prefix)
 
     def _layouts(self, profiles: Profiles, renews: bool = True) -> dict[str, np.ndarray]:
         earlier = self.last.layouts if self.last else {}
@@ -174,7 +184,15 @@ class Recorder:
 
     def _draw(self, snapshot: Snapshot) -> None:
         self._drawn, self._drawn_at = snapshot.step, time.monotonic()
-        publish(chain(self.view.pictures(snapshot, self.prefix), layers_view(self._trend)), self.outputs, self.prefix)
+        records = chain([self._overview(snapshot)], self.view.pictures(snapshot, self.prefix), layers_view(self._trend))
+        publish(records, self.outputs, self.prefix)
+
+    def _overview(self, snapshot: Snapshot) -> Record:
+        return overview_record(snapshot, self._trend, self._info, self.view.views)
+
+
+def _problems(profiles: Profiles) -> list[str]:
+    return [one.message for one in profiles.findings or () if one.is_problem]
 
 
 def _change(before: Profiles, after: Profiles) -> float:

@@ -14,6 +14,7 @@ from lightning_neurogram.capture.model.isolation import same_generators_afterwar
 from lightning_neurogram.capture.ranks import Interrupted
 from lightning_neurogram.diagnosis.diagnostician import Diagnostician
 from lightning_neurogram.errors import NeurogramError, is_out_of_memory, log, warn
+from lightning_neurogram.explaining.examples import KeptInputs
 from lightning_neurogram.explaining.utterance import first_utterance
 from lightning_neurogram.monitor import budget
 from lightning_neurogram.monitor.budget import Clock
@@ -31,11 +32,13 @@ from lightning_neurogram.profiling.set_up import SetUp
 from lightning_neurogram.profiling.watch import with_maps_of
 from lightning_neurogram.results.profiles import Profiles
 from lightning_neurogram.results.pruning_curves import PruningCurves
+from lightning_neurogram.results.run_info import RunInfo
 from lightning_neurogram.storage.run import Run
 
 T = TypeVar("T")
 
 _PASSES_FOR_ONE_AMOUNT = 4  # What measuring the cost of pruning at one amount takes, for each example of the sample.
+_WITHOUT_TRAINING = "No training examples were seen, so shortcuts, shifts, duplicates and overfitting were not checked."
 
 # How a snapshot was made. A complete one has all that the last needs.
 Kind = Literal["watched", "replayed", "complete"]
@@ -65,6 +68,7 @@ class RunMonitor:
         options = settings.request.options
         self._training = TrainingData(options, self.ranks, self.clock, self.snapshots.say)
         self._examiner = Examiner(host, self._training, self.clock, self._on_rank_zero)
+        self._inputs = KeptInputs() if options.example_inputs else None
         self._watched: Result | None = None  # Until it is known whether it was the last.
 
     def start(self, moment: Moment) -> None:
@@ -173,10 +177,17 @@ class RunMonitor:
             wants_utterance = self.snapshots.can_replay and self.settings.request.options.example_inputs
             utterance = first_utterance(ready) if ready and wants_utterance else None
             self._with_recorder(lambda recorder: recorder.close(ready is not None, utterance, self._sizing.has_budget))
-        if ready and self.settings.views.pruning and self.host.trains:
+        measured: PruningCurves | str = self._reason_not_to_prune(ready) or "measuring it failed; see the log."
+        if ready and not self._reason_not_to_prune(ready):
             with self._working("the cost of pruning"):
                 measured = self._cost_of_pruning(ready)
                 self._with_recorder(lambda recorder: recorder.record_pruning(measured))
+        if self.snapshots.set_up is not None:
+            with self._working("the description of the run"):
+                info = replace(
+                    self._info(), has_ended=True, why_no_pruning=measured if isinstance(measured, str) else ""
+                )
+                self._with_recorder(lambda recorder: recorder.record_info(info))
         self._has_ended = True
         self._sum_up(moment)
 
@@ -236,10 +247,19 @@ class RunMonitor:
 
     def _examined(self, result: Result, moment: Moment) -> Profiles | None:
         """Trouble here costs the diagnosis, and not the maps."""
-        assert self.snapshots.set_up is not None
+        ready, profiles = self.snapshots.set_up, result.profiles
+        assert ready is not None
         with self._working(f"the findings at step {moment.step}"):
-            return self._examiner.examine(self.snapshots.set_up, result, moment, self.snapshots.can_replay)
-        return result.profiles
+            profiles = self._examiner.examine(ready, result, moment, self.snapshots.can_replay)
+        if (inputs := self._inputs) and (evidence := result.evidence) and (moment.step or not self.host.trains):
+            with self._working("the examples' inputs"):
+                return self._on_rank_zero(lambda: profiles and inputs.added_to(profiles, ready, evidence.outcomes))
+        return profiles
+
+    def _info(self) -> RunInfo:
+        info = self.snapshots.info()
+        is_alone = not self._training.has_seen_batches and (self._step > 0 or not self.host.trains)
+        return replace(info, remarks=info.remarks + [_WITHOUT_TRAINING] * is_alone)
 
     def _with_maps_if_due(self, profiles: Profiles | None, moment: Moment, due: Due) -> tuple[Profiles | None, Kind]:
         with self._working(f"the feature maps at step {moment.step}"):
@@ -280,6 +300,7 @@ class RunMonitor:
             def record(recorder: Recorder) -> None:
                 assert profiles is not None
                 diagnostician, has_time = self._examiner.diagnostician, moment.is_last or self._sizing.affords_drawing()
+                recorder.record_info(self._info())
                 seconds = recorder.record(profiles, moment, diagnostician.trend, has_time)
                 self.clock.drawing += seconds
                 self.clock.last_drawing = seconds if has_time else self.clock.last_drawing
@@ -290,6 +311,14 @@ class RunMonitor:
             self._recorded = kind
             self.clock.recording = max(self.clock.now() - captured - (self.clock.drawing - drawn), 0)
         self._schedule.taken(moment.step, self.recorder.change if self.recorder else None)
+
+    def _reason_not_to_prune(self, ready: SetUp | None) -> str | None:
+        reasons = {
+            "Views(pruning=False) turns that off.": not self.settings.views.pruning,
+            "only a fit measures it.": not self.host.trains,
+            "there is no snapshot of the model as it ended.": ready is None,
+        }
+        return next((reason for reason, holds in reasons.items() if holds), None)
 
     def _cost_of_pruning(self, ready: SetUp) -> PruningCurves | str:
         """A model that cannot be pruned or copied is no trouble: the table says why."""
@@ -367,6 +396,7 @@ class RunMonitor:
             if self.settings.strict or (before_training and not may_pass):
                 raise
             if type(error) not in self._warned and self.ranks.rank == 0:
+                self.snapshots.remarks[f"left out: {what} ({type(error).__name__})"] = None
                 cause = str(error) if isinstance(error, NeurogramError) else f"{type(error).__name__}: {error}"
                 warn(
                     f"Neurogram left out {what}: {cause.rstrip('.')}. Training goes on, and this is not reported "

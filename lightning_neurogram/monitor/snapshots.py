@@ -20,6 +20,7 @@ from lightning_neurogram.capture.ranks import Interrupted
 from lightning_neurogram.errors import check_choice, log, require, shortlist
 from lightning_neurogram.layouts.methods import check_layout
 from lightning_neurogram.monitor.budget import Clock
+from lightning_neurogram.monitor.description import describe
 from lightning_neurogram.monitor.host import Host, HostData
 from lightning_neurogram.monitor.settings import Settings
 from lightning_neurogram.options import MEGABYTE
@@ -30,6 +31,7 @@ from lightning_neurogram.profiling.held_out import HeldOut
 from lightning_neurogram.profiling.replay import replay
 from lightning_neurogram.profiling.set_up import Purpose, SetUp, left_out_remark, set_up
 from lightning_neurogram.profiling.watch import Watch
+from lightning_neurogram.results.run_info import RunInfo
 from lightning_neurogram.storage.run import load_run
 from lightning_neurogram.views.side_by_side import shared_layers
 
@@ -45,6 +47,7 @@ class Snapshots:
     Attributes:
         set_up: None until there is data.
         sample_state: What a checkpoint keeps of the sample.
+        remarks: What has been left out so far, in words.
     """
 
     def __init__(self, host: Host, settings: Settings, clock: Clock, sample_state: dict[str, Any]) -> None:
@@ -60,9 +63,11 @@ class Snapshots:
         self._trained: Tensor | None = None
         self._validated: Tensor | None = None
         self._said: set[str] = set()
+        self._reading: list[str] = []
+        self.remarks: dict[str, None] = {}
         self._initial: dict[str, Any] | None = None
         self._indices: DatasetIndices | None = None
-        self.wanted = Wanted(inputs=host.trains)
+        self.wanted = Wanted(inputs=host.trains, members=True)
 
     @property
     def is_watching(self) -> bool:
@@ -200,7 +205,7 @@ class Snapshots:
         except Exception as error:
             if not self.can_replay:
                 raise
-            self.say(f"watching the validation failed ({error}), so the sample is replayed instead")
+            self.say(f"the sample is replayed, because watching the validation failed with {error!r}")
             self._failures, self._structure = self._failures + 1, None
             return None
         return self._with_dataset_indices(result, True, watch.knows_order)
@@ -259,9 +264,19 @@ class Snapshots:
             examples = f"replaying {len(ready.sample)} examples from {data.description}"
             examples += f" ({obstacle})" if obstacle else ""
         read = f"read from {ready.task.readout.description}"
-        self.say("; ".join([layers, f"grouped by {', '.join(ready.asked)}", examples, read, *ready.remarks()]))
+        self._reading, remarks = [examples, read], ready.remarks()
+        self.remarks |= dict.fromkeys(remarks)
+        self._log("; ".join([layers, f"grouped by {', '.join(ready.asked)}", *self._reading, *remarks]))
 
-    def say(self, line: str) -> None:
+    def info(self) -> RunInfo:
+        assert self.set_up is not None
+        return describe(self.set_up, self.settings.task, self._reading, self.remarks)
+
+    def say(self, remark: str) -> None:
+        self.remarks[remark] = None
+        self._log(remark)
+
+    def _log(self, line: str) -> None:
         if line not in self._said and self.host.ranks.rank == 0:
             log.info(f"Neurogram: {line}.")
         self._said.add(line)

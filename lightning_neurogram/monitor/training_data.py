@@ -37,9 +37,13 @@ class TrainingData:
         self._last_epoch_to_read: int | None = None
 
     @property
+    def has_seen_batches(self) -> bool:
+        return self._epoch is not None
+
+    @property
     def is_usable(self) -> bool:
         """Batches have gone by, and running them has not failed."""
-        return self._epoch is not None and not self._has_failed
+        return self.has_seen_batches and not self._has_failed
 
     @property
     def kept(self) -> int:

@@ -11,7 +11,7 @@ from lightning_neurogram.capture.arithmetic import any_algorithms, exact_product
 from lightning_neurogram.capture.averaging import NotFinite, averages
 from lightning_neurogram.capture.data.choice import Rows
 from lightning_neurogram.capture.data.labels import as_names, encoded
-from lightning_neurogram.capture.data.thumbnails import thumbnail
+from lightning_neurogram.capture.data.previews import thumbnail
 from lightning_neurogram.capture.groups.examples import Examples
 from lightning_neurogram.capture.groups.membership import Membership
 from lightning_neurogram.capture.map_sums import MapSums
@@ -80,6 +80,8 @@ class Accumulator:
                     self._maps.add(memberships, activity)
                 if self._rows and observed.positions is None:
                     self._rows.add_activations(rows, examples, means)
+                if self._rows:
+                    self._rows.add_members(rows, examples, memberships)
                 if self._task.independent and self._set_up.request.options.example_inputs:
                     self._keep_pictures(rows, examples, memberships)
             if self._rows and observed.positions is not None:
@@ -161,14 +163,16 @@ class Accumulator:
 
     def _keep_pictures(self, rows: Rows, examples: Examples, memberships: list[Membership]) -> None:
         """Of each group's first example."""
-        made: dict[int, np.ndarray] = {}
+        made: dict[int, np.ndarray | None] = {}
         for grouping, membership in zip(self._sums.plan.groupings, memberships, strict=True):
             members, names = membership.members, grouping.names
             for row, group in torch.stack([members.rows, members.groups], 1)[membership.weights > 0].tolist():
                 key, index = (grouping.name, names[group]), int(rows.indices[row])
                 if key not in self._pictures or index < self._pictures[key][0]:
                     made[row] = made[row] if row in made else thumbnail(examples.batch, row)
-                    self._pictures[key] = index, made[row]
+                    if (picture := made[row]) is None:
+                        return
+                    self._pictures[key] = index, picture
 
 
 def _culprits(evidence: Evidence | None, has_indices: bool) -> str:

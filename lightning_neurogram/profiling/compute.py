@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from torch import nn
 
+from lightning_neurogram.analysis.order import with_order
 from lightning_neurogram.capture.groups.specs import GroupSpec
 from lightning_neurogram.capture.model.isolation import isolated
 from lightning_neurogram.capture.model.runner import Runner
@@ -45,13 +46,13 @@ def compute_profiles(
     """
     request = Request(layers, groups, examples_per_group, align, mask, class_names, options or Options())
     with set_up_alone(model, data, task, request) as ready:
-        result = DatasetIndices(ready).resolve(replay(ready, wanted=Wanted()), is_watched=False)
+        result = DatasetIndices(ready).resolve(replay(ready, wanted=Wanted(members=True)), is_watched=False)
     remarks = [*ready.remarks(), *([left_out_remark(result.left_out)] if result.left_out else [])]
     if ready.sample.source is None:
         remarks.insert(0, f"the data is a stream, so the sample comes from its first {ready.sample.read} examples")
     log.info(f"Neurogram: {'; '.join([f'read from {ready.task.readout.description}', *remarks])}.")
     assert result.profiles is not None
-    return diagnosed(result.profiles, result.evidence, request.options.seed)
+    return diagnosed(with_order(result.profiles), result.evidence, request.options.seed)
 
 
 @contextmanager

@@ -8,9 +8,8 @@ from torch.utils.data import default_collate
 
 from lightning_neurogram.analysis.evidence import Outcomes
 from lightning_neurogram.capture.data.choice import in_hash_order
-from lightning_neurogram.capture.model.isolation import isolated
-from lightning_neurogram.capture.model.runner import PrivateModel
 from lightning_neurogram.profiling.accumulator import Result
+from lightning_neurogram.profiling.by_index import read_by_index
 from lightning_neurogram.profiling.set_up import SetUp
 
 _EXAMPLES_TO_CHECK = 8
@@ -50,22 +49,8 @@ class DatasetIndices:
         return np.array([(by_mark[mark] or [-1]).pop() for mark in outcomes.fingerprints.tolist()])
 
     def _read(self, indices: np.ndarray) -> list[int]:
-        """Their fingerprints. Each is read once, from a copy; and by itself, if collating may move it."""
-        source, read = self.set_up.sample.source, self.set_up.evidence.fingerprints
-        assert source is not None and read is not None  # noqa: PT018
-        new = np.setdiff1d(indices, np.fromiter(self._fingerprints, int))
-        size = source.batch_size if source.loader.collate_fn is default_collate else 1
-
-        def scan(private: PrivateModel) -> None:
-            def note(batches: list) -> None:
-                for batch in batches:
-                    self._fingerprints.update(
-                        zip(batch.indices.tolist(), read(private.prepare(batch)).tolist(), strict=True)
-                    )
-
-            source.read([new[start : start + size] for start in range(0, len(new), size)], note)
-
-        if len(new):
-            with isolated(self.set_up.runner.model):
-                self.set_up.runner.privately(scan)
+        """Their fingerprints. Each is read once."""
+        read, new = self.set_up.evidence.fingerprints, np.setdiff1d(indices, np.fromiter(self._fingerprints, int))
+        assert read is not None
+        self._fingerprints |= read_by_index(self.set_up, new, lambda batch: read(batch).tolist())
         return [self._fingerprints[index] for index in indices.tolist()]

@@ -9,6 +9,7 @@ import numpy as np
 from torch import Tensor
 
 from lightning_neurogram.capture.data.batches import Field
+from lightning_neurogram.capture.data.previews import InputField
 from lightning_neurogram.capture.fingerprints import Fingerprints
 from lightning_neurogram.capture.input_rows import InputRows
 from lightning_neurogram.capture.model.layers import Layer
@@ -28,6 +29,7 @@ class EvidencePlan:
 
     fingerprints: Fingerprints | None
     input_rows: InputRows | None
+    input_field: InputField | None
     other_fields: dict[str, Field]
     modules: dict[str, str | None]
 
@@ -50,6 +52,7 @@ class EvidencePlan:
         return cls(
             Fingerprints.of(trial.fields, sources, len(trial.batch.indices), task.readout.lengths, padded),
             None if seen.reorders else rows,
+            InputField.of(trial.fields, sources, len(trial.batch.indices), time_axis),
             _other_fields(task, grouped_by),
             dict(reversed(modules.items())),
         )

@@ -1,7 +1,8 @@
 """Gathers the evidence for findings while the sums run."""
 
 import zlib
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -15,22 +16,30 @@ from lightning_neurogram.capture.data.choice import Rows
 from lightning_neurogram.capture.data.labels import NO_GROUP, encoded
 from lightning_neurogram.capture.groups.examples import Examples, Members
 from lightning_neurogram.capture.groups.groupings import Label, Metadata
-from lightning_neurogram.capture.groups.membership import members_of
+from lightning_neurogram.capture.groups.member_lists import Listed, MemberLists, joined_members
+from lightning_neurogram.capture.groups.membership import Membership, members_of
 from lightning_neurogram.capture.observer import Observer
+from lightning_neurogram.capture.plan import GroupingPlan
 from lightning_neurogram.capture.ranks import Ranks
 from lightning_neurogram.capture.row_store import RowStore, merged
 from lightning_neurogram.capture.sketch import Sketch
 from lightning_neurogram.profiling.set_up import SetUp
+from lightning_neurogram.results.members import GroupMembers
 
 _MOST_OUTCOMES, _MOST_INPUTS = 100_000, 2000
-_ATTRIBUTE, _OTHER = "attribute ", "other "
+_ATTRIBUTE, _OTHER, _GROUP = "attribute ", "other ", "group "
 
 
 @dataclass(frozen=True)
 class Wanted:
-    """`inputs` are only of use beside training examples. `is_narrow`: few dimensions, but a row for every example."""
+    """Attributes:
+    inputs: They are only of use beside training examples.
+    members: Which examples each group has.
+    is_narrow: Few dimensions, but a row for every example.
+    """
 
     inputs: bool = False
+    members: bool = False
     is_narrow: bool = False
 
 
@@ -40,11 +49,23 @@ class EvidenceRows:
     def __init__(self, set_up: SetUp, columns: Mapping[str, slice], ranks: Ranks, wanted: Wanted) -> None:
         self._set_up, self._plan, self._ranks = set_up, set_up.evidence, ranks
         self._sketch, self._input_rows = Sketch(columns, wanted.is_narrow), wanted.inputs and self._plan.input_rows
+        self._wants_members = wanted.members
         self.forget()
 
     def forget(self) -> None:
         rooms = (_MOST_OUTCOMES, self._sketch.room, _MOST_INPUTS)
         self._outcomes, self._activations, self._inputs = (RowStore(room // self._ranks.size) for room in rooms)
+        self._groups: dict[str, Tensor] = {}  # Of the batch's examples, by grouping.
+        self._lists: dict[str, MemberLists] = defaultdict(MemberLists)
+
+    def add_members(self, rows: Rows, examples: Examples, memberships: Sequence[Membership]) -> None:
+        """Of a batch or a part of one, before `add_examples`."""
+        groupings = {one.name: one for one in self._set_up.groups.plans if not self._is_a_field(one)}
+        for one in (one for one in memberships if self._wants_members and one.name in groupings):
+            if one.members.one_each and examples.batch_rows is None:
+                self._groups[one.name] = _only_group(one.members, len(rows.indices))
+            else:
+                self._lists[one.name].add(groupings[one.name], examples, one, len(rows.indices))
 
     def add_examples(
         self, observer: Observer, rows: Rows, scores: Mapping[str, Tensor], fields: Mapping[str, list[str | None]]
@@ -52,6 +73,9 @@ class EvidenceRows:
         keys = _keys(rows)
         columns: dict[str, Any] = {"index": keys, "weight": rows.weights, **scores}
         columns |= {_ATTRIBUTE + name: np.array(values, object) for name, values in fields.items()}
+        columns |= {_GROUP + name: self._groups.pop(name) for name in list(self._groups)}
+        for lists in self._lists.values():
+            lists.end_batch(keys)
         if observer.fingerprints is not None:
             columns["fingerprint"] = observer.fingerprints
         for name, read in self._plan.other_fields.items():
@@ -65,7 +89,7 @@ class EvidenceRows:
         """`examples` has the same number of rows for each of the batch."""
         columns: dict[str, Any] = self._sketch(examples, means)
         first = self._set_up.groups.plans[0]
-        if type(first.grouping) is not Label and not self._is_grouped_by_field:
+        if type(first.grouping) is not Label and not self._is_a_field(first):
             columns["group"] = _only_group(members_of(first, examples), len(means))
         self._activations.add({"index": _keys(rows).repeat(len(means) // len(rows.indices)), **columns})
 
@@ -73,13 +97,14 @@ class EvidenceRows:
         """On all ranks together. None if no example counted."""
         own = [store.on_host() for store in (self._outcomes, self._activations, self._inputs)]
         examples, rows, inputs = map(merged, zip(*self._ranks.gather(own), strict=True))
+        listed = self._ranks.gather({name: lists.on_host() for name, lists in self._lists.items()})
         if not examples or not rows:
             return None
         info, task = self._set_up.groups.info, self._set_up.task
         outcomes = _outcomes(examples, info.metadata)
         none, labels = np.zeros((len(rows["index"]), 0), np.float32), rows["label"]
         groups = rows.get("group", labels)
-        if self._is_grouped_by_field:
+        if self._is_a_field(self._set_up.groups.plans[0]):
             groups = outcomes.attributes[self._set_up.groups.plans[0].name][outcomes.rows_of(rows["index"])]
         sketches = {name: one for name, one in self._sketch.by_layer(rows["sketch"]).items() if name in layers}
         activations = Activations(
@@ -95,13 +120,22 @@ class EvidenceRows:
             outcomes,
             activations if activations.weights.all() else activations.among(activations.weights > 0),
             Inputs(inputs["index"], *parts) if len(inputs) > 1 else None,
+            dict(self._members(outcomes, examples, listed)),
         )
 
-    @property
-    def _is_grouped_by_field(self) -> bool:
+    def _members(
+        self, outcomes: Outcomes, columns: Mapping[str, np.ndarray], listed: Sequence[Mapping[str, list[Listed]]]
+    ) -> Iterator[tuple[str, GroupMembers]]:
+        for one in self._set_up.groups.plans:
+            groups = outcomes.attributes.get(one.name) if self._is_a_field(one) else columns.get(_GROUP + one.name)
+            if groups is not None:
+                yield one.name, GroupMembers.one_each(one.axes, groups)
+            elif parts := [part for own in listed for part in own.get(one.name, ())]:
+                yield one.name, joined_members(parts, one, outcomes.keys)
+
+    def _is_a_field(self, plan: GroupingPlan) -> bool:
         """Then the groups' numbers change as new values are met, so they are taken at the end."""
-        first = self._set_up.groups.plans[0].grouping
-        return isinstance(first, Metadata) and first.name in self._set_up.columns
+        return isinstance(plan.grouping, Metadata) and plan.name in self._set_up.columns
 
 
 def _outcomes(columns: dict[str, np.ndarray], values: Mapping[str, list[str]]) -> Outcomes:

@@ -132,7 +132,12 @@ def with_maps_of(replayed: Profiles, watched: Profiles) -> Profiles:
         table = replace(own.table, map_counts=None if np.array_equal(counts, own.counts) else counts)
         by_grouping.append(
             {
-                name: replace(layer, table=table, maps=_filled_in(mapped.get(name), rows, counts, layer))
+                name: replace(
+                    layer,
+                    table=table,
+                    maps=_filled_in(mapped.get(name), rows, counts, layer),
+                    aligned=name in mapped and other[name].aligned,
+                )
                 for name, layer in own.items()
             }
         )

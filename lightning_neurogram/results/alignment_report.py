@@ -8,6 +8,7 @@ import numpy as np
 from lightning_neurogram.results import plotting
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 NEAR_MS = 16
@@ -57,9 +58,9 @@ class AlignmentReport:
         np.add.at(counts, (self.predicted[phones >= 0], phones[phones >= 0]), 1)
         return counts
 
-    def plot(self, aligned: bool = True) -> "Figure":
+    def plot(self, aligned: bool = True, *, ax: "Axes | None" = None) -> "Figure":
         return plotting.backend().plot_contingency(
-            self.counts(aligned), self.symbols, self.phones, "aligned" if aligned else "unaligned"
+            self.counts(aligned), self.symbols, self.phones, "aligned" if aligned else "unaligned", ax
         )
 
     def __repr__(self) -> str:

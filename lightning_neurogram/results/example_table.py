@@ -7,9 +7,13 @@ import fsspec
 import numpy as np
 
 from lightning_neurogram.errors import UnknownName
+from lightning_neurogram.results.groups import product_names
+from lightning_neurogram.results.members import GroupMembers
 from lightning_neurogram.results.spreadsheet import csv_bytes
 
 COLUMNS = ("index", "label", "predicted", "confidence", "loss", "error", "doubt")
+
+Preview = np.ndarray | str  # An input as bytes, [height, width] or [height, width, 3], or as text.
 
 
 class ExampleTable(Mapping[str, np.ndarray]):
@@ -27,18 +31,49 @@ class ExampleTable(Mapping[str, np.ndarray]):
 
     Attributes:
         class_names: By class number; empty if the labels are not classes.
+        members: By grouping, which rows each group has.
+        inputs: With `Options(example_inputs=True)`, small copies of some of the inputs, by index.
     """
 
-    def __init__(self, columns: Mapping[str, np.ndarray], class_names: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        columns: Mapping[str, np.ndarray],
+        class_names: Sequence[str] = (),
+        members: Mapping[str, GroupMembers] | None = None,
+        inputs: Mapping[int, Preview] | None = None,
+    ) -> None:
         self._columns, self.class_names = dict(columns), list(class_names)
+        self.members, self.inputs = dict(members or {}), dict(inputs or {})
 
     def select(self, indices: Sequence[int] | np.ndarray) -> "ExampleTable":
         """The rows of these dataset indices, such as a finding's `examples`, in their order."""
         rows = {index: row for row, index in enumerate(self["index"].tolist())}
         if missing := [index for index in indices if index not in rows]:
             raise UnknownName("example", missing[0], rows)
-        chosen = np.array([rows[index] for index in indices], int)
-        return ExampleTable({name: column[chosen] for name, column in self.items()}, self.class_names)
+        return self._with_rows(np.array([rows[index] for index in indices], int))
+
+    def of_group(self, group: str, grouping: str | None = None) -> "ExampleTable":
+        """The examples behind one map, the worst first; by default of the first grouping.
+
+        Where an example is in several groups, as with pixels and tokens: the 200 that have most of this one.
+        """
+        if (members := self.members.get(grouping := grouping or next(iter(self.members), ""))) is None:
+            raise UnknownName("grouping", grouping, self.members)
+        if str(group) not in (names := product_names(members.axes)):
+            raise UnknownName("group", group, names)
+        rows = members.rows[members.groups == names.index(str(group))]
+        return self._with_rows(rows[np.argsort(self.places_by_loss()[rows])] if members.is_whole else rows)
+
+    def places_by_loss(self) -> np.ndarray:
+        """For each row, its place if the worst come first. Without predictions, those are the most doubtful."""
+        return np.argsort(np.lexsort((-self["doubt"], -self["loss"])))
+
+    def with_inputs(self, inputs: Mapping[int, Preview]) -> "ExampleTable":
+        return ExampleTable(self, self.class_names, self.members, inputs)
+
+    def _with_rows(self, rows: np.ndarray) -> "ExampleTable":
+        columns = {name: column[rows] for name, column in self.items()}
+        return ExampleTable(columns, self.class_names, inputs=self.inputs)
 
     def to_csv(self, path: str | PathLike[str]) -> None:
         """Write it for a spreadsheet, with the classes' names beside their numbers. `path` may be an fsspec URL."""

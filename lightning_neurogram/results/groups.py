@@ -14,7 +14,6 @@ CONFIDENCE_BINS = [f"{tenth / 10:.1f}-{(tenth + 1) / 10:.1f}" for tenth in range
 OUTCOMES = ["right", "wrong"]
 ALL_CLASSES = "all"
 BELOW, FROM = "< ", "\u2265 "
-FEWEST_EXAMPLES = 10  # In a matrix of maps, a cell with fewer is faded and sets no colour limit.
 
 
 def product_names(axes: Sequence[Sequence[str]]) -> list[str]:
@@ -34,6 +33,7 @@ class GroupTable:
         examples: If asked for, a small RGB picture of one input of each group that is not empty.
         map_counts: The examples behind the feature maps, where those come from a subsample.
         mean_error: For a regression, the mean absolute error.
+        order: The groups' numbers in the order in which their maps are shown; None in a run of format 1.
     """
 
     grouping: str
@@ -46,6 +46,7 @@ class GroupTable:
     examples: np.ndarray | None = None
     map_counts: np.ndarray | None = None
     mean_error: np.ndarray | None = None
+    order: np.ndarray | None = None
 
     @cached_property
     def names(self) -> list[str]:
@@ -60,9 +61,14 @@ class GroupTable:
         return self.counts > 0
 
     @property
-    def are_ranges(self) -> bool:
-        """Of a regression's target, which are shown in their own order."""
-        return len(self.axes) == 1 and (self.names[0][:2], self.names[-1][:2]) == (BELOW, FROM)
+    def has_own_order(self) -> bool:
+        """As the cells of a product have, and the ranges of a regression's target."""
+        return len(self.axes) > 1 or (self.names[0][:2], self.names[-1][:2]) == (BELOW, FROM)
+
+    @property
+    def is_matrix(self) -> bool:
+        """Its maps are shown in rows and columns."""
+        return self.grouping in (CONFIDENCE, CONFUSION) and len(self.axes) > 1
 
     def score_of(self, groups: int | np.ndarray, brief: bool = False) -> str:
         """The accuracy or the mean error of these groups together, as text; empty if it is not known."""

@@ -9,13 +9,14 @@ import numpy as np
 
 from lightning_neurogram.errors import UnknownName, shortlist
 from lightning_neurogram.options import Views
-from lightning_neurogram.results import plotting
+from lightning_neurogram.results import fading, plotting
 from lightning_neurogram.results.example_table import ExampleTable
 from lightning_neurogram.results.finding import Finding
 from lightning_neurogram.results.groups import GroupTable
 from lightning_neurogram.results.scores import Scores
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 INPUT = "input"  # The name under which the model's input can be asked for as a layer.
@@ -49,12 +50,15 @@ class LayerProfile:
         dead: [units]: the unit never varies.
         rare: [units]: the unit hardly ever fires, so its entropy is low by accident.
         error: [groups]: how far a group's values are from their limit, relative to their size, by split halves.
+            For confidence and confusion cells, it is estimated from the first grouping's.
         maps: [groups, units, *positions]; None for a dense layer, and where the feature maps were not kept.
         summed: Sensitivity counts a group by its size, as Sim does.
         separation: The accuracy with which a linear read-out of the layer tells the first grouping's groups apart, on
             examples that it was not fitted on. Like the next two, it is NaN where it was not measured.
         effective_rank: The number of directions in which the examples differ.
         weight_change: How far the weights since the layer before have moved since the last snapshot, over their size.
+        aligned: Each example's feature map was moved so that its most salient place is the centre. None in a run of
+            format 1, which did not store that.
     """
 
     name: str
@@ -71,6 +75,7 @@ class LayerProfile:
     separation: float = np.nan
     effective_rank: float = np.nan
     weight_change: float = np.nan
+    aligned: bool | None = False
 
     @property
     def nap(self) -> np.ndarray:
@@ -99,9 +104,28 @@ class LayerProfile:
         entropy = -(shares * np.log(np.where(shares > 0, shares, 1))).sum(0) / np.log(groups)
         return np.where(self.dead, 1, entropy.clip(0, 1)).astype(np.float32)
 
-    def plot(self, kind: str = "maps", layout: str | np.ndarray = "disc", views: Views | None = None) -> "Figure":
+    @cached_property
+    def noise(self) -> np.ndarray:
+        """[groups]: the length by which each group's values are expected to be off."""
+        return fading.pooled_noise(self.values, self.error, self.table.counts)
+
+    @cached_property
+    def strength(self) -> np.ndarray:
+        """[groups]: the share of its colour that each map is drawn with; less within its sampling error."""
+        is_few = self.table.is_matrix & (self.table.counts < fading.FEWEST_EXAMPLES)
+        return np.where(is_few, fading.STRENGTHS[-1], fading.strength(self.noise, self.values))
+
+    def plot(
+        self,
+        kind: str = "maps",
+        layout: str | np.ndarray = "disc",
+        views: Views | None = None,
+        *,
+        group: str | None = None,
+        ax: "Axes | None" = None,
+    ) -> "Figure":
         """As `Profiles.plot`, for this layer."""
-        return plotting.backend().plot_layer(self, kind, layout, views or Views())
+        return plotting.backend().plot_layer(self, kind, layout, views or Views(), group, ax)
 
     def __repr__(self) -> str:
         return f"LayerProfile({self.name!r}, {len(self.values)} groups, {self.summary()})"
@@ -211,6 +235,9 @@ class Profiles(Mapping[str, LayerProfile]):
         kind: str = "maps",
         layout: str | np.ndarray = "disc",
         views: Views | None = None,
+        *,
+        group: str | None = None,
+        ax: "Axes | None" = None,
     ) -> "Figure":
         """A figure of one layer, by default the last, or of all layers.
 
@@ -220,8 +247,10 @@ class Profiles(Mapping[str, LayerProfile]):
                 "sensitivity", "depth" or "distribution".
             layout: A method's name, or [units, 2] coordinates.
             views: How maps are drawn.
+            group: With "maps", draw this group's alone.
+            ax: Draw into these axes, and return their figure. For one map, and for the kinds that are one chart.
         """
-        return plotting.backend().plot_profiles(self, layer, kind, layout, views or Views())
+        return plotting.backend().plot_profiles(self, layer, kind, layout, views or Views(), group, ax)
 
     def __getitem__(self, layer: str) -> LayerProfile:
         if layer not in self.layers:

@@ -9,6 +9,7 @@ from lightning_neurogram.results import plotting
 from lightning_neurogram.results.measure import ACCURACY, Measure
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 ONE_POINT = 0.01
@@ -78,9 +79,9 @@ class PruningCurves:
                 good.append(point)
         return max(good, key=lambda point: (point.amount, -self.measure.cost(self.score, point.score)), default=None)
 
-    def plot(self, kind: str = "accuracy") -> "Figure":
+    def plot(self, kind: str = "accuracy", *, ax: "Axes | None" = None) -> "Figure":
         """Its "accuracy", or whatever the score is, against the share removed, or what "remains" of each layer."""
-        return plotting.backend().plot_pruning(self, kind)
+        return plotting.backend().plot_pruning(self, kind, ax)
 
     def __repr__(self) -> str:
         text, units = self.measure.text, sum(self.units.values())

@@ -19,7 +19,7 @@ class LayerPoint:
     separation: float
     effective_rank: float
     weight_change: float
-    silent: float
+    silent: float = np.nan
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ import json
 import os
 import re
 import uuid
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, fields
@@ -15,12 +16,13 @@ import fsspec
 
 from lightning_neurogram.errors import NeurogramError, warn
 from lightning_neurogram.options import Views
+from lightning_neurogram.results.run_info import RunInfo
 from lightning_neurogram.storage.snapshot import FORMAT, check_format
 
 T = TypeVar("T")
 
 RUNS = "neurogram"
-MANIFEST = "run.json"
+MANIFEST, INFO = "run.json", "info.json"
 PRUNING, CANDIDATES = "pruning.json", "pruning-candidates.csv"
 EXAMPLES, EXAMPLES_CSV = "examples.npz", "examples.csv"
 SNAPSHOT, MAPS, RESUMED = "step", "maps", "resumed"
@@ -74,6 +76,10 @@ class Folder:
         """The bytes of each entry, by name."""
         return {name: entry["size"] for name, entry in self._entries().items()}
 
+    def versions(self) -> dict[str, int]:
+        """By name, a number that changes when the file is written again, from its size, time or tag."""
+        return {name: zlib.crc32(ascii(entry).encode()) for name, entry in self._entries().items()}
+
     def folders(self) -> list[Self]:
         return [self / name for name, entry in sorted(self._entries().items()) if entry["type"] == "directory"]
 
@@ -119,6 +125,12 @@ class Folder:
                 raise  # It may be whole, and only out of reach.
             warn(f"{error} The run is read with the default views.")
             return Manifest(id="", final_views=1)  # It may have had one, whose tags are taken.
+
+    def info(self) -> RunInfo | None:
+        """None for a run of format 1."""
+        return (
+            self.read(INFO, lambda file: RunInfo(**_known(RunInfo, json.load(file)))) if INFO in self.sizes() else None
+        )
 
     def write_manifest(self, manifest: Manifest) -> None:
         self.write(MANIFEST, json.dumps(asdict(manifest), indent=2).encode())

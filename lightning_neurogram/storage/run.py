@@ -1,9 +1,9 @@
 """Reads a stored run."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from os import PathLike
-from typing import TYPE_CHECKING, Literal
+from typing import IO, TYPE_CHECKING, Literal, TypeVar
 
 import numpy as np
 
@@ -11,16 +11,19 @@ from lightning_neurogram.errors import NeurogramError, UnknownName, shortlist, u
 from lightning_neurogram.results import plotting
 from lightning_neurogram.results.example_table import ExampleTable
 from lightning_neurogram.results.finding import Finding
-from lightning_neurogram.results.profiles import Profiles
+from lightning_neurogram.results.profiles import INPUT, Profiles
 from lightning_neurogram.results.pruning_curves import PruningCurves
-from lightning_neurogram.results.snapshot import Snapshot
+from lightning_neurogram.results.run_info import RunInfo
+from lightning_neurogram.results.snapshot import Outline, Snapshot
 from lightning_neurogram.storage.examples import StoredExamples
 from lightning_neurogram.storage.folder import EXAMPLES, MAPS, PRUNING, RUNS, Damaged, Folder, file_name
 from lightning_neurogram.storage.pruning import decode_pruning
-from lightning_neurogram.storage.snapshot import decode, open_arrays
+from lightning_neurogram.storage.snapshot import decode, decode_outline, open_arrays
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+T = TypeVar("T")
 
 DEFAULT_NAME = "fit"
 
@@ -33,6 +36,7 @@ class Run:
         self.manifest = folder.manifest()
         self.steps: list[int] = list(folder.steps())
         self._stored, self._steps_with_maps = set(self.steps), set(folder.steps(MAPS))
+        self._outlines: dict[int, Outline] = {}
 
     def __getitem__(self, step: int) -> Profiles:
         return self.snapshot(step).profiles
@@ -56,22 +60,61 @@ class Run:
             return last
         if step not in self._stored:
             raise UnknownName("step", step, self.steps)
-        whole: dict[str, np.ndarray] = {}
-        if maps and step in self._steps_with_maps and [step] == self.steps[-1:]:
+        return self._read(step, maps and [step] == self.steps[-1:], only)
+
+    def input_snapshot(self) -> Snapshot | None:
+        """The newest one with the whole profiles of the layer "input", also while the run goes on; that layer alone."""
+        for outline in self.outlines(sorted(self._steps_with_maps & self._stored, reverse=True)):
             with self._unless_damaged():
-                whole = self.folder.read(file_name(step, MAPS), lambda file: dict(open_arrays(file)))
+                return self._read(outline.point.step, True, INPUT) if INPUT in outline.layers else None
+        return None
+
+    def _read(self, step: int, maps: bool, only: str | None) -> Snapshot:
+        def wanted(file: IO[bytes]) -> dict[str, np.ndarray]:
+            arrays = open_arrays(file)  # The input is the first layer.
+            return {key: arrays[key] for key in arrays if only != INPUT or key.endswith("/0")}
+
+        whole: dict[str, np.ndarray] = {}
+        if maps and step in self._steps_with_maps:
+            with self._unless_damaged():
+                whole = self.folder.read(file_name(step, MAPS), wanted)
         return self.folder.read(file_name(step), lambda file: decode(open_arrays(file), whole, only))
 
     def snapshots(self, steps: Iterable[int], maps: bool = False, only: str | None = None) -> Iterator[Snapshot]:
         """Those that can be read. A damaged one is named in a warning, and leaves `steps`."""
+        return self._readable(steps, lambda step: self.snapshot(step, maps, only))
+
+    def outlines(self, steps: Iterable[int]) -> Iterator[Outline]:
+        """As `snapshots`, without their profiles."""
+
+        def read(step: int) -> Outline:
+            if step not in self._outlines:
+                self._outlines[step] = self.folder.read(file_name(step), lambda file: decode_outline(open_arrays(file)))
+            return self._outlines[step]
+
+        return self._readable(steps, read)
+
+    def _readable(self, steps: Iterable[int], read: Callable[[int], T]) -> Iterator[T]:
         for step in list(steps):
-            snapshot = None
+            found = None
             with self._unless_damaged():
-                snapshot = self.snapshot(step, maps, only)
-            if snapshot is None:
+                found = read(step)
+            if found is None:
                 self.steps = [other for other in self.steps if other != step]
             else:
-                yield snapshot
+                yield found
+
+    @property
+    def damaged_steps(self) -> list[int]:
+        """Those that have been found unreadable so far."""
+        return sorted(self._stored.difference(self.steps))
+
+    @property
+    def info(self) -> RunInfo | None:
+        """How the model was read, and what was left out. None for a run of format 1."""
+        with self._unless_damaged():
+            return self.folder.info()
+        return None
 
     @property
     def findings(self) -> list[Finding]:
@@ -107,8 +150,10 @@ class Run:
         snapshot = self.snapshot(maps=False)
         return snapshot.layouts[snapshot.profiles[layer].name]
 
-    def plot(self, layer: str | None = None, kind: Literal["filmstrip", "layers"] = "filmstrip") -> "Figure":
-        """One layer's "filmstrip", by default the last layer's; or the measures of all "layers" by steps."""
+    def plot(
+        self, layer: str | None = None, kind: Literal["filmstrip", "layers", "overview"] = "filmstrip"
+    ) -> "Figure":
+        """One layer's "filmstrip", by default the last one's; all "layers" by steps; or the run's "overview"."""
         return plotting.backend().plot_run(self, layer, kind)
 
     @contextmanager

@@ -14,12 +14,12 @@ from lightning_neurogram.results.finding import Finding, Place
 from lightning_neurogram.results.groups import GroupTable
 from lightning_neurogram.results.profiles import INPUT, Diagnosis, LayerProfile, Profiles, Spectrogram
 from lightning_neurogram.results.scores import Scores
-from lightning_neurogram.results.snapshot import Snapshot
-from lightning_neurogram.results.trend import MEASURES
+from lightning_neurogram.results.snapshot import Outline, Snapshot
+from lightning_neurogram.results.trend import MEASURES, LayerPoint, Point
 
 FORMAT = 2
 _COLUMNS = ("counts", "weights", "squared_weights", "accuracy", "confidence")
-_OPTIONAL = ("map_counts", "mean_error")
+_OPTIONAL = ("map_counts", "mean_error", "order")
 _TRAINING = "training"
 
 
@@ -54,6 +54,7 @@ def encode(snapshot: Snapshot, only: list[str] | None = None) -> bytes:
         "spectrogram": next((asdict(p.spectrogram) for p in snapshot.profiles.values() if p.spectrogram), None),
         "findings": None if findings is None else [asdict(finding) for finding in findings],
         "scores": {name: value for name, value in asdict(first.diagnosis.scores).items() if value == value},
+        "aligned": [name for name, layer in first.items() if layer.aligned],
         "training_layers": None if first.training is None else list(first.training),
     }
     return npz_bytes(arrays, header)
@@ -75,13 +76,13 @@ def _grouping_arrays(key: str, profiles: Profiles, has_pictures: bool) -> dict[s
     return arrays
 
 
-def encode_maps(profiles: Profiles) -> bytes | None:
-    """The whole feature maps of the non-empty groups, if there are any."""
+def encode_maps(profiles: Profiles, only: str | None = None) -> bytes | None:
+    """The whole feature maps of the non-empty groups, if there are any; of all layers, or `only` of one."""
     arrays = {
         f"{g}/{n}": layer.maps[layer.table.filled]
         for g, grouping in enumerate(profiles.groupings)
         for n, layer in enumerate(profiles.by(grouping).values())
-        if layer.maps is not None
+        if layer.maps is not None and only in (None, layer.name)
     }
     return npz_bytes(arrays) if arrays else None
 
@@ -91,12 +92,28 @@ def open_arrays(file: IO[bytes]) -> np.lib.npyio.NpzFile:
     return np.lib.npyio.NpzFile(file, allow_pickle=False)
 
 
-def decode(arrays: Mapping[str, np.ndarray], maps: Mapping[str, np.ndarray], only: str | None = None) -> Snapshot:
-    """With `only`, no other layer is read, provided that the snapshot has that one."""
+def read_header(arrays: Mapping[str, np.ndarray]) -> dict[str, Any]:
     header = json.loads(arrays["header"].tobytes())
     check_format(header)
-    names = header["layers"]
-    measures = dict(zip(names, arrays["measures"].tolist(), strict=True)) if "measures" in arrays else {}
+    return dict(header)
+
+
+def decode_outline(arrays: Mapping[str, np.ndarray]) -> Outline:
+    header = read_header(arrays)
+    layers = {name: LayerPoint(**own) for name, own in _measures(header, arrays).items() if name != INPUT}
+    return Outline(
+        Point(header["step"], header["logged_step"], header["epoch"], Scores(**header.get("scores", {})), layers),
+        header["layers"],
+        {one["name"]: tuple(map(tuple, one["axes"])) for one in header["groupings"]},
+        header.get("training_layers") or [],
+        header["findings"] is not None,
+    )
+
+
+def decode(arrays: Mapping[str, np.ndarray], maps: Mapping[str, np.ndarray], only: str | None = None) -> Snapshot:
+    """With `only`, no other layer is read, provided that the snapshot has that one."""
+    header = read_header(arrays)
+    names, measures = header["layers"], _measures(header, arrays)
 
     def wanted(layers: list[str]) -> list[tuple[int, str]]:
         return [(n, name) for n, name in enumerate(layers) if name == only or only not in names]
@@ -116,7 +133,8 @@ def decode(arrays: Mapping[str, np.ndarray], maps: Mapping[str, np.ndarray], onl
             spectrogram = Spectrogram(**header["spectrogram"]) if name == INPUT and header["spectrogram"] else None
             found[name] = LayerProfile(
                 name, table, values, activity, baseline, dead > 0, rare > 0, error, whole, header["summed"],
-                spectrogram, *(() if key == _TRAINING else measures.get(name, ())),
+                spectrogram, aligned=name in header["aligned"] if "aligned" in header else None,
+                **({} if key == _TRAINING else measures[name]),
             )  # fmt: skip
         return found
 
@@ -128,6 +146,11 @@ def decode(arrays: Mapping[str, np.ndarray], maps: Mapping[str, np.ndarray], onl
     )
     layouts = {name: arrays[f"layout/{n}"] for n, name in wanted(names)}
     return Snapshot(header["step"], header["logged_step"], header["epoch"], Profiles(groupings, diagnosis), layouts)
+
+
+def _measures(header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> dict[str, dict[str, Any]]:
+    rows = arrays.get("measures", np.full((len(header["layers"]), len(MEASURES)), np.nan)).tolist()
+    return {name: dict(zip(MEASURES, row, strict=True)) for name, row in zip(header["layers"], rows, strict=True)}
 
 
 def _finding(stored: dict[str, Any]) -> Finding:

@@ -1,20 +1,23 @@
 """Writes a run: starts or resumes it, adds snapshots, and keeps it within its storage bound."""
 
 import itertools
+import json
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import numpy as np
 
 from lightning_neurogram.options import Views
 from lightning_neurogram.results.example_table import ExampleTable
 from lightning_neurogram.results.pruning_curves import PruningCurves
+from lightning_neurogram.results.run_info import RunInfo
 from lightning_neurogram.results.snapshot import Snapshot
 from lightning_neurogram.storage.examples import StoredExamples
 from lightning_neurogram.storage.folder import (
     CANDIDATES,
     EXAMPLES,
     EXAMPLES_CSV,
+    INFO,
     MAPS,
     PRUNING,
     RESUMED,
@@ -88,10 +91,13 @@ class Store:
             del self.sizes[step]
             self.thinned = True
 
-    def add_maps(self, snapshot: Snapshot) -> None:
-        """Whole feature maps, kept for one step only."""
+    def add_info(self, info: RunInfo) -> None:
+        self.folder.write(INFO, json.dumps(asdict(info), indent=2).encode())
+
+    def add_maps(self, snapshot: Snapshot, only: str | None = None) -> None:
+        """Whole feature maps, of all layers or `only` of one. They are kept for one step."""
         outdated = self.folder.steps(MAPS).keys() - {snapshot.step}
-        if content := encode_maps(snapshot.profiles):
+        if content := encode_maps(snapshot.profiles, only):
             self.folder.write(file_name(snapshot.step, MAPS), content)
         for step in outdated:
             self.folder.remove(file_name(step, MAPS))

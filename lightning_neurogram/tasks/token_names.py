@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from lightning_neurogram.capture.data.datasets import listed_attribute
@@ -14,20 +15,23 @@ _VOCABULARIES = ("itos", "idx2word", "idx_to_token", "id2token", "vocab", "vocab
 
 def token_namer(tokenizer: Any, runner: Runner, sample: Sample, dataset: Any) -> Callable[[int], str]:
     """Numbers, if none does."""
+    decode = text_decoder(tokenizer, runner, sample, dataset)
+    return lambda number: _visible(decode([number]) or str(number))
+
+
+def text_decoder(tokenizer: Any, runner: Runner, sample: Sample, dataset: Any) -> Callable[[list[int]], str]:
+    """From tokens to their text, or to their numbers if none knows it."""
     collate = sample.source and sample.source.loader.collate_fn
     owners = [runner.model, *runner.harness.companions(), dataset, collate]
     tokenizers = [tokenizer, *(listed_attribute(owner, "tokenizer") for owner in owners)]
     if found := next((one for one in tokenizers if hasattr(one, "decode")), None):
-        return _decoding(found)
-    for vocabulary in (listed_attribute(owner, name) for owner in owners for name in _VOCABULARIES):
-        if names := _by_number(vocabulary):
-            return lambda number: _visible(names.get(number, str(number)))
-    found = _cached_tokenizer(runner)
-    return str if found is None else _decoding(found)
-
-
-def _decoding(tokenizer: Any) -> Callable[[int], str]:
-    return lambda number: _visible(tokenizer.decode([number]) or str(number))
+        return partial(found.decode)
+    vocabularies = (_by_number(listed_attribute(owner, name)) for owner in owners for name in _VOCABULARIES)
+    names = next(filter(None, vocabularies), {})
+    if not names and (found := _cached_tokenizer(runner)) is not None:
+        return partial(found.decode)
+    between = "" if " " in names.values() else " "  # A vocabulary with a space is one of characters.
+    return lambda numbers: between.join(names.get(number, str(number)) for number in numbers)
 
 
 def _by_number(vocabulary: Any) -> dict[int, str]:

@@ -1,24 +1,32 @@
-"""Which groups go on which page, and in what order."""
+"""Which groups go on which page."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from lightning_neurogram.analysis.similarity import Dendrogram
+from lightning_neurogram.analysis.order import order_of
+from lightning_neurogram.drawing.fonts import short
+from lightning_neurogram.results import fading
 from lightning_neurogram.results.profiles import LayerProfile
 
 PER_PAGE = 36
 MOST_PAGES = 3
-_TOLERATED_DETOUR = 1.15  # An earlier order stands until the dendrogram's is this much shorter.
 
 
 @dataclass(frozen=True, eq=False)
 class Slot:
-    """One map's groups: a single one or, where there are too many to show, a branch of the dendrogram."""
+    """One map's groups: a single one or, where there are too many to show, several like ones."""
 
     label: str
     groups: np.ndarray
+
+    @classmethod
+    def merging(cls, layer: LayerProfile, groups: np.ndarray) -> "Slot":
+        """Named for the most central."""
+        values = layer.values[groups]
+        central = groups[np.linalg.norm(values - values.mean(0), axis=1).argmin()]
+        return cls(layer.table.names[central] + f" +{len(groups) - 1}" * (len(groups) > 1), groups)
 
     def of(self, array: np.ndarray) -> np.ndarray:
         """The slot's row of a [groups, ...] array: the mean over its groups that are not empty."""
@@ -26,50 +34,39 @@ class Slot:
         filled = ~np.isnan(rows.reshape(len(rows), -1)[:, 0])
         return rows[filled].mean(0) if filled.any() else rows[0]
 
+    def strength(self, layer: LayerProfile) -> float:
+        if len(self.groups) == 1:
+            return float(layer.strength[self.groups[0]])
+        return float(fading.strength(self._noise(layer), self.of(layer.values)))
+
     def count(self, layer: LayerProfile, of_maps: bool = False) -> str:
         counts = layer.table.map_counts if of_maps and layer.table.map_counts is not None else layer.table.counts
-        total = counts[self.groups].sum()
-        return f"n={total}" if total < 100_000 else f"n={total / 1e6:.2f}M"
+        return f"n={short(counts[self.groups].sum())}"
 
     def note(self, layer: LayerProfile) -> str:
-        """The count, the split-half error of a single group's map, and on a second line the score."""
-        error = layer.error[self.groups[0]] if len(self.groups) == 1 else np.nan
+        """The count and the sampling error, and on a second line the score."""
+        error = float(fading.relative_error(self._noise(layer), self.of(layer.values)))
         note = self.count(layer) + (f" \u00b1{min(error, 9.99):.0%}" if np.isfinite(error) else "")
         return f"{note}\n{layer.table.score_of(self.groups)}".rstrip()
+
+    def _noise(self, layer: LayerProfile) -> float:
+        filled = self.groups[layer.table.filled[self.groups]]
+        return float(np.linalg.norm(layer.noise[filled]) / max(len(filled), 1))
 
 
 @dataclass(frozen=True, eq=False)
 class Arrangement:
     pages: list[list[Slot]]
-    order: np.ndarray
-    condensed: bool = False
 
     @classmethod
-    def of(
-        cls,
-        layer: LayerProfile,
-        earlier: "Arrangement | None" = None,
-        most_pages: int | None = MOST_PAGES,
-        per_page: int = PER_PAGE,
-    ) -> "Arrangement":
-        tree, names = Dendrogram.of(layer), layer.table.names
-        if layer.table.are_ranges and len(names) <= per_page:
-            return cls([[Slot(name, np.array([group])) for group, name in enumerate(names)]], tree.order)
-        if earlier is not None and earlier._still_suits(tree):
-            return earlier
-        if most_pages is not None and len(tree.groups) > most_pages * per_page:
-            return cls([[branch(tree, groups, names) for groups in tree.branches(per_page)]], tree.order, True)
-        pages = tree.pages(per_page)
-        if tree.followers:
-            pages = np.array_split(order := tree.whole_order, -(-len(order) // per_page))
-        if len(names) <= per_page or not len(tree.groups):  # Empty groups are shown while there is room.
-            pages = [np.r_[tree.order, np.flatnonzero(~layer.table.filled)][:per_page]]
-        return cls([[Slot(names[group], np.array([group])) for group in page] for page in pages], tree.order)
-
-    def _still_suits(self, tree: Dendrogram) -> bool:
-        if self.condensed or not np.array_equal(np.sort(self.order), tree.groups):
-            return False
-        return tree.path_length(self.order) <= _TOLERATED_DETOUR * tree.path_length(tree.order)
+    def of(cls, layer: LayerProfile, most_pages: int | None = MOST_PAGES, per_page: int = PER_PAGE) -> "Arrangement":
+        order = shown_groups(layer, per_page)
+        if most_pages is not None and len(order) > most_pages * per_page:
+            gaps = np.linalg.norm(np.diff(layer.values[order], axis=0), axis=1)
+            cuts = np.sort(np.argsort(-gaps, kind="stable")[: per_page - 1]) + 1
+            return cls([[Slot.merging(layer, groups) for groups in np.split(order, cuts)]])
+        pages = np.array_split(order, -(-len(order) // per_page))
+        return cls([[Slot(layer.table.names[group], np.array([group])) for group in page] for page in pages])
 
     def named_pages(self) -> Iterator[tuple[tuple[str, ...], list[Slot]]]:
         """Each page, with what it adds to a tag."""
@@ -77,9 +74,7 @@ class Arrangement:
             yield (f"page_{number}",) if len(self.pages) > 1 else (), page
 
 
-def branch(tree: Dendrogram, groups: np.ndarray, names: list[str]) -> Slot:
-    """Several groups as one, named for the most central."""
-    places = np.searchsorted(tree.groups, groups)
-    central = groups[tree.distances[np.ix_(places, places)].sum(1).argmin()]
-    groups = tree.with_followers(groups)
-    return Slot(names[central] + (f" +{len(groups) - 1}" if len(groups) > 1 else ""), groups)
+def shown_groups(layer: LayerProfile, room: int = PER_PAGE) -> np.ndarray:
+    """In their order. Empty ones are shown only while all fit."""
+    order, filled = order_of(layer), layer.table.filled
+    return order[:room] if len(order) <= room or not filled.any() else order[filled[order]]

@@ -5,12 +5,13 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from lightning_neurogram.analysis.calibration import Calibration
-from lightning_neurogram.drawing.map_page import Cell, put_on_one_scale
+from lightning_neurogram.drawing.fonts import short
+from lightning_neurogram.drawing.map_page import Cell
 from lightning_neurogram.drawing.sheet import Sheet
 from lightning_neurogram.options import Views
-from lightning_neurogram.results.groups import CONFIDENCE_BINS, FEWEST_EXAMPLES, OUTCOMES
+from lightning_neurogram.results.groups import CONFIDENCE_BINS, OUTCOMES
 from lightning_neurogram.results.profiles import LayerProfile
-from lightning_neurogram.views.maps import map_page, meaning, short
+from lightning_neurogram.views.maps import FAINT_MEANS, limit_of, map_page, meaning
 
 _ROWS_PER_PAGE = 22
 
@@ -19,8 +20,7 @@ def confidence_maps(
     layer: LayerProfile, layout: np.ndarray, step: int | None, views: Views, outcome: int = 0, one_page: bool = False
 ) -> Iterator[Sheet]:
     """Predicted class by confidence, a page at a time, for the right (0) or the wrong (1) predictions."""
-    cells = confidence_cells(layer, layout, views, outcome)
-    limit = put_on_one_scale(cells)
+    cells = confidence_cells(layer, layout, limit := limit_of(layer), views, outcome)
     shown = [row for row, line in enumerate(cells) if len(cells) <= _ROWS_PER_PAGE or any(cell.note for cell in line)]
     for rows in np.array_split(shown, 1 if one_page else -(-len(shown) // _ROWS_PER_PAGE)) if shown else ():
         subtitle = f"{OUTCOMES[outcome]} predictions, by predicted class"
@@ -31,13 +31,15 @@ def confidence_maps(
 def class_over_steps(layer: LayerProfile, name: str, rows: Sequence[tuple[int, list[Cell]]], views: Views) -> Sheet:
     """One predicted class: its row of `confidence_cells` at each of several steps."""
     steps, cells = [short(step) for step, _ in rows], [row for _, row in rows]
-    return _sheet(layer, f"right predictions of {name}, by step", None, steps, cells, put_on_one_scale(cells), views, 0)
+    return _sheet(layer, f"right predictions of {name}, by step", None, steps, cells, limit_of(layer), views, 0)
 
 
-def confidence_cells(layer: LayerProfile, layout: np.ndarray, views: Views, outcome: int = 0) -> list[list[Cell]]:
+def confidence_cells(
+    layer: LayerProfile, layout: np.ndarray, limit: float, views: Views, outcome: int = 0
+) -> list[list[Cell]]:
     table, calibration = layer.table, Calibration.of(layer.table)
     counts, values = table.counts.reshape(table.shape), layer.values.reshape(*table.shape, -1)
-    overconfident = calibration.overconfident(views.overconfidence)
+    overconfident, strengths = calibration.overconfident(views.overconfidence), layer.strength.reshape(table.shape)
 
     def cell(at: tuple[int, int]) -> Cell:
         if not calibration.counts[at]:
@@ -45,10 +47,11 @@ def confidence_cells(layer: LayerProfile, layout: np.ndarray, views: Views, outc
         return Cell(
             layout,
             values[at][outcome].copy(),
-            note=f"{counts[at][outcome]}/{calibration.counts[at]}",
+            limit,
+            note=f"{calibration.accuracy[at]:.0%}\nn={short(counts[at][outcome])}",
             accuracy=float(calibration.accuracy[at]),
             framed=bool(overconfident[at]),
-            faded=counts[at][outcome] < FEWEST_EXAMPLES,
+            strength=strengths[at][outcome],
         )
 
     return [[cell((row, column)) for column in range(table.shape[1])] for row in range(table.shape[0])]
@@ -71,5 +74,6 @@ def _sheet(
     sheet.matrix(rows, columns, [row[first:] for row in cells], "confidence")
     sheet.colour_bar(limit, meaning(layer))
     sheet.accuracy_bar()
-    sheet.caption(f"{OUTCOMES[outcome]}/all; purple: overconfident; faded: under {FEWEST_EXAMPLES} examples")
+    sheet.caption(f"%: the cell's accuracy; n: the {OUTCOMES[outcome]} predictions in its map")
+    sheet.caption(f"purple: overconfident; {FAINT_MEANS}")
     return sheet.finish()

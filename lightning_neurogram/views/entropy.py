@@ -1,6 +1,6 @@
 """Entropy profiles, and the units that entropy marks for pruning."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import numpy as np
 
@@ -22,20 +22,15 @@ def entropy_scalars(snapshot: Snapshot) -> Iterator[Record]:
         yield Record(("entropy", "dead_units", name), snapshot.logged_step, float(layer.dead.sum()))
 
 
-def entropy_views(snapshot: Snapshot) -> Iterator[Record]:
+def entropy_records(snapshot: Snapshot) -> Iterator[Record]:
     profiles, step = snapshot.profiles, snapshot.logged_step
     entropies = _entropies(profiles)
     if not entropies:
         return
-    yield Record(("entropy", "profile"), step, entropy_profile(profiles, step))
     candidates, rows = pruning_candidates(entropies, profiles), []
     for name, entropy in entropies.items():
         layer, units = profiles[name], candidates[name]
         yield Record(("entropy", "histogram", name), step, Histogram(entropy))
-        sheet = MapPage(name, f"purple: {len(units)} of {layer.units} units, candidates for pruning", at_step(step))
-        sheet.single(snapshot.layouts[name], entropy, units)
-        sheet.ramp("0", "1", "entropy: 1 tells no group apart", greys=True)
-        yield Record(("pruning", "map", name), step, sheet.finish())
         rows.append([name, layer.units, layer.dead.sum(), layer.rare.sum(), len(units), shortlist(units, 40)])
     caption = (
         f"The {CANDIDATE_SHARE:.0%} of units with the highest entropy over all layers, and all dead ones. "
@@ -44,6 +39,20 @@ def entropy_views(snapshot: Snapshot) -> Iterator[Record]:
     )
     header = ["layer", "units", "dead", "rare", "candidates", "highest entropy first"]
     yield Record(("pruning", "candidates"), step, Table(caption, header, rows))
+
+
+def entropy_pictures(snapshot: Snapshot, layers: Collection[str], has_profile: bool) -> Iterator[Record]:
+    profiles, step = snapshot.profiles, snapshot.logged_step
+    if not (entropies := _entropies(profiles)):
+        return
+    if has_profile:
+        yield Record(("entropy", "profile"), step, entropy_profile(profiles, step))
+    candidates = pruning_candidates(entropies, profiles)
+    for name in layers:
+        subtitle = f"purple: {len(candidates[name])} of {profiles[name].units} units, candidates for pruning"
+        sheet = MapPage(name, subtitle, at_step(step))
+        sheet.entropy_map(snapshot.layouts[name], entropies[name], candidates[name])
+        yield Record(("pruning", "map", name), step, sheet.finish())
 
 
 def entropy_profile(profiles: Profiles, step: int | None = None) -> Sheet:

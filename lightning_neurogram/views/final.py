@@ -25,7 +25,7 @@ _MOST_MOVING_MAPS = 100
 def final_view(
     history: History, views: Views, most_pages: int | None = MOST_PAGES, is_brief: bool = False
 ) -> Iterator[Record]:
-    """`is_brief`: with many groups, only the deepest layers get a slider and an animation."""
+    """`is_brief`: with many groups, only the deepest layers get a slider and an animation, even of all pictures."""
     last = history.last
     layers = {
         name: layer
@@ -34,10 +34,12 @@ def final_view(
     }
     arrangements = {name: Arrangement.of(layer, most_pages=most_pages) for name, layer in layers.items()}
     slider = {name: history.picks(name, SLIDER_STEPS) for name in layers}
+    strips = {name: history.picks(name, SLIDER_STEPS, skips_pale=True) for name in layers}
     maps_a_layer = max((sum(map(len, one.pages)) for one in arrangements.values()), default=1)
     moving = list(layers)[-max(_MOST_MOVING_MAPS // maps_a_layer, 1) :] if is_brief else list(layers)
+    moving = moving if views.pictures == "all" else moving[-1:]
     animation = {name: history.picks(name, _ANIMATION_FRAMES) for name in moving}
-    wanted = {name: {*slider[name], *animation.get(name, ())} for name in layers}
+    wanted = {name: {*strips[name], *((*slider[name], *animation[name]) if name in moving else ())} for name in layers}
     frames: dict[tuple[str, int], dict[int, maps.Frame]] = defaultdict(dict)
     for snapshot in history.snapshots(set().union(*wanted.values())):
         for name in (name for name in layers if snapshot.step in wanted[name]):
@@ -47,7 +49,7 @@ def final_view(
         for number, (suffix, page) in enumerate(arrangements[name].named_pages()):
             at, scale = frames[name, number], (maps.Scale.over(history, name), views)
             draw = partial(maps.topomaps, layer, page)
-            strip = maps.filmstrip(layer, page, [at[step] for step in slider[name]], *scale)
+            strip = maps.filmstrip(layer, page, [at[step] for step in strips[name]], *scale)
             yield Record(("final", name, "filmstrip", *suffix), last.logged_step, strip)
             if name not in moving:
                 continue
@@ -72,7 +74,7 @@ def confidence_over_training(history: History, views: Views, class_name: str | N
     excess = np.nan_to_num(overall.confidence - overall.accuracy, nan=-1)
     row = int(excess.argmax()) if class_name is None else classes.index(class_name)
     rows = [
-        (snapshot.logged_step, confidence.confidence_cells(then, last.layouts[name], views)[row])
+        (snapshot.logged_step, confidence.confidence_cells(then, last.layouts[name], maps.limit_of(layer), views)[row])
         for snapshot in history.snapshots(history.picks(name, SLIDER_STEPS, CONFIDENCE))
         if (then := history.matching(snapshot, CONFIDENCE).get(name)) is not None
     ]

@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 from lightning_neurogram.drawing.tiles import place_in_input
 from lightning_neurogram.errors import shortlist
 from lightning_neurogram.results.finding import Finding
-from lightning_neurogram.results.groups import CONFIDENCE, OUTCOMES
 from lightning_neurogram.results.profiles import Profiles
 from lightning_neurogram.results.snapshot import Snapshot
+from lightning_neurogram.views.health import verdict
 from lightning_neurogram.views.maps import at_step
+from lightning_neurogram.views.pointers import pointer_for
 from lightning_neurogram.views.records import Record, Table, tag_for
 
 _HEADER = ["severity", "finding", "evidence", "what to try", "also explains", "examples", "see"]
@@ -33,9 +34,7 @@ def findings_views(
         )
         for one in findings
     ]
-    problems = sum(one.is_problem for one in findings)
-    caption = f"{problems} problem{'s' * (problems > 1)} at this step." if problems else "No problem at this step."
-    yield Record((*path, "list"), step, Table(caption, _HEADER, rows))
+    yield Record((*path, "list"), step, Table(f"{verdict(findings)} at this step.", _HEADER, rows))
     if marked := next((one for one in findings if one.place is not None), None):
         assert marked.place is not None
         yield Record(
@@ -47,11 +46,12 @@ def findings_views(
 
 def tag_of(finding: Finding, profiles: Profiles, prefix: Sequence[str]) -> str:
     """That of the picture which shows it."""
-    layer = finding.layer if finding.layer in profiles else list(profiles)[-1]
+    to = pointer_for(finding, profiles, profiles.training is not None)
     paths = {
         "layers": ("layers", "by_step"),
-        "entropy": ("pruning", "map", layer),
-        "training": profiles.training and layer in profiles.training.hidden and ("training", layer),
-        "confidence": CONFIDENCE in profiles.groupings and ("confidence", layer, OUTCOMES[0]),
+        "entropy": ("pruning", "map", to.layer),
+        "training": ("training", to.layer),
+        "confidence": ("confidence", to.layer, to.outcome),
+        "examples": ("findings", "list"),
     }
-    return tag_for(paths.get(finding.view) or ("topomaps", layer, finding.grouping or profiles.grouping), prefix)  # type: ignore[arg-type]
+    return tag_for(paths.get(to.view, ("topomaps", to.layer, to.grouping)), prefix)

@@ -1,74 +1,88 @@
 """What is shown of each snapshot as it is taken."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
-from lightning_neurogram.drawing.limits import colour_limit
 from lightning_neurogram.options import Views
-from lightning_neurogram.results.groups import CONFIDENCE, CONFUSION, OUTCOMES, RANDOM
-from lightning_neurogram.results.profiles import INPUT, LayerProfile
+from lightning_neurogram.results.groups import CONFIDENCE, CONFUSION, OUTCOMES
+from lightning_neurogram.results.profiles import INPUT, LayerProfile, Profiles
 from lightning_neurogram.results.snapshot import Snapshot
 from lightning_neurogram.views import maps
 from lightning_neurogram.views.arrangement import MOST_PAGES, Arrangement
 from lightning_neurogram.views.confidence import confidence_maps
 from lightning_neurogram.views.confusion import confusion_maps
-from lightning_neurogram.views.entropy import entropy_views
+from lightning_neurogram.views.entropy import entropy_pictures, entropy_records
 from lightning_neurogram.views.findings import findings_views
+from lightning_neurogram.views.pointers import marked_by_problems, pointer_for
 from lightning_neurogram.views.records import Record
 from lightning_neurogram.views.reports import quality_scalars
 from lightning_neurogram.views.side_by_side import all_layers
 from lightning_neurogram.views.similarity import silhouette_scalars
-from lightning_neurogram.views.training import training_views
+from lightning_neurogram.views.training import training_maps
 
 
+@dataclass(frozen=True)
 class LiveView:
-    """Remembers the order of each layer's groups, so that maps do not swap places without cause."""
-
-    def __init__(self, views: Views, most_pages: int | None = MOST_PAGES) -> None:
-        self.views, self.most_pages = views, most_pages
-        self._arrangements: dict[tuple[str, str], Arrangement] = {}
+    views: Views
+    most_pages: int | None = MOST_PAGES
 
     def pictures(self, snapshot: Snapshot, prefix: Sequence[str] = ()) -> Iterator[Record]:
         """`prefix` is that of their tags."""
-        for grouping in snapshot.profiles.groupings:
-            for layer in snapshot.profiles.by(grouping).values():
-                if grouping == CONFIDENCE:
-                    yield from self._confidence(snapshot, layer)
-                elif grouping == CONFUSION:
-                    yield from self._confusion(snapshot, layer)
-                else:
-                    yield from self._topomaps(snapshot, layer)
-        yield from all_layers(snapshot, self.views)
-        yield from entropy_views(snapshot)
+        profiles, has_all = snapshot.profiles, self.views.pictures == "all"
+        for grouping in profiles.groupings:
+            if grouping == CONFIDENCE:
+                yield from self._confidence(snapshot)
+                continue
+            marked = marked_by_problems(profiles, "confusion" if grouping == CONFUSION else "maps", grouping)
+            for layer in profiles.by(grouping).values():
+                yield from (self._confusion if grouping == CONFUSION else self._topomaps)(snapshot, layer, marked)
+        yield from all_layers(snapshot, self.views) if has_all else ()
+        yield from entropy_records(snapshot)
+        yield from entropy_pictures(snapshot, self._layers_for("entropy", profiles, has_last=False), has_all)
         yield from silhouette_scalars(snapshot)
-        yield from training_views(snapshot, self.views)
+        yield from self.training(snapshot)
         yield from findings_views(snapshot, prefix)
         if self.views.quality:
             yield from quality_scalars(snapshot)
 
-    def _topomaps(self, snapshot: Snapshot, layer: LayerProfile) -> Iterator[Record]:
-        key, step = (layer.name, layer.table.grouping), snapshot.logged_step
-        self._arrangements[key] = Arrangement.of(layer, self._arrangements.get(key), self.most_pages)
-        # On a scale of their own, random groups would look as strong as any.
-        least = colour_limit(snapshot.profiles[layer.name].values) if layer.table.grouping == RANDOM else 0
-        scale = maps.Scale.of(layer, snapshot.layouts[layer.name], least)
-        for suffix, page in self._arrangements[key].named_pages():
+    def training(self, snapshot: Snapshot) -> Iterator[Record]:
+        profiles, step = snapshot.profiles, snapshot.logged_step
+        for name in self._layers_for("training", profiles):
+            if profiles.training is not None and name in profiles.training:
+                yield Record(
+                    ("training", name), step, training_maps(profiles, name, snapshot.layouts[name], step, self.views)
+                )
+
+    def _layers_for(self, view: str, profiles: Profiles, has_last: bool = True) -> list[str]:
+        """With few pictures: the last one, and those that a finding points at."""
+        names = list(profiles.hidden)
+        pointers = (pointer_for(one, profiles, profiles.training is not None) for one in profiles.findings or ())
+        wanted = {*names[-1:] * has_last, *(one.layer for one in pointers if one.view == view)}
+        return [name for name in names if name in wanted or self.views.pictures == "all"]
+
+    def _topomaps(self, snapshot: Snapshot, layer: LayerProfile, marked: set[int]) -> Iterator[Record]:
+        step, scale = snapshot.logged_step, maps.Scale.of(layer, snapshot.layouts[layer.name])
+        for suffix, page in Arrangement.of(layer, self.most_pages).named_pages():
             if maps.is_picture(layer):
                 picture = maps.input_profiles(layer, page, step)
             else:
-                frame = maps.Frame.of(layer, page, step)
-                picture = maps.topomaps(layer, page, frame, scale, self.views)
-            yield Record(("topomaps", *key, *suffix), step, picture)
+                picture = maps.topomaps(layer, page, maps.Frame.of(layer, page, step), scale, self.views, marked)
+            yield Record(("topomaps", layer.name, layer.table.grouping, *suffix), step, picture)
 
-    def _confusion(self, snapshot: Snapshot, layer: LayerProfile) -> Iterator[Record]:
+    def _confusion(self, snapshot: Snapshot, layer: LayerProfile, marked: set[int]) -> Iterator[Record]:
         if layer.name != INPUT:
             step, layout = snapshot.logged_step, snapshot.layouts[layer.name]
-            yield Record(("topomaps", layer.name, CONFUSION), step, confusion_maps(layer, layout, step, self.views))
+            sheet = confusion_maps(layer, layout, step, self.views, marked)
+            yield Record(("topomaps", layer.name, CONFUSION), step, sheet)
 
-    def _confidence(self, snapshot: Snapshot, layer: LayerProfile) -> Iterator[Record]:
-        if layer.name == INPUT:
-            return
-        step, layout = snapshot.logged_step, snapshot.layouts[layer.name]
-        for outcome in range(1 + self.views.wrong_predictions):
-            for number, sheet in enumerate(confidence_maps(layer, layout, step, self.views, outcome), 1):
-                suffix = (f"page_{number}",) if number > 1 else ()
-                yield Record(("confidence", layer.name, OUTCOMES[outcome], *suffix), step, sheet)
+    def _confidence(self, snapshot: Snapshot) -> Iterator[Record]:
+        profiles, step = snapshot.profiles.by(CONFIDENCE), snapshot.logged_step
+        is_asked_for = self.views.wrong_predictions or profiles.groupings[0] == CONFIDENCE
+        pointers = [pointer_for(one, profiles, False) for one in profiles.findings or ()]
+        has_wrong = self.views.wrong_predictions or any(one.outcome == OUTCOMES[1] for one in pointers)
+        for name in profiles.hidden if is_asked_for else self._layers_for("confidence", profiles):
+            for outcome in range(1 + has_wrong):
+                sheets = confidence_maps(profiles[name], snapshot.layouts[name], step, self.views, outcome)
+                for number, sheet in enumerate(sheets, 1):
+                    suffix = (f"page_{number}",) if number > 1 else ()
+                    yield Record(("confidence", name, OUTCOMES[outcome], *suffix), step, sheet)

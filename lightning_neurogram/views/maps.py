@@ -1,19 +1,22 @@
 """A layer's topomaps, at one step and over training."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from lightning_neurogram.analysis.history import History
+from lightning_neurogram.drawing.fonts import short
 from lightning_neurogram.drawing.inputs import input_gallery
 from lightning_neurogram.drawing.limits import colour_limit, largest
 from lightning_neurogram.drawing.map_page import Cell, MapPage
 from lightning_neurogram.drawing.sheet import Sheet
 from lightning_neurogram.options import Views
+from lightning_neurogram.results.fading import FAINT
 from lightning_neurogram.results.profiles import INPUT, LayerProfile
 from lightning_neurogram.views.arrangement import Slot
 
+FAINT_MEANS = "faint: within sampling error"
 _HEADROOM = 1.25
 
 
@@ -23,13 +26,15 @@ class Frame:
 
     step: int | None
     values: np.ndarray
+    strengths: list[float]
     notes: list[str]
     photos: Sequence[np.ndarray | None]
 
     @classmethod
     def of(cls, layer: LayerProfile, page: Sequence[Slot], step: int | None) -> "Frame":
         values, notes = np.stack([slot.of(layer.values) for slot in page]), [slot.note(layer) for slot in page]
-        return cls(step, values, notes, [layer.table.example_of(slot.groups[0]) for slot in page])
+        strengths = [slot.strength(layer) for slot in page]
+        return cls(step, values, strengths, notes, [layer.table.example_of(slot.groups[0]) for slot in page])
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,13 +46,13 @@ class Scale:
     peak: float = 0
 
     @classmethod
-    def of(cls, layer: LayerProfile, layout: np.ndarray, least: float = 0) -> "Scale":
-        return cls(layout, max(colour_limit(layer.values), least), largest(layer.values))
+    def of(cls, layer: LayerProfile, layout: np.ndarray) -> "Scale":
+        return cls(layout, limit_of(layer), largest(layer.values))
 
     @classmethod
     def over(cls, history: History, name: str) -> "Scale":
         """Many layers are far more active early on than in the end; their peak would bleach the maps that matter."""
-        final, peak = colour_limit(history.last.profiles[name].values), history.peaks[name]
+        final, peak = limit_of(history.last.profiles[name]), history.peaks[name]
         return cls(history.last.layouts[name], min(_HEADROOM * final, peak or 1), peak)
 
     def add_legend(self, sheet: MapPage, layer: LayerProfile) -> None:
@@ -56,8 +61,22 @@ class Scale:
             sheet.caption(f"a few values go beyond this scale, up to {self.peak:.3g}")
 
 
+def limit_of(layer: LayerProfile) -> float:
+    """Faint maps have no say in it, unless all are faint."""
+    is_strong = layer.table.filled & (layer.strength >= FAINT)
+    return colour_limit(layer.values[is_strong] if is_strong.any() else layer.values)
+
+
 def at_step(step: int | None) -> str:
     return "" if step is None else f"step {step:,}"
+
+
+def input_treatment(layer: LayerProfile) -> str:
+    """What has been done to an input's profiles that moves what they show."""
+    moved = "each example is shifted so that what the model attends to most is in the centre"
+    if layer.aligned is None and layer.nap.ndim > 2:
+        return f"Aligned, unless the run had align=False: {moved}."
+    return f"Aligned: {moved}. align=False shows the true places." * bool(layer.aligned)
 
 
 def meaning(layer: LayerProfile) -> str:
@@ -68,24 +87,36 @@ def map_page(layer: LayerProfile, subtitle: str, step: int | None, views: Views)
     return MapPage(layer.name, subtitle, at_step(step), dots=views.style == "scatter")
 
 
-def topomaps(layer: LayerProfile, page: Sequence[Slot], frame: Frame, scale: Scale, views: Views) -> Sheet:
+def topomaps(
+    layer: LayerProfile, page: Sequence[Slot], frame: Frame, scale: Scale, views: Views, marked: Collection[int] = ()
+) -> Sheet:
+    """`marked` are the groups that a problem is about."""
     sheet = map_page(layer, f"{layer.units} units, {_grouped(layer, page)}; \u00b1: sampling error", frame.step, views)
-    shown = zip(page, frame.values, frame.notes, frame.photos, strict=True)
-    sheet.gallery(
-        [Cell(scale.layout, values, scale.limit, slot.label, note, photo=photo) for slot, values, note, photo in shown]
-    )
+    cells = [
+        Cell(
+            scale.layout, frame.values[number], scale.limit, slot.label, frame.notes[number],
+            framed=any(group in marked for group in slot.groups.tolist()), strength=frame.strengths[number],
+            photo=frame.photos[number],
+        )
+        for number, slot in enumerate(page)
+    ]  # fmt: skip
+    sheet.gallery(cells)
     scale.add_legend(sheet, layer)
+    sheet.caption(FAINT_MEANS + "; purple: a problem" * any(cell.framed for cell in cells))
     return sheet.finish()
 
 
 def filmstrip(layer: LayerProfile, page: Sequence[Slot], frames: Sequence[Frame], scale: Scale, views: Views) -> Sheet:
     sheet = map_page(layer, f"{layer.units} units, {_grouped(layer, page)}, on the final layout", None, views)
-    cells = [[Cell(scale.layout, frame.values[row], scale.limit) for frame in frames] for row in range(len(page))]
+    cells = [
+        [Cell(scale.layout, frame.values[row], scale.limit, strength=frame.strengths[row]) for frame in frames]
+        for row in range(len(page))
+    ]
     sheet.matrix([slot.label for slot in page], [short(frame.step or 0) for frame in frames], cells, "step")
     scale.add_legend(sheet, layer)
     counts = [layer.table.counts[slot.groups].sum() for slot in page]
     span = f"{min(counts)}" if min(counts) == max(counts) else f"{min(counts)} to {max(counts)}"
-    sheet.caption(f"n = {span} for each row at the last step")
+    sheet.caption(f"n = {span} for each row at the last step; {FAINT_MEANS}")
     return sheet.finish()
 
 
@@ -97,22 +128,14 @@ def is_picture(layer: LayerProfile) -> bool:
 def input_profiles(layer: LayerProfile, page: Sequence[Slot], step: int | None) -> Sheet:
     labels = [(slot.label, slot.count(layer, of_maps=True)) for slot in page]
     naps = np.stack([slot.of(layer.nap) for slot in page])
-    return input_gallery(
-        layer.name, f"profiles {_grouped(layer, page)}", at_step(step), labels, naps, layer.spectrogram
-    )
-
-
-def short(step: int) -> str:
-    """A step in at most five characters."""
-    if step < 10_000:
-        return str(step)
-    return f"{step / 1e3:.3g}k" if step < 999_500 else f"{step / 1e6:.3g}M"
+    subtitle = f"profiles {_grouped(layer, page)}. {input_treatment(layer)}".removesuffix(". ")
+    return input_gallery(layer.name, subtitle, at_step(step), labels, naps, layer.spectrogram)
 
 
 def without_common_prefix(layers: Sequence[str]) -> list[str]:
     """What their paths share tells none apart."""
     paths = [name.split(".") for name in layers]
-    while all(len(path) > 2 and path[0] == paths[0][0] for path in paths):
+    while paths and all(len(path) > 2 and path[0] == paths[0][0] for path in paths):
         paths = [path[1:] for path in paths]
     return [".".join(path) for path in paths]
 

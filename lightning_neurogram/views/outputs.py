@@ -1,6 +1,7 @@
 """Where records go: TensorBoard's event files, or a folder of figures."""
 
 import io
+import re
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -81,7 +82,7 @@ class FigureOutput:
         self.written: list[Path] = []
 
     def __call__(self, tag: str, record: Record) -> None:
-        content, stem = record.content, f"{tag.removeprefix('neurogram_')}-step{record.step}"
+        content, stem = record.content, f"{re.sub('^neurogram.', '', tag)}-step{record.step}"
         if isinstance(content, Animation):
             self._write(f"{stem}.gif", image_bytes(content))
         elif isinstance(content, Table):

@@ -8,21 +8,22 @@ from lightning_neurogram.drawing.charts import line_chart
 from lightning_neurogram.drawing.scan import remains
 from lightning_neurogram.drawing.sheet import Sheet
 from lightning_neurogram.errors import shortlist
+from lightning_neurogram.options import Views
 from lightning_neurogram.results.pruning_curves import PruningCurves
 from lightning_neurogram.views.records import Record, Table
 
 FULL_COMPARISON = "For the full comparison, call compare_pruning(model, data)."
 
 
-def pruning_views(measured: PruningCurves | str, step: int) -> Iterator[Record]:
+def pruning_views(measured: PruningCurves | str, step: int, views: Views) -> Iterator[Record]:
     """`measured` is the curves, or why there are none."""
     if isinstance(measured, str):
-        caption = f"The cost of pruning is unmeasured: {measured} {FULL_COMPARISON}"
-        yield Record(("pruning", "measured"), step, Table(caption, [], []))
+        yield Record(("pruning", "measured"), step, Table(unmeasured(measured), [], []))
         return
     yield Record(("pruning", "measured"), step, _summary(measured))
     yield Record(("pruning", measured.measure.name.replace(" ", "_")), step, accuracy_chart(measured))
-    yield Record(("pruning", "remains"), step, remains_diagram(measured))
+    if views.pictures == "all":
+        yield Record(("pruning", "remains"), step, remains_diagram(measured))
 
 
 def candidates(curves: PruningCurves) -> Table:
@@ -52,23 +53,30 @@ def remains_diagram(curves: PruningCurves) -> Sheet:
     )
 
 
-def _summary(curves: PruningCurves) -> Table:
+def unmeasured(reason: str) -> str:
+    return f"The cost of pruning is unmeasured: {reason} {FULL_COMPARISON}"
+
+
+def pruning_verdict(curves: PruningCurves) -> str:
     best, total, measure = curves.within(), sum(curves.units.values()), curves.measure
     if best is None:
-        caption = (
+        return (
             f"At none of the measured shares can units go within {measure.tolerance} of {measure.text(curves.score)}."
         )
-    else:
-        going = total - sum(map(len, best.kept.values()))
-        caption = (
-            f"{going} of {total} hidden units ({best.amount:.0%}) can go within {measure.tolerance}, by {best.method}: "
-            f"{measure.name} {measure.text(best.score)} from {measure.text(curves.score)}, "
-            f"with {best.parameters:,} of {curves.parameters:,} parameters."
-        )
+    going = total - sum(map(len, best.kept.values()))
+    return (
+        f"{going} of {total} hidden units ({best.amount:.0%}) can go within {measure.tolerance}, by {best.method}: "
+        f"{measure.name} {measure.text(best.score)} from {measure.text(curves.score)}, "
+        f"with {best.parameters:,} of {curves.parameters:,} parameters."
+    )
+
+
+def _summary(curves: PruningCurves) -> Table:
+    best = curves.within()
     removed = {name: _removed(curves, name, best.kept) if best else [] for name in curves.units}
     rows = [[name, curves.units[name], len(units), shortlist(units, 40)] for name, units in removed.items()]
     rows += [[name, "", 0, f"left alone: {reason}"] for name, reason in curves.left_alone.items()]
-    return Table(f"{caption} {FULL_COMPARISON}", ["layer", "units", "can go", "which"], rows)
+    return Table(f"{pruning_verdict(curves)} {FULL_COMPARISON}", ["layer", "units", "can go", "which"], rows)
 
 
 def _removed(curves: PruningCurves, layer: str, kept: dict[str, list[int]]) -> list[int]:

@@ -15,6 +15,7 @@ from lightning_neurogram.views.final import confidence_over_training, final_view
 from lightning_neurogram.views.layers import layers_view
 from lightning_neurogram.views.live import LiveView
 from lightning_neurogram.views.outputs import EventOutput, FigureOutput
+from lightning_neurogram.views.overview import overview_record
 from lightning_neurogram.views.pruning import pruning_views
 from lightning_neurogram.views.records import Output, Record
 from lightning_neurogram.views.reports import settling_table
@@ -48,13 +49,14 @@ def closing_records(
     utterance: UtteranceActivity | None = None,
     is_brief: bool = False,
 ) -> Iterator[Record]:
+    has_all = views.pictures == "all"
     yield from beside_another_run(history.last, views)
     if len(history.logged_steps) > 1:
-        yield from confidence_over_training(history, views, class_name)
+        yield from confidence_over_training(history, views, class_name) if has_all else ()
         yield from final_view(history, views, most_pages, is_brief)
         yield from settling_table(history)
-    yield from similarity_views(history.last)
-    yield from scan_views(history.last.profiles, history.last.logged_step, utterance)
+    yield from similarity_views(history.last) if has_all else ()
+    yield from scan_views(history.last.profiles, history.last.logged_step, utterance, has_all)
 
 
 def render_events(run: Run, views: Views, class_name: str | None = None) -> str:
@@ -78,11 +80,12 @@ def render_figures(run: Run, views: Views, class_name: str | None, folder: Path,
 
 def _everything(run: Run, views: Views, class_name: str | None, most_pages: int | None) -> Iterator[Record]:
     """The final view, and the last snapshot's pictures, filed with it so that they meet no live tag."""
-    history = History(run)
+    history, views = History(run), replace(views, pictures="all")
+    yield overview_record(history.last, history.trend, run.info, views)
     yield from closing_records(history, views, class_name, most_pages)
     yield from layers_view(history.trend, ("final", "layers"))
     if (curves := run.pruning) is not None:
-        yield from pruning_views(curves, history.last.logged_step)
+        yield from pruning_views(curves, history.last.logged_step, views)
     for record in LiveView(views, most_pages).pictures(history.last):
         yield replace(record, path=("final", "last_step", *record.path))
 

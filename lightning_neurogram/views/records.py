@@ -9,6 +9,9 @@ import numpy as np
 from lightning_neurogram.drawing.sheet import Sheet
 from lightning_neurogram.results.spreadsheet import csv_bytes
 
+OVERVIEW = "overview"
+_WIDEST_TABLE = 80  # In characters.
+
 
 @dataclass(frozen=True)
 class Animation:
@@ -33,9 +36,19 @@ class Table:
         return csv_bytes(self.header, self.rows)
 
     def markdown(self) -> str:
+        """TensorBoard squeezes a wide table until its numbers break in two, so such rows become lists."""
+        widths = [max(len(str(cell)) + 3 for cell in column) for column in zip(self.header, *self.rows, strict=True)]
+        if sum(widths) > _WIDEST_TABLE:
+            return "\n\n".join([_as_text(self.caption), *map(self._as_list, self.rows)])
         lines = [self.header, None, *self.rows] if self.rows else []
         cells = [["---"] * len(self.header) if line is None else map(_as_text, line) for line in lines]
         return "\n".join([_as_text(self.caption), "", *(f"| {' | '.join(line)} |" for line in cells)])
+
+    def _as_list(self, row: Sequence[object]) -> str:
+        first, *rest = (
+            f"{_as_text(name)}: {_as_text(cell)}" for name, cell in zip(self.header, row, strict=True) if cell != ""
+        )
+        return "\n".join([f"**{first}**", "", *(f"- {line}" for line in rest)])
 
 
 @dataclass(frozen=True)
@@ -55,6 +68,8 @@ Output = Callable[[str, Record], None]  # Takes a tag and its record.
 
 def tag_for(path: Sequence[str], prefix: Sequence[str]) -> str:
     section, *names = path
+    if section == OVERVIEW:  # TensorBoard sorts this before all the other sections.
+        return "/".join(["neurogram", *map(safe_name, prefix), OVERVIEW])
     return "/".join([f"neurogram_{section}", *map(safe_name, (*prefix, *names))])
 
 

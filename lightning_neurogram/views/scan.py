@@ -19,12 +19,14 @@ _QUANTILES = 100
 _MOST_FRAMES = 250
 
 
-def scan_views(profiles: Profiles, step: int, utterance: UtteranceActivity | None) -> Iterator[Record]:
-    if profiles.table.filled.sum() < 2 or not profiles.hidden:
+def scan_views(profiles: Profiles, step: int, utterance: UtteranceActivity | None, has_all: bool) -> Iterator[Record]:
+    if profiles.table.filled.sum() < 2 or not profiles.hidden or not (has_all or utterance):
         return
     space = shared_space(profiles, "disc")  # t-SNE would take a minute for a few thousand units.
     if utterance is not None:
         yield Record(("shared_space", "utterance"), step, utterance_animation(space, utterance))
+    if not has_all:
+        return
     yield Record(("sensitivity", "network"), step, network_sensitivity(profiles, step))
     yield Record(("sensitivity", "activity_distribution"), step, activity_distribution(profiles, step))
     if len(space.layers) > 1:

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from lightning_neurogram.drawing.limits import colour_limit
 from lightning_neurogram.drawing.map_page import Cell, MapPage
 from lightning_neurogram.drawing.sheet import Sheet
 from lightning_neurogram.errors import NeurogramError
@@ -14,7 +13,7 @@ from lightning_neurogram.results.profiles import LayerProfile
 from lightning_neurogram.results.snapshot import Snapshot
 from lightning_neurogram.storage.run import load_run
 from lightning_neurogram.views.arrangement import Arrangement
-from lightning_neurogram.views.maps import Frame, at_step, without_common_prefix
+from lightning_neurogram.views.maps import FAINT_MEANS, Frame, at_step, limit_of, without_common_prefix
 from lightning_neurogram.views.records import Record
 
 _MOST_GROUPS = 12
@@ -30,15 +29,16 @@ def side_by_side(title: str, rows: Sequence[Row], step: int | None, views: Views
     cells: list[list[Cell]] = []
     below = None
     for _, layer, layout in reversed(rows):
-        values = Frame.of(layer, page, step).values
-        below = values, layout if below is None else match_layout(values, layout, *below)
-        limit = colour_limit(values)
-        cells.insert(0, [Cell(below[1], row, limit) for row in values])
+        frame, limit = Frame.of(layer, page, step), limit_of(layer)
+        below = frame.values, layout if below is None else match_layout(frame.values, layout, *below)
+        shown = zip(frame.values, frame.strengths, strict=True)
+        cells.insert(0, [Cell(below[1], values, limit, strength=strength) for values, strength in shown])
     subtitle = f"{rows[-1][1].table.counts.sum()} examples; each row is turned to match the one below"
     sheet = MapPage(title, subtitle, at_step(step), dots=views.style == "scatter")
     labels = without_common_prefix([label for label, _, _ in rows])
-    sheet.matrix(labels, [slot.label for slot in page], cells, rows[-1][1].table.grouping)
-    sheet.ramp("low", "high", "on each row's own scale")
+    sheet.matrix(labels, [slot.label for slot in page], cells, rows[-1][1].table.grouping, limits=True)
+    sheet.ramp("-limit", "+limit", "the limit stands under each name")
+    sheet.caption(FAINT_MEANS)
     return sheet.finish()
 
 

@@ -11,8 +11,8 @@ from lightning_neurogram.drawing.sheet import Sheet
 from lightning_neurogram.errors import NeurogramError
 from lightning_neurogram.results.profiles import LayerProfile, Profiles
 from lightning_neurogram.results.snapshot import Snapshot
-from lightning_neurogram.views.arrangement import branch
-from lightning_neurogram.views.maps import at_step
+from lightning_neurogram.views.arrangement import Slot
+from lightning_neurogram.views.maps import at_step, limit_of
 from lightning_neurogram.views.records import Record
 
 _MOST_LABELS = 64
@@ -43,8 +43,10 @@ def clusters(layer: LayerProfile, step: int | None = None) -> Sheet:
 
 def heat_map(layer: LayerProfile, step: int | None = None) -> Sheet:
     tree = _tree(layer)
-    values = layer.values[tree.order]
-    return sorted_heat_map(layer.name, at_step(step), values[:, unit_order(values)], tree.linkage, _labels(tree, layer))
+    values, limit = (layer.values * layer.strength[:, None])[tree.order], limit_of(layer)
+    return sorted_heat_map(
+        layer.name, at_step(step), values[:, unit_order(values)], limit, tree.linkage, _labels(tree, layer)
+    )
 
 
 def silhouette_by_layer(profiles: Profiles, step: int | None = None) -> Sheet:
@@ -64,4 +66,6 @@ def _tree(layer: LayerProfile) -> Dendrogram:
 def _labels(tree: Dendrogram, layer: LayerProfile) -> list[tuple[float, str]]:
     """Every group's name; of very many, the most central one's of each equal stretch."""
     stretches = np.array_split(np.arange(len(tree.groups)), min(len(tree.groups), _MOST_LABELS))
-    return [(float(rows.mean()), branch(tree, tree.order[rows], layer.table.names).label) for rows in stretches]
+    return [
+        (float(rows.mean()), Slot.merging(layer, tree.with_followers(tree.order[rows])).label) for rows in stretches
+    ]

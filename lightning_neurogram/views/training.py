@@ -1,49 +1,35 @@
 """The maps of training examples beside those of held-out ones, and their difference."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
-from lightning_neurogram.drawing.limits import colour_limit
+from lightning_neurogram.analysis.order import order_of
 from lightning_neurogram.drawing.map_page import Cell
 from lightning_neurogram.drawing.sheet import Sheet
 from lightning_neurogram.options import Views
-from lightning_neurogram.results.groups import FEWEST_EXAMPLES
+from lightning_neurogram.results import fading
 from lightning_neurogram.results.profiles import LayerProfile, Profiles
-from lightning_neurogram.results.snapshot import Snapshot
-from lightning_neurogram.views.maps import map_page, meaning
-from lightning_neurogram.views.records import Record
+from lightning_neurogram.views.maps import FAINT_MEANS, limit_of, map_page, meaning
+from lightning_neurogram.views.pointers import marked_by_problems
 
 _MOST_GROUPS = 10
-
-
-def training_views(snapshot: Snapshot, views: Views) -> Iterator[Record]:
-    profiles, step = snapshot.profiles, snapshot.logged_step
-    for name in profiles.training.hidden if profiles.training else ():
-        yield Record(("training", name), step, training_maps(profiles, name, snapshot.layouts[name], step, views))
 
 
 def training_maps(profiles: Profiles, name: str, layout: np.ndarray, step: int | None, views: Views) -> Sheet:
     """Of many groups, those that a problem is about, and then those that differ most. The former are framed."""
     assert profiles.training is not None
     training, held_out = profiles.training[name], profiles[name]
-    named = {
-        group for one in profiles.findings or () if one.is_problem and one.view == "training" for group in one.groups
-    }
-    is_named, gaps = np.isin(profiles.groups, list(named)), training.values - held_out.values
-    fewest = np.minimum(training.table.counts, held_out.table.counts)
-    sizes = np.nan_to_num(np.linalg.norm(gaps, axis=1)) * np.sqrt(fewest)
-    groups = np.sort(
-        [group for group in np.lexsort((-sizes, ~is_named))[:_MOST_GROUPS] if held_out.table.counts[group]]
-    )
-    limit = colour_limit(np.r_[held_out.values[groups], training.values[groups]])
+    named, order = marked_by_problems(profiles, "training", profiles.grouping), order_of(held_out)
+    gaps, noise = training.values - held_out.values, np.hypot(training.noise, held_out.noise)
+    is_named = np.isin(np.arange(len(gaps)), list(named))
+    chosen = np.lexsort((fading.relative_error(noise, gaps), ~is_named))[:_MOST_GROUPS]
+    groups, limit = order[np.isin(order, chosen) & held_out.table.filled[order]], limit_of(held_out)
 
     def row(values: np.ndarray, side: LayerProfile | None) -> list[Cell]:
-        counts = fewest if side is None else side.table.counts
+        strengths = fading.strength(noise, gaps) if side is None else side.strength
         return [
             Cell(
                 layout, values[group], limit, note="" if side is None else side.table.score_of(group, brief=True),
-                framed=bool(side is None and is_named[group]), faded=counts[group] < FEWEST_EXAMPLES,
+                framed=bool(side is None and is_named[group]), strength=strengths[group],
             )
             for group in groups
         ]  # fmt: skip
@@ -66,4 +52,5 @@ def training_maps(profiles: Profiles, name: str, layout: np.ndarray, step: int |
         + numbers * any(cell.note for cell in cells[1])
         + "; purple: a problem" * bool(named)
     )
+    sheet.caption(FAINT_MEANS)
     return sheet.finish()

@@ -68,6 +68,10 @@ class Sample:
         """The examples in this rank's batches."""
         return sum(len(one.indices) for one in self._rounds)
 
+    @property
+    def kept_batches(self) -> list[Batch]:
+        return [batch for batches in self._kept.values() for batch in batches]
+
     def map(self, work: Callable[[Batch], T], per_class: float = np.inf, after: float = 0) -> list[T]:
         """`work` on this rank's batches that hold any of the first `per_class` examples of a class.
 

@@ -71,6 +71,7 @@ class Examples:
         errors: For a regression, the absolute error; NaN without a target. By grouping, or under "" for any other.
         sizes: How many positions each stands for, if it is the mean of several.
         assigned: By name, the only groupings that these count for, with their members.
+        batch_rows: If these are positions or frames, the example of the batch that each belongs to.
     """
 
     indices: Tensor
@@ -89,6 +90,7 @@ class Examples:
     errors: Mapping[str, Tensor] | None = None
     sizes: Tensor | None = None
     assigned: Mapping[str, Members] | None = None
+    batch_rows: Tensor | None = None
 
     @cached_property
     def predicted(self) -> Tensor:

@@ -1,5 +1,6 @@
 """From what a user writes in `groups` to groupings, and the choice of a few groups."""
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -89,7 +90,7 @@ def resolve(spec: GroupSpec) -> list[Grouping]:
         elif isinstance(item, Grouping) and not isinstance(item, type):
             groupings.append(item)
         elif callable(item) and not isinstance(item, type):
-            groupings.append(Metadata(getattr(item, "__name__", "function").strip("<>"), item))
+            groupings.append(Metadata(_name_for(item, spec, groupings), item))
         else:
             raise NeurogramError(f"A grouping is a name, a function of the batch or a Grouping, not {item!r}.")
     names = [grouping.name for grouping in groupings]
@@ -101,6 +102,17 @@ def resolve(spec: GroupSpec) -> list[Grouping]:
 def chain(grouping: Grouping) -> list[Grouping]:
     """A grouping, the one that it is made from, and so on."""
     return [grouping, *chain(grouping.inner)] if isinstance(grouping, Only | Subgroups) else [grouping]
+
+
+def _name_for(function: Callable, spec: GroupSpec, earlier: Sequence[Grouping]) -> str:
+    """One without a name is called after the field that it reads, or else "custom"."""
+    if (name := getattr(function, "__name__", "<lambda>")) != "<lambda>":
+        return name
+    given = spec if isinstance(spec, list | tuple) else []
+    taken = {*BUILT_IN, *(getattr(one, "name", one) for one in (*earlier, *given) if not callable(one))}
+    texts = [one for one in getattr(getattr(function, "__code__", None), "co_consts", ()) if isinstance(one, str)]
+    numbered = (f"custom_{number}" for number in itertools.count(2))
+    return next(name for name in itertools.chain(texts * (len(texts) == 1), ["custom"], numbered) if name not in taken)
 
 
 def _number(group: str | int, names: list[str]) -> int:

@@ -1,193 +1,233 @@
-// Holds the state, fetches what it needs, and has the chosen view drawn.
+// Holds the state, and has the chosen view drawn: when the user changes it, and when the run does.
 
-import { button, choice, el, note, refill } from "./dom.js";
+import { Controls } from "./controls.js";
+import { button, el, isBusy, note, refill, whenIdle } from "./dom.js";
+import { evidenceBanner, findingOf } from "./evidence.js";
 import { readState, writeState } from "./host.js";
-import { selectionPanel, unitPanel } from "./inspector.js";
-import { Maps } from "./maps.js";
+import { Inspector } from "./inspector.js";
 import { saveAsPng } from "./save.js";
-import { ask, Source } from "./source.js";
+import { ask, Source, Unreachable } from "./source.js";
 import { Timeline } from "./timeline.js";
-import { unitsFromText, unitsToText } from "./units.js";
-import { compare } from "./views/compare.js";
-import { entropy, pruning } from "./views/entropy.js";
-import { findings } from "./views/findings.js";
-import { gallery } from "./views/gallery.js";
-import { confidence, confusion } from "./views/matrices.js";
-import { similarity } from "./views/similarity.js";
+import { VIEWS } from "./views/index.js";
 
 /** @typedef {import("./types.js").State} State */
+/** @typedef {keyof State} Key */
 
-/** @type {Record<string, import("./types.js").View>} */
-const VIEWS = { maps: gallery, confidence, confusion, similarity, entropy, pruning, findings, compare };
 const NO_RUNS =
   "There is no Neurogram run in this log folder yet. Train with Trainer(callbacks=[Neurogram()]), or try `neurogram demo`. Snapshots appear here by themselves.";
+/** What means nothing once one of these has changed. Back returns from a change of any of them. @type {Partial<Record<Key, Key[]>>} */
+const OUTDATES = {
+  run: ["step", "page", "other", "group", "units", "unit", "clicked", "finding", "rows", "sort", "filter"],
+  view: ["finding", "rows", "sort", "filter"],
+  layer: ["units", "unit", "clicked"],
+  grouping: ["page", "group", "other", "rows"],
+  finding: [],
+  rows: ["sort", "filter"],
+};
 
 export class App {
   state = readState();
   source = new Source();
-  /** @type {{runs: string[], problems: string[]}} */ catalogue = { runs: [], problems: [] };
-  /** @type {import("./types.js").Scene | null} */ scene = null;
-  /** @type {string[]} */ #series = [];
-  #pointed = -1;
+  hasDrawn = false;
+  /** @type {import("./types.js").Catalogue} */ #catalogue = { runs: [], newest: "", problems: [] };
   #turn = 0;
-  #revision = { text: "", history: "" };
-  #controlsShown = "";
   #drawn = Promise.resolve();
+  /** @type {number | undefined} */ #step;
+  #fileName = "";
+  #isNewEntry = false;
+  #hasFailed = false;
+  #isUnreachable = false;
+  #hasNewerTable = false;
 
-  controls = el("nav");
   view = el("section", { id: "view" });
-  selection = el("div", { id: "selection" });
-  unit = el("div", { id: "unit", ariaLive: "polite" });
-  timeline = new Timeline((step) => this.change({ step }));
-  maps = new Maps(
-    (unit) => this.#point(unit),
-    (units) => this.change({ units: unitsToText(units) }),
+  notices = el("div", { id: "notices", role: "status" });
+  controls = new Controls(
+    (changes) => this.change(changes),
+    () => saveAsPng(this.view, this.#fileName),
   );
+  timeline = new Timeline((step) => this.change({ step }));
+  inspector = new Inspector((changes) => this.change(changes));
   elements = [
-    el("header", {}, this.controls, this.timeline.element),
-    el("main", {}, this.view, el("aside", {}, this.selection, this.unit)),
+    el("header", {}, this.controls.element, this.timeline.element, this.notices),
+    el("main", {}, this.view, this.inspector.element),
   ];
 
   /** @param {Partial<State>} changes */
   change(changes) {
-    const otherUnits = /** @type {const} */ (["run", "layer"]).some(
-      (key) => (changes[key] ?? this.state[key]) !== this.state[key],
-    );
-    if (otherUnits) this.#pointed = -1;
-    Object.assign(this.state, otherUnits ? { units: "" } : {}, changes);
+    for (const [key, outdated] of /** @type {[Key, Key[]][]} */ (Object.entries(OUTDATES))) {
+      if ((changes[key] ?? this.state[key]) === this.state[key]) continue;
+      this.#isNewEntry = true;
+      for (const other of outdated) changes[other] ??= "";
+    }
+    if (changes.step === "" && this.state.step) this.source.renew();
+    Object.assign(this.state, changes);
     return this.draw();
   }
 
-  /** Draws run one after another, and one that a newer has overtaken is skipped. */
-  draw() {
+  /** @param {State} state from the URL */
+  goTo(state) {
+    this.state = state;
+    return this.draw();
+  }
+
+  /** Draws run one after another, and one that a newer has overtaken is skipped. @param {boolean} [isUnasked] */
+  draw(isUnasked = false) {
     const turn = ++this.#turn;
     this.#drawn = this.#drawn
-      .then(() => (turn === this.#turn ? this.#draw(turn) : undefined))
-      .catch((error) => this.#say(error.message));
+      .then(() => (turn === this.#turn ? this.#draw(turn, isUnasked) : undefined))
+      .catch((error) => this.#say(error))
+      .finally(() => this.#showNotices());
     return this.#drawn;
   }
 
-  /** Look for new runs and snapshots, and draw again if there are any. */
+  /** Look for new runs and snapshots. What the user has pinned, or is in the middle of, stays as it is. */
   async refresh() {
-    this.catalogue = await ask("runs");
-    const run = this.#run();
-    const revision = run ? await ask("revision", { run }) : null;
-    const [text, history] = [JSON.stringify([this.catalogue, revision]), revision?.history ?? ""];
-    if (text === this.#revision.text && this.scene) return;
-    this.source.forget(history !== this.#revision.history);
-    this.#revision = { text, history };
-    await this.draw();
+    if (isBusy() && this.hasDrawn) return;
+    try {
+      const catalogue = await ask("runs");
+      const [hasOtherRuns, wasUnreachable] = [
+        JSON.stringify(catalogue) !== JSON.stringify(this.#catalogue),
+        this.#isUnreachable,
+      ];
+      [this.#catalogue, this.#isUnreachable] = [catalogue, false];
+      const isGone = !catalogue.runs.includes(this.state.run);
+      const isStale = isGone ? hasOtherRuns : await this.#updateRuns();
+      if (hasOtherRuns) this.controls.showRuns(catalogue.runs, this.state.run);
+      if (isStale || !this.hasDrawn || (this.#hasFailed && (hasOtherRuns || wasUnreachable))) await this.draw(true);
+    } catch (error) {
+      this.#isUnreachable = error instanceof Unreachable;
+      if (!this.#isUnreachable || !this.hasDrawn) this.#say(/** @type {Error} */ (error));
+    }
+    this.#showNotices();
   }
 
-  #run() {
-    const { runs } = this.catalogue;
-    return runs.includes(this.state.run)
-      ? this.state.run
-      : (runs.findLast((run) => /(^|\/)fit$/.test(run)) ?? runs.at(-1) ?? "");
-  }
-
-  /** @param {number} turn */
-  async #draw(turn) {
+  /** Returns whether what is on show has changed. */
+  async #updateRuns() {
     const { state, source } = this;
-    if (!this.#run()) return this.#say(NO_RUNS);
-    state.run = this.#run();
-    const overview = await source.overview(state.run).catch((error) => {
-      this.#showControls([], []); // The list of runs is the way out of one that cannot be read.
-      throw error;
-    });
-    if (!overview.layers.includes(state.layer)) state.layer = overview.layers.at(-1) ?? "";
-    if (!overview.groupings.includes(state.grouping)) state.grouping = overview.groupings[0];
-    if (!Object.hasOwn(VIEWS, state.view)) state.view = "maps";
-    this.#showControls(overview.layers, overview.groupings);
-    writeState(state);
-    const [view, { steps }] = [VIEWS[state.view], overview];
-    const grouping = view.grouping ?? state.grouping;
-    if (!overview.groupings.includes(grouping)) {
-      return this.#say(
-        `This run has no "${grouping}" groups. They need labels, and Neurogram(groups=["label", "${grouping}"]).`,
-      );
+    const view = VIEWS[state.view];
+    let isStale = false;
+    for (const run of [...source.used]) {
+      const isOwn = run === state.run;
+      const before = await source
+        .update(run)
+        .catch((error) => (isOwn || error instanceof Unreachable ? Promise.reject(error) : null));
+      const now = await source.revision(run);
+      if (before === null || !before || before.files === now.files) continue;
+      const versionIn = (/** @type {typeof now} */ one) => one.versions[one.steps.indexOf(this.#step ?? -1)];
+      const follows = !state.step || !view?.uses.includes("step");
+      if (follows) source.renew();
+      if (view?.holdsStill && !this.#hasFailed) this.#hasNewerTable ||= before.examples !== now.examples;
+      else
+        isStale ||=
+          follows ||
+          !isOwn ||
+          this.#hasFailed ||
+          before.history !== now.history ||
+          versionIn(before) !== versionIn(now);
+      if (isOwn && !isStale && this.#step !== undefined && !isBusy()) this.timeline.show(now.steps, this.#step);
     }
-    const step = state.step
-      ? (steps.findLast((step) => step <= Number(state.step)) ?? steps[0])
-      : steps[steps.length - 1];
-    const { run, layer } = state;
-    const [geometry, frame] = await Promise.all([
-      source.geometry(run, layer, grouping),
-      source.frame(run, layer, grouping, step),
-    ]);
-    if (turn === this.#turn) this.timeline.show(steps, step, frame);
-    if (frame?.entropy.length !== geometry.mesh.count || frame.counts.length !== geometry.names.length) {
-      return this.#say("At this step the run had other layers or groups.");
+    return isStale;
+  }
+
+  /** @param {number} turn @param {boolean} isUnasked */
+  async #draw(turn, isUnasked) {
+    const { state, source } = this;
+    const { runs, newest } = this.#catalogue;
+    state.run ||= newest;
+    this.controls.showRuns(runs, state.run);
+    if (!state.run) throw new Error(NO_RUNS);
+    if (!runs.includes(state.run))
+      throw new Error(`Run not found: there is no run "${state.run}" under the log folder.`);
+    source.used.clear();
+    const { steps } = await source.revision(state.run);
+    if (!steps.length) throw new Error("This run has no snapshot yet.");
+    const step = steps.findLast((one) => !state.step || one <= Number(state.step)) ?? steps[0];
+    const outline = await source.outline(state.run, step);
+    if (!outline.layers.includes(state.layer)) state.layer = outline.layers.at(-1) ?? "";
+    if (!outline.groupings.includes(state.grouping)) state.grouping = outline.groupings[0];
+    if (!Object.hasOwn(VIEWS, state.view)) state.view = "overview";
+    const [view, chosen] = [VIEWS[state.view], { ...state }];
+    const isNewEntry = this.#isNewEntry;
+    if (turn === this.#turn) {
+      this.controls.show(chosen, outline, view);
+      this.timeline.show(steps, step, {
+        isUsed: view.uses.includes("step"),
+        follows: outline.hasEnded ? null : !state.step,
+      });
+      writeState(chosen, step, isNewEntry);
+      [this.#step, this.#isNewEntry] = [step, false];
     }
-    const units = unitsFromText(state.units, geometry.mesh.count);
+    /** @type {import("./types.js").Scene} */
     const scene = {
-      state: { ...state, run, layer },
-      runs: this.catalogue.runs,
-      overview,
-      geometry,
-      frame,
+      state: chosen,
+      step,
+      steps,
+      outline,
       source,
-      maps: this.maps,
-      change: this.change.bind(this),
+      finding: await findingOf(source, chosen, outline),
+      maps: this.inspector.newMaps(chosen),
+      layer: (grouping = chosen.grouping) => source.layer(chosen.run, chosen.layer, grouping, step),
+      change: (changes) => this.change(changes),
+      remember: (changes) => writeState(Object.assign(state, changes), step, false),
     };
-    this.maps.begin(units);
-    const title = el("h1", {}, `${layer}, step ${frame.step}`);
-    refill(this.view, [...this.catalogue.problems.map(note), title, ...(await view.draw(scene))]);
-    refill(this.selection, selectionPanel(scene, units));
-    [this.scene, this.#series] = [scene, [run, layer, grouping]];
-    this.#point(this.#pointed);
-    this.#prefetch(turn, scene, steps.indexOf(step)).catch(() => {}); // A step that fails says so when it is asked for.
-  }
-
-  /** The other steps, nearest first, for the slider and for the units' histories. @param {number} turn @param {import("./types.js").Scene} scene @param {number} here */
-  async #prefetch(turn, { overview, frame }, here) {
-    const [run, layer, grouping] = this.#series;
-    const places = [...overview.steps.keys()].sort((one, other) => Math.abs(one - here) - Math.abs(other - here));
-    const missing = places
-      .slice(0, this.source.roomFor(frame))
-      .filter((at) => this.source.cached(this.#series, overview.steps[at]) === undefined);
-    for (const place of missing) {
-      if (turn !== this.#turn) return;
-      await this.source.frame(run, layer, grouping, overview.steps[place]);
-    }
-    if (missing.length && turn === this.#turn) this.#point(this.#pointed);
-  }
-
-  /** @param {number} unit */
-  #point(unit) {
-    this.#pointed = unit;
-    if (this.scene) refill(this.unit, unitPanel(this.scene, unit, this.#series));
-  }
-
-  /** Only when they change, so that an open list stays open while snapshots arrive. @param {string[]} layers @param {string[]} groupings */
-  #showControls(layers, groupings) {
-    const { run, layer, grouping, view } = this.state;
-    const shown = JSON.stringify([this.catalogue.runs, layers, groupings, run, layer, grouping, view]);
-    if (shown === this.#controlsShown) return;
-    this.#controlsShown = shown;
-    // Without confidence groups the model has no class predictions, and so no matrices.
-    const applying = Object.entries(VIEWS).filter(
-      ([, { grouping }]) => !grouping || groupings.includes(grouping) || groupings.includes("confidence"),
-    );
-    const tabs = applying.map(([name, { title }]) =>
-      Object.assign(
-        button(title, () => this.change({ view: name })),
-        { ariaPressed: String(name === view) },
-      ),
-    );
-    const lists = [
-      choice("run", this.catalogue.runs, run, (run) => this.change({ run })),
-      choice("layer", layers, layer, (layer) => this.change({ layer })),
-      choice("grouping", groupings, grouping, (grouping) => this.change({ grouping, page: "" })),
-      button("Save PNG", () => saveAsPng(this.view, `${view}-${layer}-step${this.scene?.frame.step}`)),
+    const drawn = await view.draw(scene);
+    if (isUnasked) await whenIdle();
+    const when = drawn.step === null ? [] : [`step ${drawn.step}`];
+    const heading = [
+      el("h1", {}, [drawn.title, ...when].join(", ")),
+      el("p", { className: "note", id: "details" }, [`Run ${chosen.run}`, ...drawn.details].join(" · ")),
     ];
-    refill(this.controls, [el("p", { className: "row" }, ...lists), el("p", { className: "row tabs" }, ...tabs)]);
+    if (view.uses.includes("step") && drawn.step !== null && drawn.step !== step) {
+      heading.push(note(`The snapshot at step ${step} does not have this, so the one at step ${drawn.step} is shown.`));
+    }
+    refill(this.view, [...heading, ...evidenceBanner(scene), ...drawn.nodes]);
+    if (isNewEntry) this.view.scrollTo(0, 0);
+    if (isNewEntry && scene.finding)
+      this.view.querySelector(".marked")?.scrollIntoView({ block: "nearest", inline: "nearest" });
+    this.inspector.show(scene, drawn.layer);
+    this.#fileName = [chosen.run, chosen.view, ...(drawn.layer ? [chosen.layer] : []), ...when].join("-");
+    [this.hasDrawn, this.#hasFailed, this.#hasNewerTable] = [true, false, false];
+    this.#prefetch(turn, drawn, scene).catch(() => {}); // A step that fails says so when it is asked for.
   }
 
-  /** @param {string} message */
-  #say(message) {
-    this.scene = null;
-    refill(this.view, [...this.catalogue.problems.map(note), el("p", { role: "status" }, message)]);
-    for (const panel of [this.selection, this.unit]) panel.replaceChildren();
+  /** The other steps, nearest first, for the slider and for the units' histories. @param {number} turn @param {import("./types.js").Drawn} drawn @param {import("./types.js").Scene} scene */
+  async #prefetch(turn, { layer, prefetch }, { steps, step }) {
+    if (!prefetch) return;
+    const known = () => layer?.history().frames.filter(Boolean).length;
+    const [here, before] = [steps.indexOf(step), known()];
+    const places = [...steps.keys()].sort((one, other) => Math.abs(one - here) - Math.abs(other - here));
+    for (const place of places.slice(0, prefetch.most)) {
+      if (turn !== this.#turn) return;
+      await prefetch.load(steps[place]);
+    }
+    if (turn === this.#turn && known() !== before) this.inspector.showHistories();
+    this.#showNotices();
+  }
+
+  #showNotices() {
+    const damaged = [...(this.source.damaged.get(this.state.run) ?? [])].sort((one, other) => one - other);
+    const lines = [
+      ...(this.#isUnreachable ? [new Unreachable().message] : []),
+      ...this.#catalogue.problems,
+      ...(damaged.length ? [`Damaged, and passed over: the snapshot at step ${damaged.join(", ")}.`] : []),
+      ...(this.#hasNewerTable ? ["The fit has stored a newer table."] : []),
+    ];
+    if (this.notices.dataset.shown === lines.join()) return;
+    this.notices.dataset.shown = lines.join();
+    refill(
+      this.notices,
+      lines.map((line) => el("p", {}, line, " ")),
+    );
+    if (this.#hasNewerTable) this.notices.lastElementChild?.append(button("Load it", () => this.draw()));
+  }
+
+  /** @param {Error} error */
+  #say(error) {
+    this.#isUnreachable ||= error instanceof Unreachable;
+    [this.hasDrawn, this.#hasFailed] = [true, true];
+    const message = error instanceof Unreachable ? "This had not been loaded." : error.message;
+    refill(this.view, [el("p", { role: "alert" }, message)]);
+    this.inspector.hide();
+    if (error.constructor !== Error && !(error instanceof Unreachable)) reportError(error); // A fault of this page.
   }
 }

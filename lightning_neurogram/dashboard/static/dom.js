@@ -29,8 +29,12 @@ export function choice(label, options, value, onChange) {
   return el("label", {}, el("span", {}, label), select);
 }
 
-/** @param {string} text @param {() => void} onclick */
-export const button = (text, onclick) => el("button", { id: `press-${text}`, onclick }, text);
+/** @param {string} text @param {() => void} onclick @param {string} [which] tells it from others with that text */
+export const button = (text, onclick, which = "") => el("button", { id: `press-${text}${which}`, onclick }, text);
+
+/** A button that looks like text. @param {string} name what it leads to @param {() => void} onclick @param {(Node | string)[]} children */
+export const link = (name, onclick, ...children) =>
+  el("button", { id: `go-${name}`, className: "link", ariaLabel: name, title: name, onclick }, ...children);
 
 /** @param {string} text */
 export const note = (text) => el("p", { className: "note" }, text);
@@ -39,7 +43,27 @@ export const note = (text) => el("p", { className: "note" }, text);
 export const short = (value) => (Number.isFinite(value) ? String(Number(value.toPrecision(3))) : "none");
 
 /** @param {number} share */
-export const percent = (share) => `${short(100 * share)}%`;
+export const percent = (share) => `${Math.round(100 * share)}%`;
+
+/** @param {number} number */
+export const count = (number) => number.toLocaleString("en", number < 1e5 ? {} : { notation: "compact" });
+
+/** @param {string} url @param {string} name */
+export const download = (url, name) => el("a", { href: url, download: name.replace(/[^\w.-]+/g, "_") }).click();
+
+let isPressed = false;
+addEventListener("pointerdown", (event) => (isPressed = event.button === 0), true);
+for (const event of ["pointerup", "pointercancel", "pointermove", "change"]) {
+  addEventListener(event, (seen) => (isPressed &&= seen instanceof PointerEvent && seen.buttons === 1), true);
+}
+
+/** Whether the user is in the middle of a click, a drag or a choice. */
+export const isBusy = () =>
+  isPressed || (CSS.supports("selector(:open)") && document.querySelector("select:open") !== null);
+
+export async function whenIdle() {
+  while (isBusy()) await new Promise((resolve) => setTimeout(resolve, 100));
+}
 
 /**
  * Replace what a container shows, and keep the keyboard where it was.
@@ -55,5 +79,11 @@ export function refill(container, children) {
 /** @param {HTMLCanvasElement} canvas */
 export const pen = (canvas) => /** @type {CanvasRenderingContext2D} */ (canvas.getContext("2d"));
 
+/** @type {Map<string, string>} */ const colours = new Map();
+
 /** @param {string} name a colour of the style sheet */
-export const themed = (name) => getComputedStyle(document.body).getPropertyValue(`--${name}`);
+export function themed(name) {
+  const key = `${document.body.className} ${name}`;
+  if (!colours.has(key)) colours.set(key, getComputedStyle(document.body).getPropertyValue(`--${name}`));
+  return colours.get(key) ?? "";
+}

@@ -2,10 +2,17 @@
 
 /** @typedef {import("./types.js").State} State */
 
+// biome-ignore format: a list of words
+export const KEYS = /** @type {const} */ ([
+  "run", "view", "layer", "grouping", "step", "page", "outcome", "against", "other", "group", "units", "unit", "clicked",
+  "finding", "rows", "sort", "filter",
+]);
+
 export const stored = document.getElementById("stored");
 const host = stored ? window : window.parent;
 // TensorBoard leaves the hash's keys under this prefix to the plugin.
-const PREFIX = stored ? "" : "p.neurogram.";
+const PREFIX = "p.neurogram.";
+const WAIT_MS = 150; // Browsers limit how often the URL may change.
 
 /** @param {() => void} onChange */
 export function followTheme(onChange) {
@@ -22,25 +29,60 @@ export function followTheme(onChange) {
   apply();
 }
 
-/** @returns {State} */
+const parts = () => host.location.hash.slice(1).split("&");
+const isShown = () => (stored ? location.protocol !== "about:" : ["", "neurogram"].includes(parts()[0]));
+const ownPart = () =>
+  parts()
+    .filter((part) => stored || part.startsWith(PREFIX))
+    .join("&");
+
+/** A report takes the tab's fragment too, whatever run that names. @returns {State} */
 export function readState() {
   const hash = new URLSearchParams(host.location.hash.slice(1));
-  const keys = ["run", "layer", "grouping", "view", "step", "page", "outcome", "against", "other", "group", "units"];
-  return /** @type {State} */ (Object.fromEntries(keys.map((key) => [key, hash.get(PREFIX + key) ?? ""])));
+  const read = (/** @type {string} */ key) => hash.get(PREFIX + key) ?? (stored && hash.get(key)) ?? "";
+  const state = /** @type {State} */ (Object.fromEntries(KEYS.map((key) => [key, read(key)])));
+  // The URL always names the step on show, for those who get it. Only this entry of the history knows that it follows.
+  const follows = host.history.state?.neurogramFollows === ownPart();
+  return { ...state, run: stored ? "" : state.run, step: follows ? "" : state.step };
 }
 
-let pending = 0;
+let written = ownPart();
+/** @type {{timer: number, write: () => void} | null} */ let pending = null;
 
-/** @param {State} state */
-export function writeState(state) {
-  clearTimeout(pending); // Browsers limit how often the URL may change.
-  pending = setTimeout(() => {
-    const parts = host.location.hash.slice(1).split("&");
-    const isShown = stored ? location.protocol !== "about:" : ["", "neurogram"].includes(parts[0]);
-    if (!isShown) return;
-    const theirs = stored ? [] : ["neurogram", ...parts.slice(1).filter((part) => !part.startsWith(PREFIX))];
-    const ours = Object.entries(state).filter(([, value]) => value);
-    const hash = [...theirs, ...ours.map(([key, value]) => `${PREFIX}${key}=${encodeURIComponent(value)}`)].join("&");
-    host.history.replaceState(host.history.state, "", `#${hash}`);
-  }, 150);
+/** Back, Forward, or a URL that is pasted. @param {(state: State) => void} onChange */
+export function followNavigation(onChange) {
+  const listener = () => {
+    if (!isShown() || ownPart() === written) return;
+    clearTimeout(pending?.timer);
+    [pending, written] = [null, ownPart()];
+    onChange(readState());
+  };
+  for (const event of ["hashchange", "popstate"]) host.addEventListener(event, listener);
+}
+
+/** @param {State} state @param {number | undefined} step the one on show @param {boolean} isNewEntry for Back to return from */
+export function writeState(state, step, isNewEntry) {
+  const entries = Object.entries({ ...state, step: String(step ?? state.step) }).filter(([, value]) => value);
+  const ours = entries.map(([key, value]) => `${stored ? "" : PREFIX}${key}=${encodeURIComponent(value)}`).join("&");
+  const write = (/** @type {"replaceState" | "pushState"} */ how = "replaceState") => {
+    pending = null;
+    if (!isShown()) return;
+    const theirs = stored
+      ? []
+      : [
+          "neurogram",
+          ...parts()
+            .slice(1)
+            .filter((part) => !part.startsWith(PREFIX)),
+        ];
+    const url = new URL(host.location.href);
+    url.hash = [...theirs, ours].join("&");
+    written = url.hash.slice(1).split("&").slice(theirs.length).join("&");
+    host.history[how]({ ...host.history.state, neurogramFollows: state.step ? null : written }, "", url);
+  };
+  clearTimeout(pending?.timer);
+  if (isNewEntry) {
+    pending?.write();
+    write("pushState");
+  } else pending = { timer: setTimeout(write, WAIT_MS), write };
 }

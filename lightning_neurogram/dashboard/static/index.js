@@ -2,21 +2,22 @@
 
 import { App } from "./app.js";
 import { el } from "./dom.js";
-import { followTheme, stored } from "./host.js";
+import { followNavigation, followTheme, stored } from "./host.js";
 
 const POLL_MS = 2000;
 
 export async function render() {
-  for (const sheet of stored ? [] : ["vendor/uPlot.min.css", "style.css"]) {
+  const sheets = (stored ? [] : ["vendor/uPlot.min.css", "style.css"]).map((sheet) => {
     const link = el("link", { rel: "stylesheet", href: new URL(sheet, import.meta.url).href });
-    await new Promise((resolve) => document.head.append(Object.assign(link, { onload: resolve, onerror: resolve })));
-  }
+    return new Promise((resolve) => document.head.append(Object.assign(link, { onload: resolve, onerror: resolve })));
+  });
+  await Promise.all(sheets);
   const app = new App();
   document.body.append(...app.elements);
-  followTheme(() => app.scene && app.draw());
+  followTheme(() => app.hasDrawn && app.draw());
+  followNavigation((state) => app.goTo(state));
   do {
-    // A server that is away for a moment leaves the last picture standing.
-    if (!document.hidden || !app.scene) await app.refresh().catch(() => (app.scene ? undefined : app.draw()));
+    if (!document.hidden || !app.hasDrawn) await app.refresh();
     await new Promise((resolve) => setTimeout(resolve, POLL_MS));
   } while (!stored);
 }

@@ -1,7 +1,9 @@
-// The maps on the page, and what pointing at one does to all of them.
+// The maps of one view, and what pointing at one does to all of them.
 
 import { paint } from "./colours.js";
 import { el, pen, themed } from "./dom.js";
+import { rules } from "./rules.js";
+import { unitsFromText } from "./units.js";
 
 /**
  * @typedef {object} Spec
@@ -10,67 +12,103 @@ import { el, pen, themed } from "./dom.js";
  * @property {import("./colours.js").Scale} scale
  * @property {number} size in CSS pixels
  * @property {string} name
- * @property {Float32Array} [field] pixels to show in place of the values'
- * @property {boolean} [foreign] of other units than the chosen layer's, so that it cannot be pointed at
+ * @property {number} [strength] the share of its colour that it gets
+ * @property {number} [centre] the value that a region lies above or below; by default zero
+ * @property {import("./types.js").Layer} [layer] that which it is from, if not the view's own
+ * @property {number} [group] its number there
+ * @property {boolean} [foreign] of other units than the chosen layer's, so that none can be selected on it
+ * @property {[Spec, Spec]} [parts] if it is their difference
  */
+/** @typedef {{unit: number, spec: Spec, readings: [string, number][]}} Pointed  The unit is -1 between two runs' maps. */
 
-const VISIBLE = 0.1;
 /** @type {Record<string, number[]>} */
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
+const CLICK = 0.03; // The farthest that the pointer may move, as a share of the map.
 
 /** @param {number} size */
-export const sideOf = (size) => Math.round(size * Math.min(devicePixelRatio, 2));
+const sideOf = (size) => Math.round(size * Math.min(devicePixelRatio, 2));
+
+/** A map to look at, and not to point at. @param {Spec} spec */
+export function plainMap(spec) {
+  const side = sideOf(spec.size);
+  const canvas = el("canvas", { width: side, height: side, role: "img", ariaLabel: spec.name });
+  canvas.style.width = `${spec.size}px`;
+  paintMap(canvas, spec);
+  return canvas;
+}
+
+/** @param {HTMLCanvasElement} canvas @param {Spec} spec */
+function paintMap(canvas, { mesh, values, scale, strength, parts, foreign }) {
+  // Pixel by pixel, where the two have different units.
+  const [first, second] = parts && foreign ? parts.map((one) => one.mesh.field(one.values, canvas.width)) : [];
+  const field = first ? first.map((value, at) => value - second[at]) : mesh.field(values, canvas.width);
+  paint(canvas, field, scale, strength);
+  const context = pen(canvas);
+  context.strokeStyle = themed("outline");
+  context.lineWidth = Math.min(devicePixelRatio, 2);
+  context.stroke(mesh.outline(canvas.width));
+}
+
+/** @param {Spec} first @param {Spec} second @param {string} name */
+export function difference(first, second, name) {
+  const values = second.foreign ? first.values : first.values.map((value, unit) => value - second.values[unit]);
+  return /** @type {Spec} */ ({ ...first, values, name, foreign: second.foreign, parts: [first, second] });
+}
 
 export class Maps {
-  /** @type {{canvas: HTMLCanvasElement, marker: HTMLElement, spec: Spec}[]} */ #shown = [];
-  /** @type {Set<number>} */ #selected = new Set();
-  /** @type {Map<string, HTMLCanvasElement>} */ #veils = new Map();
-  #pointed = -1;
+  /** @type {{marker: HTMLElement, spec: Spec}[]} */ #shown = [];
+  /** @type {Map<number, HTMLCanvasElement>} */ #veils = new Map();
+  /** @type {Pointed | null} */ #marked = null;
 
-  /** @param {(unit: number) => void} onPoint @param {(units: number[]) => void} onSelect */
-  constructor(onPoint, onSelect) {
+  /**
+   * @param {string} selected as in the URL
+   * @param {(pointed: Pointed | null) => void} onPoint
+   * @param {(units: number[], clicked: number | null, name: string) => void} onSelect with the map's name
+   */
+  constructor(selected, onPoint, onSelect) {
+    this.selected = selected;
     this.onPoint = onPoint;
     this.onSelect = onSelect;
   }
 
-  /** Start on a new view. @param {number[]} selected */
-  begin(selected) {
-    this.#shown = [];
-    this.#selected = new Set(selected);
-    this.#veils.clear();
-  }
-
   /** @param {Spec} spec */
   add(spec) {
-    const side = sideOf(spec.size);
-    const canvas = el("canvas", { width: side, height: side, id: `map-${this.#shown.length}`, role: "img" });
+    const canvas = Object.assign(plainMap(spec), { id: `map-${this.#shown.length}`, tabIndex: 0 });
     const marker = el("span", { className: "marker", hidden: true });
-    canvas.ariaLabel = spec.name;
-    canvas.style.width = `${spec.size}px`;
-    this.#draw(canvas, spec);
-    if (!spec.foreign) {
-      this.#shown.push({ canvas, marker, spec });
-      this.#listen(canvas, spec);
-    }
+    this.#dim(canvas, spec);
+    this.#shown.push({ marker, spec });
+    this.#listen(canvas, spec);
     return el("div", { className: "map" }, canvas, marker);
   }
 
-  /** @param {HTMLCanvasElement} canvas @param {Spec} spec */
-  #draw(canvas, spec) {
-    paint(canvas, spec.field ?? spec.mesh.field(spec.values, canvas.width), spec.scale);
-    if (this.#selected.size && !spec.foreign) pen(canvas).drawImage(this.#veil(spec.mesh, canvas.width), 0, 0);
+  /** A unit on the map of that name, or else on the first. @param {number} unit @param {string} name @returns {Pointed | null} */
+  find(unit, name) {
+    const spec = (this.#shown.find((one) => one.spec.name === name) ?? this.#shown[0])?.spec;
+    return spec && Number.isInteger(unit) && unit >= 0 && unit < spec.mesh.count ? atUnit(spec, unit) : null;
   }
 
-  /** Dims what is not selected, and outlines what is. @param {Spec["mesh"]} mesh @param {number} side */
-  #veil(mesh, side) {
-    let veil = this.#veils.get(String(side));
+  /** Show where that unit is, on all maps that have it. @param {Pointed | null} pointed */
+  mark(pointed) {
+    if (!pointed && !this.#marked) return;
+    this.#marked = pointed;
+    for (const { marker, spec } of this.#shown) {
+      marker.hidden = !pointed || pointed.unit < 0 || spec.mesh !== pointed.spec.mesh;
+      if (!pointed || marker.hidden) continue;
+      marker.style.left = `${100 * spec.mesh.x[pointed.unit]}%`;
+      marker.style.top = `${100 * spec.mesh.y[pointed.unit]}%`;
+    }
+  }
+
+  /** Dims what is not selected, and outlines what is. @param {HTMLCanvasElement} canvas @param {Spec} spec */
+  #dim(canvas, { mesh, foreign }) {
+    if (!this.selected || foreign) return;
+    const side = canvas.width;
+    let veil = this.#veils.get(side);
     if (!veil) {
       veil = el("canvas", { width: side, height: side });
-      const inside = mesh.field(
-        Float32Array.from(mesh.x, (_, unit) => Number(this.#selected.has(unit))),
-        side,
-      );
-      const [dim, edge] = [new Path2D(), new Path2D()];
+      const isSelected = new Float32Array(mesh.count);
+      for (const unit of unitsFromText(this.selected, mesh.count)) isSelected[unit] = 1;
+      const [inside, dim, edge] = [mesh.field(isSelected, side), new Path2D(), new Path2D()];
       inside.forEach((share, at) => {
         const borders = [at - 1, at + 1, at - side, at + side].some((next) => !(inside[next] >= 0.5));
         if (share < 0.5 || (share >= 0.5 && borders))
@@ -81,68 +119,95 @@ export class Maps {
       context.fill(dim);
       context.fillStyle = themed("ink");
       context.fill(edge);
-      this.#veils.set(String(side), veil);
+      this.#veils.set(side, veil);
     }
-    return veil;
+    pen(canvas).drawImage(veil, 0, 0);
   }
 
   /** @param {HTMLCanvasElement} canvas @param {Spec} spec */
   #listen(canvas, spec) {
-    const { mesh, values, scale } = spec;
+    const { mesh, name } = spec;
     /** @type {number[][] | null} */ let lasso = null;
     const place = (/** @type {PointerEvent} */ event) => [event.offsetX / spec.size, event.offsetY / spec.size];
-    const selectRegion = (/** @type {number} */ unit) => {
-      const middle = (scale.low + scale.high) / 2;
-      this.onSelect(
-        mesh.region(
-          unit,
-          values.map((value) => value - middle),
-          VISIBLE * (scale.high - middle),
-        ),
-      );
+    const repaint = () => {
+      paintMap(canvas, spec);
+      this.#dim(canvas, spec);
     };
-    canvas.tabIndex = 0;
+    const selectRegion = (/** @type {number} */ unit) => {
+      const centred = spec.values.map((value) => value - (spec.centre ?? 0));
+      const largest = centred.reduce((most, value) => Math.max(most, Math.abs(value)), 0);
+      if (!spec.foreign) this.onSelect(mesh.region(unit, centred, rules.region * largest), unit, name);
+    };
     canvas.onpointerdown = (event) => {
+      if (event.button !== 0 || spec.foreign) return;
       canvas.setPointerCapture(event.pointerId);
       lasso = [place(event)];
     };
     canvas.onpointermove = (event) => {
       const [x, y] = place(event);
-      if (!lasso) return this.#point(mesh.nearest(x, y));
+      if (!lasso) {
+        const pointed = mesh.contains(x, y) ? atPlace(spec, x, y) : null;
+        if (pointed?.unit !== this.#marked?.unit || pointed?.spec !== this.#marked?.spec || pointed?.unit === -1)
+          this.onPoint(pointed);
+        return;
+      }
       lasso.push([x, y]);
-      this.#draw(canvas, spec);
+      repaint();
       pen(canvas).strokeStyle = themed("ink");
       pen(canvas).stroke(pathOf(lasso, canvas.width));
     };
-    canvas.onpointerup = (event) => {
-      const [[x, y], drawn] = [place(event), lasso ?? []];
+    canvas.onpointerleave = () => this.onPoint(null);
+    canvas.onpointercancel = () => {
       lasso = null;
-      if (drawn.every((at) => Math.hypot(at[0] - x, at[1] - y) < 0.03)) return selectRegion(mesh.nearest(x, y));
+      repaint();
+    };
+    canvas.onpointerup = (event) => {
+      const [[x, y], drawn] = [place(event), lasso];
+      if (!drawn) return;
+      lasso = null;
+      repaint();
+      if (drawn.every((at) => Math.hypot(at[0] - x, at[1] - y) < CLICK))
+        return mesh.contains(x, y) && selectRegion(mesh.nearest(x, y));
       const path = pathOf(drawn, 1000);
-      this.onSelect(
-        [...mesh.x.keys()].filter((unit) => pen(canvas).isPointInPath(path, 1000 * mesh.x[unit], 1000 * mesh.y[unit])),
-      );
+      const isInside = (/** @type {number} */ unit) =>
+        pen(canvas).isPointInPath(path, 1000 * mesh.x[unit], 1000 * mesh.y[unit]);
+      this.onSelect([...mesh.x.keys()].filter(isInside), null, name);
     };
     canvas.onkeydown = (event) => {
-      const from = this.#pointed >= 0 && this.#pointed < mesh.count ? this.#pointed : mesh.nearest(0.5, 0.5);
-      if (event.key in ARROWS) this.#point(mesh.towards(from, ARROWS[event.key]));
-      else if (event.key === "Enter") selectRegion(from);
-      else if (event.key === "Escape") this.onSelect([]);
+      const from =
+        this.#marked?.spec.mesh === mesh && this.#marked.unit >= 0 ? this.#marked.unit : mesh.nearest(0.5, 0.5);
+      if (event.key in ARROWS) {
+        const next = mesh.towards(from, ARROWS[event.key]);
+        this.onPoint(atPlace(spec, mesh.x[next], mesh.y[next]));
+      } else if (event.key === "Enter") selectRegion(from);
+      else if (event.key === "Escape") this.onSelect([], null, "");
       else return;
       event.preventDefault();
     };
   }
+}
 
-  /** @param {number} unit */
-  #point(unit) {
-    for (const { marker, spec } of this.#shown) {
-      marker.hidden = false;
-      marker.style.left = `${100 * spec.mesh.x[unit]}%`;
-      marker.style.top = `${100 * spec.mesh.y[unit]}%`;
-    }
-    if (unit !== this.#pointed) this.onPoint(unit);
-    this.#pointed = unit;
-  }
+/** @param {Spec} spec @param {number} unit @returns {Pointed} */
+function atUnit(spec, unit) {
+  return { unit, spec, readings: [...(spec.parts ?? []), spec].map((one) => [one.name, one.values[unit]]) };
+}
+
+/** @param {Spec} spec @param {number} x @param {number} y @returns {Pointed} */
+function atPlace(spec, x, y) {
+  if (!spec.parts || !spec.foreign) return atUnit(spec, spec.mesh.nearest(x, y));
+  const side = sideOf(spec.size);
+  const [first, second] = spec.parts.map(
+    (one) => one.mesh.field(one.values, side)[Math.floor(y * side) * side + Math.floor(x * side)],
+  );
+  return {
+    unit: -1,
+    spec,
+    readings: [
+      [spec.parts[0].name, first],
+      [spec.parts[1].name, second],
+      [spec.name, first - second],
+    ],
+  };
 }
 
 /** @param {number[][]} places @param {number} side */

@@ -1,42 +1,69 @@
-import { el, pen, themed } from "./dom.js";
+import { download, el, pen, themed } from "./dom.js";
+
+const LEFT_OUT = ".row, .marker, .u-cursor-pt, .python, .filters, .to-examples";
+const LARGEST_SIDE = 16_000; // Browsers refuse a larger canvas.
 
 /**
- * Download what a view shows as a PNG: its backgrounds, frames, canvases and text, where they stand.
+ * Download what a view shows as a PNG: its backgrounds, frames, pictures and text, where they stand.
  * @param {HTMLElement} view
  * @param {string} name
  */
 export function saveAsPng(view, name) {
-  const [origin, scale] = [view.getBoundingClientRect(), 2];
-  const picture = el("canvas", { width: scale * view.scrollWidth, height: scale * view.scrollHeight });
+  const { scrollLeft, scrollTop, scrollWidth, scrollHeight } = view;
+  view.scrollTo(0, 0); // Headers that stick are then in their places.
+  const [origin, scale] = [
+    view.getBoundingClientRect(),
+    Math.min(2, LARGEST_SIDE / Math.max(scrollWidth, scrollHeight)),
+  ];
+  const picture = el("canvas", { width: scale * scrollWidth, height: scale * scrollHeight });
   const context = pen(picture);
   context.fillStyle = themed("paper");
   context.fillRect(0, 0, picture.width, picture.height);
   context.scale(scale, scale);
-  context.translate(view.scrollLeft - origin.x, view.scrollTop - origin.y);
-  for (const element of view.querySelectorAll("*:not(.row, .row *, .marker, .u-cursor-pt)")) {
-    const [{ x, y, width, height }, style] = [element.getBoundingClientRect(), getComputedStyle(element)];
-    context.globalAlpha = Number(style.opacity);
-    context.fillStyle = style.backgroundColor;
-    context.fillRect(x, y, width, height);
-    context.strokeStyle = style.borderTopColor;
-    context.lineWidth = Number.parseFloat(style.borderTopWidth);
-    if (style.borderTopStyle !== "none") context.strokeRect(x + 1, y + 1, width - 2, height - 2);
-    if (element instanceof HTMLCanvasElement) context.drawImage(element, x, y, width, height);
-    for (const node of element.childNodes) if (node instanceof Text) write(context, node, style);
-  }
-  el("a", { href: picture.toDataURL("image/png"), download: `${name.replace(/[^\w.-]+/g, "_")}.png` }).click();
+  context.translate(-origin.x, -origin.y);
+  for (const element of view.children) draw(context, element);
+  view.scrollTo(scrollLeft, scrollTop);
+  download(picture.toDataURL("image/png"), `${name.replace("step ", "step")}.png`);
 }
 
-/** Word by word, since the browser has broken the lines. @param {CanvasRenderingContext2D} context @param {Text} node @param {CSSStyleDeclaration} style */
+/** @param {CanvasRenderingContext2D} context @param {Element} element */
+function draw(context, element) {
+  if (element.matches(LEFT_OUT) || !element.checkVisibility()) return;
+  const [{ x, y, width, height }, style] = [element.getBoundingClientRect(), getComputedStyle(element)];
+  context.save();
+  context.fillStyle = style.backgroundColor;
+  context.fillRect(x, y, width, height);
+  const line = Number.parseFloat(style.borderTopWidth);
+  [context.strokeStyle, context.lineWidth] = [style.borderTopColor, line];
+  if (line) context.strokeRect(x + line / 2, y + line / 2, width - line, height - line);
+  context.imageSmoothingEnabled = style.imageRendering !== "pixelated";
+  if (element instanceof HTMLCanvasElement || element instanceof HTMLImageElement)
+    context.drawImage(element, x, y, width, height);
+  if (style.overflowX !== "visible") {
+    context.beginPath();
+    context.rect(x, y, width, height);
+    context.clip();
+  }
+  for (const node of element.childNodes) {
+    if (node instanceof Text) write(context, node, style);
+    else if (node instanceof Element) draw(context, node);
+  }
+  context.restore();
+}
+
+/** Letter by letter, since the browser has broken the lines. @param {CanvasRenderingContext2D} context @param {Text} node @param {CSSStyleDeclaration} style */
 function write(context, node, style) {
   const range = document.createRange();
   context.font = `${style.fontWeight} ${style.fontSize} ${style.fontFamily}`;
-  context.fillStyle = style.color;
-  context.textBaseline = "middle";
-  for (const word of node.data.matchAll(/\S+/g)) {
-    range.setStart(node, word.index);
-    range.setEnd(node, word.index + word[0].length);
-    const { x, y, height } = range.getBoundingClientRect();
-    context.fillText(word[0], x, y + height / 2);
+  [context.fillStyle, context.textBaseline, context.textAlign] = [style.color, "middle", "center"];
+  for (const { segment, index } of new Intl.Segmenter().segment(node.data)) {
+    range.setStart(node, index);
+    range.setEnd(node, index + segment.length);
+    const { x, y, width, height } = range.getBoundingClientRect();
+    context.save();
+    context.translate(x + width / 2, y + height / 2);
+    context.rotate(style.writingMode === "horizontal-tb" ? 0 : Math.PI / 2);
+    context.fillText(segment, 0, 0);
+    context.restore();
   }
 }

@@ -1,38 +1,92 @@
 // Where the numbers come from: the plugin's routes, or the answers that a report carries.
 
 import { stored } from "./host.js";
-import { Mesh } from "./mesh.js";
+import { rules } from "./rules.js";
+import * as unpack from "./unpack.js";
 
 /** @typedef {import("./types.js").Frame} Frame */
+/** @typedef {import("./types.js").Revision} Revision */
+/** @typedef {{promise: Promise<any>, value?: any, bytes: number}} Kept */
 
 const MOST_CACHED_BYTES = 400e6;
-const answers = stored && JSON.parse(stored.textContent ?? "");
+const [index, ...answers] = stored?.textContent?.split("\n") ?? [];
+const places = index && JSON.parse(index);
+
+export class Unreachable extends Error {
+  message = "TensorBoard cannot be reached, so this page is not live. It shows what it had loaded.";
+}
 
 /** @param {string} route @param {Record<string, string>} query @returns {Promise<any>} */
 export async function ask(route, query = {}) {
-  if (answers) return answers[[route, ...Object.values(query)].join("\n")] ?? null;
-  const response = await fetch(new URL(`../${route}?${new URLSearchParams(query)}`, import.meta.url));
-  const answer = await response.json();
-  if (!response.ok) throw new Error(answer.error);
+  if (places) return JSON.parse(answers[places[[route, ...Object.values(query)].join("\n")]] ?? "null");
+  const url = new URL(`../${route}?${new URLSearchParams(query)}`, import.meta.url);
+  const response = await fetch(url).catch(() => null);
+  // A proxy answers for a server that is gone, but not in JSON.
+  const answer = await response?.json().catch(() => undefined);
+  if (answer === undefined)
+    throw response?.status === 500 ? new Error("TensorBoard failed; see its log.") : new Unreachable();
+  if (!response?.ok) throw new Error(answer.error);
   return answer;
 }
 
-/** @param {string} packed */
-function floats(packed) {
-  const text = atob(packed);
-  const bytes = new Uint8Array(text.length);
-  for (let at = 0; at < text.length; at++) bytes[at] = text.charCodeAt(at);
-  return new Float32Array(bytes.buffer);
-}
-
+/** What is of one step is kept by that step's version. What is of a whole run is held until it is renewed. */
 export class Source {
-  /** @type {Map<string, Promise<any>>} */ #asked = new Map();
-  /** @type {Map<string, Frame | null>} */ #frames = new Map();
+  /** @type {Map<string, Revision>} */ #revisions = new Map();
+  /** @type {Map<string, Promise<any>>} */ #held = new Map();
+  /** @type {Map<string, Kept>} */ #byStep = new Map();
+  /** @type {{key: string, promise: Promise<any>} | null} */ #table = null;
   #bytes = 0;
+  /** The runs that have been asked about since this was last cleared. @type {Set<string>} */ used = new Set();
+  /** By run, the steps that could not be read. @type {Map<string, Set<number>>} */ damaged = new Map();
 
-  /** @param {string} run @returns {Promise<import("./types.js").Overview>} */
-  overview(run) {
-    return this.#once(["overview", run], () => ask("overview", { run }));
+  /** Ask for a run's files again. Returns its revision as it was. @param {string} run */
+  async update(run) {
+    const before = this.#revisions.get(run);
+    const now = await ask("revision", { run });
+    this.#revisions.set(run, now);
+    if (before && before.history !== now.history) this.renew();
+    return before;
+  }
+
+  /** @param {string} run */
+  async revision(run) {
+    this.used.add(run);
+    if (!this.#revisions.has(run)) await this.update(run);
+    return /** @type {Revision} */ (this.#revisions.get(run));
+  }
+
+  /** Take the newest layouts, orders and colour limits. */
+  renew() {
+    this.#held.clear();
+  }
+
+  /** One that is new enough for that step. @param {string} run @param {number} step @returns {Promise<import("./types.js").Outline>} */
+  async outline(run, step) {
+    const load = () =>
+      this.#hold("outline", { run }, (answer) => {
+        Object.assign(rules, answer.rules);
+        this.#noteDamage(run, answer.damaged);
+        return answer;
+      });
+    const outline = await load();
+    if (step <= outline.newest || this.damaged.get(run)?.has(step)) return outline;
+    this.renew();
+    return load();
+  }
+
+  /** @param {string} run @returns {Promise<import("./types.js").Trend | null>} */
+  trend(run) {
+    return this.#hold("trend", { run });
+  }
+
+  /** @param {string} run @param {string} layer @returns {Promise<string[] | null>} */
+  comparable(run, layer) {
+    return this.#hold("comparable", { run, layer });
+  }
+
+  /** @param {string} run @param {string} grouping @returns {Promise<import("./types.js").InputProfiles | null>} */
+  inputProfiles(run, grouping) {
+    return this.#hold("inputs", { run, grouping }, unpack.inputProfiles);
   }
 
   /**
@@ -40,73 +94,112 @@ export class Source {
    * @returns {Promise<import("./types.js").Geometry>}
    */
   geometry(run, layer, grouping, like) {
-    return this.#once(["geometry", run, layer, grouping, like ?? ""], async () => {
-      const answer = await ask("geometry", { run, layer, grouping, ...(like ? { like } : {}) });
-      /** @type {string[][]} */ const axes = answer.axes;
-      const names = axes.reduce((heads, axis) => heads.flatMap((head) => axis.map((name) => `${head}, ${name}`)));
-      return { ...answer, names, mesh: new Mesh(floats(answer.points), answer.triangles) };
-    });
+    return this.#hold("geometry", { run, layer, grouping, ...(like ? { like } : {}) }, unpack.geometry);
   }
 
-  /** @param {string} run @param {string} layer @param {string} grouping @param {number} step */
-  async frame(run, layer, grouping, step) {
-    const key = [run, layer, grouping, step].join("\n");
-    if (!this.#frames.has(key)) {
-      const answer = await ask("frame", { run, layer, grouping, step: String(step) });
-      this.#keep(key, answer && unpacked(answer));
+  /** @param {string} run @returns {Promise<import("./types.js").Examples | null>} */
+  async examples(run) {
+    const key = `${run}\n${(await this.revision(run)).examples}`;
+    if (this.#table?.key !== key) {
+      const promise = ask("examples", { run }).then((answer) => answer && unpack.examples(answer));
+      this.#table = { key, promise };
+      promise.catch(() => (this.#table = null));
     }
-    return this.#frames.get(key) ?? null;
+    return this.#table.promise;
   }
 
-  /** A frame that has already arrived. @param {string[]} series its run, layer and grouping @param {number} step */
-  cached(series, step) {
-    return this.#frames.get([...series, step].join("\n"));
+  /** @param {string} run @param {number[]} groups those of the small maps @param {number} step @returns {Promise<import("./types.js").Health | null>} */
+  health(run, groups, step) {
+    return this.#atStep("health", { run, groups: groups.join(" ") }, step, unpack.health);
+  }
+
+  /** @param {string} run @param {string} layer @param {number} step @returns {Promise<{training: Frame, heldOut: Frame} | null>} */
+  training(run, layer, step) {
+    const both = (/** @type {any} */ found) => ({
+      training: unpack.frame(found.training),
+      heldOut: unpack.frame(found.heldOut),
+    });
+    return this.#atStep("training", { run, layer }, step, both);
+  }
+
+  /** @param {string} run @param {string} layer @param {string} grouping @param {number} step @returns {Promise<Frame | null>} */
+  frame(run, layer, grouping, step) {
+    return this.#atStep("frame", { run, layer, grouping }, step, unpack.frame);
+  }
+
+  /**
+   * @param {string} run @param {string} name @param {string} grouping @param {number} step @param {string} [like]
+   * @returns {Promise<import("./types.js").Layer>}
+   */
+  async layer(run, name, grouping, step, like) {
+    const [geometry, frame] = await Promise.all([
+      this.geometry(run, name, grouping, like),
+      this.frame(run, name, grouping, step),
+    ]);
+    if (!frame)
+      throw new Error(`Up to step ${step}, no snapshot of ${run} that can be read has this layer and grouping.`);
+    const fits = (/** @type {Frame} */ one) =>
+      one.entropy.length === geometry.mesh.count && one.counts.length === geometry.names.length;
+    if (!fits(frame)) throw new Error(`At step ${frame.step} the run had other units or groups.`);
+    const history = () => {
+      const steps = this.#revisions.get(run)?.steps ?? [];
+      const frames = steps.map((then, place) => {
+        const found = this.#byStep.get(this.#key("frame", { run, layer: name, grouping }, then, place))?.value;
+        return found?.step === then && fits(found) ? found : null;
+      });
+      return { steps, frames };
+    };
+    return { geometry, frame, history };
   }
 
   /** How many frames like this one the cache holds comfortably. @param {Frame} frame */
   roomFor(frame) {
-    return Math.floor(MOST_CACHED_BYTES / 2 / sizeOf(frame));
+    return Math.floor(MOST_CACHED_BYTES / 2 / unpack.bytesIn(frame));
   }
 
-  /** @param {boolean} framesToo whether the history itself was replaced */
-  forget(framesToo) {
-    this.#asked.clear();
-    if (framesToo) {
-      this.#frames.clear();
-      this.#bytes = 0;
-    }
-  }
-
-  /** @param {string[]} parts @param {() => Promise<any>} load */
-  #once(parts, load) {
-    const key = parts.join("\n");
-    const answer = this.#asked.get(key) ?? load();
-    this.#asked.set(key, answer);
-    answer.catch(() => this.#asked.delete(key));
+  /** @param {string} route @param {Record<string, string>} query @param {(answer: any) => any} [read] */
+  #hold(route, query, read = (answer) => answer) {
+    const key = [route, ...Object.values(query)].join("\n");
+    const answer = this.#held.get(key) ?? ask(route, query).then((found) => found && read(found));
+    this.#held.set(key, answer);
+    answer.catch(() => this.#held.delete(key));
     return answer;
   }
 
-  /** @param {string} key @param {Frame | null} frame */
-  #keep(key, frame) {
-    this.#bytes += sizeOf(frame) - sizeOf(this.#frames.get(key));
-    this.#frames.set(key, frame);
-    for (const [oldest, dropped] of this.#frames) {
-      if (this.#bytes <= MOST_CACHED_BYTES || oldest === key) break;
-      this.#frames.delete(oldest);
-      this.#bytes -= sizeOf(dropped);
-    }
+  /** @param {string} route @param {Record<string, string>} query @param {number} step @param {number} [place] */
+  #key(route, query, step, place) {
+    const revision = this.#revisions.get(query.run);
+    const version = revision?.versions[place ?? revision.steps.indexOf(step)];
+    return [route, ...Object.values(query), step, revision?.history, version].join("\n");
   }
-}
 
-/** @param {any} answer @returns {Frame} */
-function unpacked(answer) {
-  const [rows, entropy] = [floats(answer.values), floats(answer.entropy)];
-  let filled = 0;
-  const next = () => rows.subarray(filled * entropy.length, ++filled * entropy.length);
-  return { ...answer, entropy, values: answer.counts.map((/** @type {number} */ count) => (count ? next() : null)) };
-}
+  /** @param {string} route @param {Record<string, string>} query @param {number} step @param {(found: any) => any} read */
+  #atStep(route, query, step, read) {
+    const key = this.#key(route, query, step);
+    const known = this.#byStep.get(key);
+    if (known) return known.promise;
+    /** @type {Kept} */
+    const kept = {
+      bytes: 0,
+      promise: ask(route, { ...query, step: String(step) }).then((answer) => {
+        this.#noteDamage(query.run, answer?.damaged ?? []);
+        kept.value = answer?.found ? read(answer.found) : null;
+        this.#bytes += kept.bytes = unpack.bytesIn(kept.value);
+        for (const [oldest, { bytes }] of this.#byStep) {
+          if (this.#bytes <= MOST_CACHED_BYTES || oldest === key) break;
+          this.#byStep.delete(oldest);
+          this.#bytes -= bytes;
+        }
+        return kept.value;
+      }),
+    };
+    this.#byStep.set(key, kept);
+    kept.promise.catch(() => this.#byStep.delete(key));
+    return kept.promise;
+  }
 
-/** @param {Frame | null | undefined} frame */
-function sizeOf(frame) {
-  return frame ? frame.entropy.byteLength * (1 + frame.counts.filter(Boolean).length) : 0;
+  /** @param {string} run @param {number[]} steps */
+  #noteDamage(run, steps) {
+    if (steps.length) this.damaged.set(run, new Set([...(this.damaged.get(run) ?? []), ...steps]));
+  }
 }

@@ -1,6 +1,7 @@
-// The slider and the play button.
+// The slider and its buttons.
 
 import { button, el } from "./dom.js";
+import { stored } from "./host.js";
 
 const PLAY_MS = 160;
 
@@ -18,17 +19,28 @@ export class Timeline {
     };
     this.play = button("Play", () => this.#toggle());
     this.caption = el("output", { id: "moment" });
-    this.element = el("p", { className: "row timeline" }, this.play, this.slider, this.caption);
+    this.follow = button("Follow the fit", () =>
+      goTo(this.follow.ariaPressed === "true" ? String(this.#steps.at(-1)) : ""),
+    );
+    this.follow.hidden = true;
+    this.element = el("p", { className: "row timeline" }, this.play, this.slider, this.caption, this.follow);
   }
 
-  /** @param {number[]} steps @param {number} step @param {import("./types.js").Frame | null} frame */
-  show(steps, step, frame) {
+  /**
+   * @param {number[]} steps @param {number} step
+   * @param {{isUsed: boolean, follows: boolean | null}} [mode] `follows` is null once the run has ended
+   */
+  show(steps, step, mode) {
     this.#steps = steps;
     this.slider.max = String(steps.length - 1);
     this.slider.value = String(steps.indexOf(step));
     this.slider.ariaValueText = `step ${step}`;
-    const stored = frame && frame.step !== step ? `, as stored at step ${frame.step}` : "";
-    this.caption.value = `step ${step}${stored} (${steps.indexOf(step) + 1} of ${steps.length})`;
+    this.caption.value = `step ${step} (${steps.indexOf(step) + 1} of ${steps.length})`;
+    if (!mode) return;
+    this.element.style.visibility = mode.isUsed ? "" : "hidden";
+    this.#playing &&= mode.isUsed;
+    this.follow.hidden = mode.follows === null || stored !== null;
+    this.follow.ariaPressed = String(mode.follows);
   }
 
   /** @param {number} place */

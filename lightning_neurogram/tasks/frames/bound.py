@@ -269,6 +269,7 @@ class BoundFrames(BoundTask):
             },
             batch=forward.batch,
             has_blank=blank is not None,
+            batch_rows=rows,
         )
 
     def _phones(self, name: str, forward: FramePass) -> Tensor:

@@ -54,7 +54,7 @@ def by_region(
     halves = positions.halves[numbers // groups * each]
     sizes, assigned = summed((weights > 0).float()), {name: Members.of(numbers % groups)}
     rows = Examples(numbers, totals, halves, None, numbers, None, False, {}, None, outcomes=outcomes, sizes=sizes)
-    return replace(rows, assigned=assigned), activity
+    return replace(rows, assigned=assigned, batch_rows=numbers // groups), activity
 
 
 def one_by_one(
@@ -63,7 +63,7 @@ def one_by_one(
     """A row for each of `picks`, which number the batch's positions; in parts of about `most_values` activations."""
     each, units = torch.Size(grid).numel(), sum(placed.values.shape[1] for placed in layers.values())
     for part in picks.split(max(most_values // max(units, 1), 1)):
-        chosen = _some(positions, part)
+        chosen = replace(_some(positions, part), batch_rows=part // each)
         present = _with_weight(part, chosen.weights)
         examples, own = present // each, present % each
         cells = {size: over[own] for size, over in {one.size: one.cells for one in layers.values()}.items()}

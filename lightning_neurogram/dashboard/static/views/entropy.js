@@ -4,75 +4,103 @@ import { chart } from "../chart.js";
 import { legend } from "../colours.js";
 import { button, el, note } from "../dom.js";
 import { unitsToText } from "../units.js";
-import { figure } from "./gallery.js";
+import { figure, ofLayer } from "./parts.js";
 
 /** @typedef {import("../types.js").Scene} Scene */
 
-/** @param {Scene} scene */
-function entropyMap({ geometry, frame, maps, state }) {
-  /** @type {import("../colours.js").Scale} */
-  const scale = { kind: "rising", low: 0, high: 1 };
-  const map = maps.add({ mesh: geometry.mesh, values: frame.entropy, scale, size: 340, name: "entropy" });
-  const detail = `${frame.dead.length} dead, ${frame.rare.length} rare`;
+/** @param {Scene} scene @param {import("../types.js").Layer} layer */
+function entropyMap({ maps, state }, { geometry, frame }) {
+  const scale = { low: geometry.entropyFloor, high: 1, isBlue: true };
+  const map = maps.add({
+    mesh: geometry.mesh,
+    values: frame.entropy,
+    scale,
+    centre: (scale.low + 1) / 2,
+    size: 340,
+    name: "entropy",
+  });
+  const detail = `step ${frame.step}: ${frame.dead.length} dead, ${frame.rare.length} rare`;
   return el("div", {}, figure(map, state.layer, detail), legend(scale, "entropy"));
 }
 
 /** @param {Scene} scene @param {string} what @param {number[]} units */
-const selecting = (scene, what, units) => button(`Select ${what}`, () => scene.change({ units: unitsToText(units) }));
+function selecting({ change }, what, units) {
+  const select = () => change({ units: unitsToText(units), unit: "", clicked: "" });
+  return units.length
+    ? button(`Select ${what}`, select)
+    : el("span", { className: "note" }, `This layer has no ${what}.`);
+}
 
 /** @type {import("../types.js").View} */
 export const entropy = {
   title: "Entropy",
+  uses: ["layer", "step"],
   async draw(scene) {
-    const { overview, source, state, frame } = scene;
-    const percents = [...Array(101).keys()];
-    const frames = await Promise.all(
-      overview.layers.map((layer) => source.frame(state.run, layer, overview.groupings[0], frame.step)),
-    );
+    const { outline, source, state } = scene;
+    const [grouping, percents] = [outline.groupings[0], [...Array(101).keys()]];
+    const layer = await scene.layer(grouping);
+    const names = [...new Set([...outline.smallMaps.layers, state.layer])];
+    const frames = await Promise.all(names.map((name) => source.frame(state.run, name, grouping, scene.step)));
     /** @type {[string, (number | null)[]][]} */
     const lines = frames.map((found, at) => {
       const sorted = found?.entropy.slice().sort() ?? [];
       const values = percents.map((share) => sorted[Math.round((share / 100) * (sorted.length - 1))]);
-      return [overview.layers[at], values.map((value) => (Number.isFinite(value) ? value : null))];
+      return [names[at], values.map((value) => (Number.isFinite(value) ? value : null))];
     });
-    return [
-      el(
-        "p",
-        { className: "row" },
-        selecting(scene, "dead units", frame.dead),
-        selecting(scene, "rare units", frame.rare),
-      ),
-      note(`Over ${overview.groupings[0]}. At 1, a unit tells no group apart.`),
-      el("div", { className: "gallery" }, entropyMap(scene), chart("units, sorted (%)", percents, lines, [480, 340])),
-    ];
+    return ofLayer(
+      scene,
+      layer,
+      grouping,
+      [
+        el(
+          "p",
+          { className: "row" },
+          selecting(scene, "dead units", layer.frame.dead),
+          selecting(scene, "rare units", layer.frame.rare),
+        ),
+        note("At 0 a unit answers to one group, and at 1 it tells none apart. The chart has each layer's entropies."),
+        el(
+          "div",
+          { className: "gallery" },
+          entropyMap(scene, layer),
+          chart("view", "units, sorted (%)", percents, lines, [480, 340]),
+        ),
+      ],
+      [`entropy over ${grouping}`],
+    );
   },
 };
 
 /** @type {import("../types.js").View} */
 export const pruning = {
   title: "Pruning",
-  draw(scene) {
-    const { pruning: measured, candidates } = scene.overview;
-    const controls = el(
-      "p",
-      { className: "row" },
-      selecting(scene, "entropy's candidates", candidates[scene.state.layer]),
-    );
-    if (!measured) {
-      const advice =
-        "The cost of pruning is unmeasured. It is measured when a fit ends, if time allows, or by compare_pruning(model, data).";
-      return [controls, note(advice), entropyMap(scene)];
+  uses: ["layer"],
+  async draw(scene) {
+    const { outline, source, state } = scene;
+    const { verdict, axis, curves } = outline.pruning;
+    const layer = await source.layer(state.run, state.layer, outline.groupings[0], outline.candidatesStep);
+    const parts = [entropyMap(scene, layer)];
+    if (curves) {
+      const amounts = [...new Set(Object.values(curves).flatMap((points) => points.map(([amount]) => amount)))].sort(
+        (one, other) => one - other,
+      );
+      /** @type {[string, (number | null)[]][]} */
+      const lines = Object.entries(curves).map(([name, points]) => [
+        name,
+        amounts.map((amount) => new Map(points).get(amount) ?? null),
+      ]);
+      parts.unshift(chart("view", "hidden units removed (%)", amounts, lines, [480, 340]));
     }
-    const { axis, curves, verdict } = measured;
-    const amounts = Object.values(curves)[0].map(([amount]) => amount);
-    /** @type {[string, number[]][]} */
-    const lines = Object.entries(curves).map(([name, points]) => [name, points.map((point) => point[1])]);
-    const drawn = chart("hidden units removed (%)", amounts, lines, [480, 340]);
-    return [
-      controls,
+    const nodes = [
       el("p", {}, verdict),
-      note(`The ${axis} at the last step, with no retraining.`),
-      el("div", { className: "gallery" }, drawn, entropyMap(scene)),
+      ...(curves ? [note(`The chart has the ${axis}, with no retraining.`)] : []),
+      el("p", { className: "row" }, selecting(scene, "candidates by entropy", outline.candidates[state.layer] ?? [])),
+      el("div", { className: "gallery" }, ...parts),
     ];
+    return {
+      ...ofLayer(scene, layer, outline.groupings[0], nodes, [state.layer]),
+      title: "Pruning",
+      step: outline.newest,
+    };
   },
 };

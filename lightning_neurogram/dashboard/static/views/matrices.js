@@ -1,59 +1,79 @@
 // Maps in rows and columns: by confidence, and the confusion matrix.
 
-import { choice, el, note, percent } from "../dom.js";
-import { activationLegend, mapOf } from "./gallery.js";
+import { choice, count, el, note, percent } from "../dom.js";
+import { markedGroups } from "../evidence.js";
+import { activationLegend, examplesLink, FAINT_MEANS, matrix, ofLayer, specOf } from "./parts.js";
 
 /** @typedef {import("../types.js").Scene} Scene */
+/** @typedef {import("../types.js").Layer} Layer */
 
-const FEWEST = 10;
-const MOST_CLASSES = 20;
+/** @param {Scene} scene @param {Layer} layer @param {string} grouping @param {number} size */
+function cells(scene, layer, grouping, size) {
+  const marked = markedGroups(scene, grouping);
+  return (/** @type {number} */ group, prefix = "", /** @type {Node[]} */ above = []) => {
+    const [spec, number] = [specOf(layer, group, size), `${prefix}${count(layer.frame.counts[group])}`];
+    const caption = spec ? examplesLink(scene, grouping, spec.name, number) : prefix && number;
+    const shown = el(
+      "td",
+      { className: marked.has(group) ? "marked" : "" },
+      ...(spec ? [scene.maps.add(spec)] : []),
+      ...above,
+      el("small", {}, caption),
+    );
+    shown.style.minWidth = `${size}px`;
+    return shown;
+  };
+}
 
-/** @param {string} corner @param {string[]} columns @param {[string, HTMLElement[]][]} rows */
-function matrix(corner, columns, rows) {
-  const head = el(
-    "tr",
-    {},
-    el("th", { className: "note" }, corner),
-    ...columns.map((name) => el("th", { scope: "col" }, name)),
+/** @param {Scene} scene @param {string} grouping */
+function layerBy(scene, grouping) {
+  if (scene.outline.groupings.includes(grouping)) return scene.layer(grouping);
+  throw new Error(
+    `This run has no "${grouping}" groups. They need labels, and Neurogram(groups=["label", "${grouping}"]).`,
   );
-  const lines = rows.map(([name, cells]) => el("tr", {}, el("th", { scope: "row" }, name), ...cells));
-  return el("table", { className: "matrix" }, head, ...lines);
 }
 
-/** @param {Scene} scene @param {number} group @param {number} size @param {string} caption */
-function cell(scene, group, size, caption) {
-  const count = scene.frame.counts[group];
-  const className = count < FEWEST ? "faded" : "";
-  return el("td", { className }, ...(count ? [mapOf(scene, group, size)] : []), el("small", {}, caption));
-}
+/** Without confidence groups the model has no class predictions, and so no matrices. @param {string} grouping */
+const applies =
+  (grouping) =>
+  (/** @type {import("../types.js").Outline} */ { groupings }) =>
+    groupings.includes(grouping) || groupings.includes("confidence");
 
 /** @type {import("../types.js").View} */
 export const confidence = {
   title: "Confidence",
-  grouping: "confidence",
-  draw(scene) {
-    const { geometry, frame, state, change } = scene;
+  uses: ["layer", "step"],
+  applies: applies("confidence"),
+  async draw(scene) {
+    const layer = await layerBy(scene, "confidence");
+    const { geometry, frame } = layer;
     const [classes, bins] = geometry.axes;
-    const outcome = Number(state.outcome === "wrong");
-    const shown = [...bins.keys()].slice(classes.length > 1 ? Math.floor(bins.length / classes.length) : 0);
+    const outcome = scene.state.outcome === "wrong" ? "wrong" : "right";
+    const cell = cells(scene, layer, "confidence", 60);
+    const hasAny = (/** @type {number} */ at) => frame.counts[2 * at] + frame.counts[2 * at + 1] > 0;
+    const isReachable = (/** @type {number} */ bin) =>
+      bin >= Math.floor(bins.length / classes.length) || classes.length === 1;
+    const shown = [...bins.keys()].filter(
+      (bin) => isReachable(bin) || classes.some((_, row) => hasAny(row * bins.length + bin)),
+    );
     const cellAt = (/** @type {number} */ at) => {
-      const [total, accuracy] = [frame.counts[2 * at] + frame.counts[2 * at + 1], frame.accuracy?.[at] ?? 1];
-      if (!total) return el("td");
-      const shaded = cell(scene, 2 * at + outcome, 76, `${frame.counts[2 * at + outcome]}/${total}`);
-      shaded.style.background = `rgb(128 128 128 / ${0.08 + 0.6 * (1 - accuracy)})`;
+      if (!hasAny(at)) return el("td");
+      const accuracy = frame.accuracy?.[at] ?? 1;
+      const shaded = cell(2 * at + Number(outcome === "wrong"), "n=", [el("b", {}, percent(accuracy))]);
+      shaded.style.background = `rgb(128 128 128 / ${0.06 + 0.4 * (1 - accuracy)})`;
       shaded.classList.toggle("overconfident", frame.overconfident?.includes(at));
       shaded.title = `accuracy ${percent(accuracy)}`;
       return shaded;
     };
-    return [
+    const nodes = [
       el(
         "p",
         { className: "row" },
-        choice("predictions", ["right", "wrong"], state.outcome || "right", (outcome) => change({ outcome })),
+        choice("predictions", ["right", "wrong"], outcome, (outcome) => scene.change({ outcome })),
       ),
-      activationLegend(scene),
+      activationLegend(geometry),
       note(
-        `Greyer cells are less accurate; framed ones are overconfident; maps of under ${FEWEST} examples are faded.`,
+        `Each cell gives its accuracy, and the number of ${outcome} predictions in its map. Greyer cells are less accurate, and purple ones overconfident. ${FAINT_MEANS}`,
       ),
       matrix(
         "predicted / confidence",
@@ -61,35 +81,32 @@ export const confidence = {
         classes.map((name, row) => [name, shown.map((bin) => cellAt(row * bins.length + bin))]),
       ),
     ];
+    return ofLayer(scene, layer, "confidence", nodes, [`${outcome} predictions, by confidence`]);
   },
 };
 
 /** @type {import("../types.js").View} */
 export const confusion = {
   title: "Confusion",
-  grouping: "confusion",
-  draw(scene) {
-    const [names, counts] = [scene.geometry.axes[0], scene.frame.counts];
-    const all = [...names.keys()];
-    const errors = all.map((one) =>
-      all.reduce(
-        (sum, other) => sum + (one === other ? 0 : counts[one * all.length + other] + counts[other * all.length + one]),
-        0,
-      ),
+  uses: ["layer", "step"],
+  applies: applies("confusion"),
+  async draw(scene) {
+    const layer = await layerBy(scene, "confusion");
+    const { geometry } = layer;
+    const [names] = geometry.axes;
+    const named = [...markedGroups(scene, "confusion")].flatMap((at) => [
+      Math.floor(at / names.length),
+      at % names.length,
+    ]);
+    const shown = [...new Set([...geometry.confused, ...named])].sort((one, other) => one - other);
+    const cell = cells(scene, layer, "confusion", shown.length > 12 ? 44 : 64);
+    const which = shown.length < names.length ? ` The ${shown.length} most confused classes.` : "";
+    const table = matrix(
+      "label / predicted",
+      shown.map((at) => names[at]),
+      shown.map((row) => [names[row], shown.map((column) => cell(row * names.length + column))]),
     );
-    const shown = [...all]
-      .sort((one, other) => errors[other] - errors[one])
-      .slice(0, MOST_CLASSES)
-      .sort((one, other) => one - other);
-    const cellAt = (/** @type {number} */ at) => cell(scene, at, shown.length > 12 ? 44 : 68, `${counts[at] || ""}`);
-    return [
-      activationLegend(scene),
-      ...(shown.length < all.length ? [note(`The ${shown.length} most confused classes.`)] : []),
-      matrix(
-        "label / predicted",
-        shown.map((at) => names[at]),
-        shown.map((row) => [names[row], shown.map((column) => cellAt(row * all.length + column))]),
-      ),
-    ];
+    const key = note(`The numbers count examples, and lead to them. ${FAINT_MEANS}${which}`);
+    return ofLayer(scene, layer, "confusion", [activationLegend(geometry), key, table], ["by label and prediction"]);
   },
 };

@@ -1,6 +1,6 @@
 import { legend, paint } from "../colours.js";
 import { el, note, short } from "../dom.js";
-import { paged } from "./gallery.js";
+import { ofLayer, paged } from "./parts.js";
 
 /** @param {Float32Array | null} one @param {Float32Array | null} other */
 function distance(one, other) {
@@ -13,13 +13,15 @@ function distance(one, other) {
 /** @type {import("../types.js").View} */
 export const similarity = {
   title: "Similarity",
-  draw(scene) {
-    const { groups, pager } = paged(scene);
-    const { values } = scene.frame;
-    const names = groups.map((group) => scene.geometry.names[group]);
+  uses: ["layer", "grouping", "step"],
+  async draw(scene) {
+    const layer = await scene.layer();
+    const { groups, pager } = paged(scene, layer.geometry);
+    const { values } = layer.frame;
+    const names = groups.map((group) => layer.geometry.names[group]);
     const distances = groups.flatMap((one) => groups.map((other) => distance(values[one], values[other])));
     /** @type {import("../colours.js").Scale} */
-    const scale = { kind: "rising", low: 0, high: Math.max(...distances.filter(Number.isFinite), 1e-9) };
+    const scale = { isBlue: true, low: 0, high: Math.max(...distances.filter(Number.isFinite), 1e-9) };
     const side = Math.max(14, Math.min(44, Math.floor(560 / groups.length)));
     const pixels = side * groups.length;
     const pairAt = (/** @type {number} */ x, /** @type {number} */ y) =>
@@ -47,11 +49,12 @@ export const similarity = {
       el("div", { className }, ...names.map((name) => el("span", { title: name }, name)));
     const grid = el("div", { className: "distances" }, labels("rows"), canvas, el("div"), labels("columns"));
     grid.style.setProperty("--side", `${side}px`);
-    return [
+    const nodes = [
       ...pager,
       legend(scale, "distance between two groups' maps"),
-      note("In the order of the newest dendrogram. Click a pair to compare it."),
+      note("Click a pair to compare it."),
       grid,
     ];
+    return { ...ofLayer(scene, layer, scene.state.grouping, nodes), layer: undefined };
   },
 };

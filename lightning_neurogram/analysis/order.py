@@ -1,0 +1,56 @@
+"""The one order in which a grouping's maps are shown, in all layers: like ones side by side."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from lightning_neurogram.analysis.similarity import Dendrogram, distances_between
+from lightning_neurogram.results.profiles import LayerProfile, Profiles
+
+_TOLERATED_DETOUR = 1.2  # An earlier order stands until the way through it is this much longer than need be.
+_NEARLY_THE_SAME = 0.5  # Of the median distance between neighbours.
+
+
+def order_of(layer: LayerProfile) -> np.ndarray:
+    """All of its groups' numbers."""
+    return _order([layer]) if layer.table.order is None else layer.table.order
+
+
+def with_order(profiles: Profiles, earlier: Profiles | None = None, renews: bool = True) -> Profiles:
+    """With an order for each grouping that has none. That of an `earlier` snapshot stays for as long as it suits.
+
+    Args:
+        renews: If not, it stays in any case.
+    """
+    groupings = []
+    for own in map(profiles.by, profiles.groupings):
+        if (table := own.table).order is None:
+            before = earlier.by(own.grouping).table if earlier and own.grouping in earlier.groupings else None
+            is_alike = before is not None and before.axes == table.axes and (before.filled == table.filled).all()
+            kept = before.order if before is not None and is_alike else None
+            layers = list((own.hidden or own).values())
+            table = replace(table, order=_order(layers, kept) if renews or kept is None else kept)
+        groupings.append({name: replace(layer, table=table) for name, layer in own.items()})
+    return profiles.with_layers(groupings).by(profiles.grouping)
+
+
+def _order(layers: Sequence[LayerProfile], earlier: np.ndarray | None = None) -> np.ndarray:
+    table = layers[-1].table
+    if table.has_own_order or table.filled.sum() < 3:
+        return np.arange(len(table.counts))
+    tree = Dendrogram.over(layers[-1].values, table.filled)
+    squares = (distances_between(layer.values[tree.groups]) ** 2 for layer in layers)
+    tree = replace(tree, distances=np.sqrt(sum(one / (one.mean() or 1) for one in squares)))
+    if earlier is not None and _still_suits(earlier[np.isin(earlier, tree.groups)], tree):
+        return earlier
+    order = tree.whole_order
+    # Either end could come first. The one nearer to the groups' own order is the same from run to run.
+    order = order if np.arange(len(order)) @ (order - order.mean()) >= 0 else order[::-1]
+    return np.r_[order, np.flatnonzero(~table.filled)]
+
+
+def _still_suits(order: np.ndarray, tree: Dendrogram) -> bool:
+    steps, best = tree.steps_along(order), tree.steps_along(tree.order)
+    parts_a_pair = best.min() < min(_NEARLY_THE_SAME * np.median(best), steps.min())
+    return bool(steps.sum() <= _TOLERATED_DETOUR * best.sum() and not parts_a_pair)

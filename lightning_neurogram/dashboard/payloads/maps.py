@@ -1,0 +1,122 @@
+"""One layer's maps."""
+
+import numpy as np
+from PIL import Image
+
+from lightning_neurogram.analysis.calibration import Calibration
+from lightning_neurogram.dashboard.payloads.common import Json, coarse, latest, newest, packed
+from lightning_neurogram.drawing.inputs import as_picture
+from lightning_neurogram.drawing.limits import entropy_floor, largest
+from lightning_neurogram.layouts.interpolation import round_mesh, triangles
+from lightning_neurogram.layouts.matching import match_layout
+from lightning_neurogram.results.groups import CONFIDENCE, CONFUSION
+from lightning_neurogram.results.profiles import INPUT, LayerProfile
+from lightning_neurogram.results.snapshot import Snapshot
+from lightning_neurogram.storage.run import Run
+from lightning_neurogram.views.arrangement import shown_groups
+from lightning_neurogram.views.confusion import most_confused
+from lightning_neurogram.views.maps import input_treatment, is_picture, limit_of, meaning
+
+_MOST_CONFUSED = 20
+_INPUT_PIXELS = 1024  # Along each side of a square that would hold all groups' pictures.
+
+
+def geometry(run: Run, layer: str, grouping: str, like: Run | None = None) -> Json:
+    """What all steps share: the newest layout, turned to match `like`'s if given; the order; the colour limits."""
+    last = newest(run, layer)
+    profile = last.profiles.by(grouping)[layer]
+    layout = (last if last.step == run.steps[-1] else run.snapshot(maps=False, only=layer)).layouts[layer]
+    if like is not None:
+        other = like.snapshot(maps=False, only=layer)
+        layout = match_layout(last.profiles[layer].values, layout, other.profiles[layer].values, other.layouts[layer])
+    corners, owners, between_corners = round_mesh(layout)
+    is_rounded = len(corners) > len(layout)
+    return {
+        "points": packed(layout),
+        "corners": packed(corners),
+        "owners": packed(owners, "<i4"),
+        "triangles": packed(between_corners, "<i4"),
+        "neighbours": packed(triangles(layout) if is_rounded else owners[between_corners], "<i4"),
+        "axes": profile.table.axes,
+        "order": shown_groups(profile).tolist(),
+        "confused": most_confused(profile.table, _MOST_CONFUSED) if grouping == CONFUSION else [],
+        "limit": limit_of(profile),
+        "meaning": meaning(profile),
+        "entropyFloor": entropy_floor(last.profiles[layer].entropy),
+    }
+
+
+def frame(run: Run, layer: str, grouping: str, step: int) -> Json:
+    """The layer at that step or, if the grouping was not stored then, at the last step before it when it was."""
+    snapshot = latest(run, step, lambda outline: layer in outline.layers and grouping in outline.groupings, layer)
+    found = snapshot and _frame(run, snapshot, snapshot.profiles.by(grouping)[layer])
+    return {"found": found, "damaged": run.damaged_steps}
+
+
+def training(run: Run, layer: str, step: int) -> Json:
+    """At the last step up to that one at which training examples were run."""
+    found, snapshot = None, latest(run, step, lambda outline: layer in outline.training_layers, layer)
+    if snapshot is not None and (taught := snapshot.profiles.training) is not None:
+        found = {
+            "training": _frame(run, snapshot, taught[layer]),
+            "heldOut": _frame(run, snapshot, snapshot.profiles[layer]),
+        }
+    return {"found": found, "damaged": run.damaged_steps}
+
+
+def input_profiles(run: Run, grouping: str) -> Json | None:
+    """The newest ones, as the pictures that they are. None if the input is no picture."""
+    snapshot = run.input_snapshot() or newest(run, INPUT)
+    if INPUT not in snapshot.profiles or grouping not in snapshot.profiles.groupings:
+        return None
+    if not is_picture(layer := snapshot.profiles.by(grouping)[INPUT]):
+        return None
+    table, limit = layer.table, largest(layer.nap) or 1
+    side = int(np.clip(_INPUT_PIXELS / np.sqrt(table.filled.sum() or 1), 32, 128))
+    pictures = [
+        _within(as_picture(nap, layer.spectrogram is not None), side) if is_filled else None
+        for nap, is_filled in zip(layer.nap, table.filled, strict=True)
+    ]
+    return {
+        "step": snapshot.step,
+        "limit": limit,
+        "caption": f"{_axes_of(layer)} {input_treatment(layer)}".strip(),
+        "counts": (table.counts if table.map_counts is None else table.map_counts).tolist(),
+        "pictures": [None if one is None else {"shape": one.shape, **coarse(one, limit)} for one in pictures],
+    }
+
+
+def _frame(run: Run, snapshot: Snapshot, profile: LayerProfile) -> Json:
+    table, first = profile.table, snapshot.profiles[profile.name]
+    payload = {
+        "step": snapshot.step,
+        "counts": table.counts.tolist(),
+        "values": packed(profile.values[table.filled]),
+        "noise": packed(profile.noise),
+        "strengths": packed(profile.strength),
+        "entropy": packed(first.entropy),
+        "dead": np.flatnonzero(first.dead).tolist(),
+        "rare": np.flatnonzero(first.rare).tolist(),
+    }
+    if not table.is_matrix:
+        payload["scores"] = [table.score_of(group) for group in range(len(table.counts))]
+    if table.grouping == CONFIDENCE:
+        calibration = Calibration.of(table)
+        payload["accuracy"] = np.nan_to_num(calibration.accuracy).ravel().round(4).tolist()
+        payload["overconfident"] = np.flatnonzero(calibration.overconfident(run.manifest.views.overconfidence)).tolist()
+    return payload
+
+
+def _within(picture: np.ndarray, side: int) -> np.ndarray:
+    """[channels, height, width]."""
+    size = np.minimum(picture.shape[:-3:-1], side).tolist()
+    planes = np.nan_to_num(picture).astype(np.float32).reshape(-1, *picture.shape[-2:])
+    return np.array([Image.fromarray(plane).resize(size, Image.Resampling.BOX) for plane in planes])
+
+
+def _axes_of(layer: LayerProfile) -> str:
+    if (known := layer.spectrogram) is None:
+        return ""
+    up = f"{known.band_hz[0]:.0f} to {known.band_hz[-1]:.0f} Hz" if known.band_hz else "bands"
+    across = f"; across: {known.step_ms * layer.nap.shape[-1]:g} ms" if known.step_ms and layer.nap.ndim > 2 else ""
+    return f"Up: {up}{across}."

@@ -1,0 +1,144 @@
+"""A run as a whole: what it has, and how it is doing."""
+
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from lightning_neurogram.analysis.candidates import pruning_candidates
+from lightning_neurogram.analysis.regions import REGION_THRESHOLD
+from lightning_neurogram.dashboard.payloads.common import Json, coarse, latest, newest
+from lightning_neurogram.drawing import palette
+from lightning_neurogram.results import fading
+from lightning_neurogram.results.finding import Finding
+from lightning_neurogram.results.profiles import Profiles
+from lightning_neurogram.results.run_info import RunInfo
+from lightning_neurogram.results.spreadsheet import FORMULA_STARTS
+from lightning_neurogram.storage.folder import EXAMPLES, file_name
+from lightning_neurogram.storage.run import Run
+from lightning_neurogram.views import health as words
+from lightning_neurogram.views.layers import LayersBySteps
+from lightning_neurogram.views.maps import limit_of, without_common_prefix
+from lightning_neurogram.views.pointers import pointer_for
+from lightning_neurogram.views.pruning import pruning_verdict, unmeasured
+
+_MOST_BARS = 12
+_STEPS_TO_LOOK_AT = 40
+_HEADROOM = 4  # The small maps are drawn on the newest limit, which may be above their own.
+
+RULES = {
+    "light": palette.LIGHT,
+    "dark": palette.DARK,
+    "lines": [["#{:02x}{:02x}{:02x}".format(*one) for one in palette.line_colours(count)] for count in range(13)],
+    "deepestTile": palette.DEEPEST_TILE,
+    "fading": {"errors": fading.ERRORS, "strengths": fading.STRENGTHS},
+    "region": REGION_THRESHOLD,
+    "formulaStarts": FORMULA_STARTS,
+}
+
+
+def revision(run: Run) -> Json:
+    """What the page polls for. A step's payloads stay the same for as long as its version does."""
+    versions = run.folder.versions()
+    steps = [step for step in run.steps if file_name(step) in versions]
+    return {
+        "history": f"{run.manifest.id}/{run.manifest.rewinds}",
+        "steps": steps,
+        "versions": [versions[file_name(step)] for step in steps],
+        "examples": versions.get(EXAMPLES),
+        "files": sum(version for name, version in versions.items() if not name.startswith(".")),
+    }
+
+
+def outline(run: Run) -> Json:
+    last, info = newest(run), run.info
+    profiles, small = last.profiles, words.spread(list(last.profiles.hidden), words.MOST_LAYERS)
+    entropies = {name: layer.entropy for name, layer in (profiles.hidden or profiles).items()}
+    return {
+        "newest": run.steps[-1],
+        "rules": RULES,
+        "layers": list(profiles),
+        "groupings": profiles.groupings,
+        "smallMaps": {
+            "layers": small,
+            "names": without_common_prefix(small),
+            "groups": words.groups_in_small(profiles),
+        },
+        "reading": words.how_it_was_read(info),
+        "task": {"source": info.task, "import": info.task_import} if info else _likely_task(profiles),
+        "hasEnded": info is None or info.has_ended,
+        "hasTraining": _has_training(run, last.step),
+        "candidates": {name: units.tolist() for name, units in pruning_candidates(entropies, profiles).items()},
+        "candidatesStep": last.step,
+        "pruning": _pruning(run, info),
+        "damaged": run.damaged_steps,
+    }
+
+
+def health(run: Run, step: int, groups: list[int]) -> Json:
+    """Of the last snapshot up to that step that was examined, with the small maps of these groups."""
+    snapshot = latest(run, step, lambda one: one.is_examined) or latest(run, step, lambda one: True)
+    if snapshot is None:
+        return {"found": None, "damaged": run.damaged_steps}
+    profiles, small = snapshot.profiles, {}
+    for name in words.spread(list(profiles.hidden), words.MOST_LAYERS) * (
+        max(groups, default=0) < len(profiles.groups)
+    ):
+        layer = profiles[name]
+        strengths = np.where(layer.table.filled, layer.strength, 0)[groups].round(3).tolist()
+        small[name] = {"strengths": strengths, **coarse(layer.values[groups], _HEADROOM * limit_of(layer))}
+    has_training = bool(profiles.findings) and _has_training(run, snapshot.step)
+    found = {
+        "step": snapshot.step,
+        "verdict": words.verdict(profiles.findings),
+        "scores": words.scores_in_words(profiles),
+        "rankings": list(map(asdict, words.rankings(profiles, _MOST_BARS))),
+        "findings": [_finding(one, profiles, has_training) for one in profiles.findings or ()],
+        "smallMaps": small,
+    }
+    return {"found": found, "damaged": run.damaged_steps}
+
+
+def trend(run: Run) -> Json | None:
+    """The layers by steps."""
+    steps = sorted({*run.steps[:10], *words.spread(run.steps, _STEPS_TO_LOOK_AT)})
+    if (by_steps := LayersBySteps.of([one.point for one in run.outlines(steps)])) is None:
+        return None
+    return {
+        "layers": by_steps.layers,
+        "names": by_steps.row_names,
+        "steps": [point.step for point in by_steps.points],
+        "tables": [
+            {"heading": table.heading, "shades": table.shades.round(3).tolist(), "texts": table.texts}
+            for table in by_steps.tables
+        ],
+    }
+
+
+def _finding(finding: Finding, profiles: Profiles, has_training: bool) -> Json:
+    shown = ("kind", "message", "evidence", "advice", "severity", "examples", "symptoms", "units")
+    return {name: getattr(finding, name) for name in shown} | {
+        "place": finding.place and asdict(finding.place),
+        "pointer": asdict(pointer_for(finding, profiles, has_training)),
+    }
+
+
+def _has_training(run: Run, step: int) -> bool:
+    recent = [stored for stored in reversed(run.steps) if stored <= step][:_STEPS_TO_LOOK_AT]
+    return run.manifest.format > 1 and any(one.training_layers for one in run.outlines(recent))
+
+
+def _likely_task(profiles: Profiles) -> Json:
+    """Format 1 has no task. A LightningModule needs none, but a frame model's input profile tells its own."""
+    is_of_frames = any(layer.spectrogram for layer in profiles.values())
+    return {"source": "Frames()" * is_of_frames, "import": "from lightning_neurogram import Frames" * is_of_frames}
+
+
+def _pruning(run: Run, info: RunInfo | None) -> dict[str, Any]:
+    if (curves := run.pruning) is not None:
+        lines = {name: np.nan_to_num(line).T.tolist() for name, line in curves.lines().items()}
+        return {"verdict": pruning_verdict(curves), "axis": curves.measure.axis, "curves": lines}
+    if info is None:
+        return {"verdict": unmeasured("the run does not say why.")}
+    waiting = "that happens when a fit ends, and this one is still going or was cut off."
+    return {"verdict": unmeasured((info.why_no_pruning or "its file cannot be read.") if info.has_ended else waiting)}

@@ -1,0 +1,40 @@
+// Lines of Python that run as they are, beside the user's `model` and `data`.
+
+import { button, el, note } from "./dom.js";
+
+/**
+ * A call of one of the package's functions, after its imports.
+ * @param {string} name @param {(string | number[] | string[])[]} values the arguments after the model and the data
+ * @param {import("./types.js").Outline["task"]} task
+ */
+export function call(name, values, task) {
+  const literal = (/** @type {any} */ value) =>
+    Array.isArray(value) ? `[${value.map((one) => JSON.stringify(one)).join(", ")}]` : JSON.stringify(value);
+  const given = ["model", "data", ...values.map(literal), ...(task.source ? [`task=${task.source}`] : [])];
+  const own = task.source === "task" ? ["# task is the object that you gave Neurogram."] : [];
+  return [
+    `from lightning_neurogram import ${name}`,
+    ...(task.import ? [task.import] : []),
+    ...own,
+    `${name}(${given.join(", ")})`,
+  ].join("\n");
+}
+
+/** @param {string} code @param {Record<string, string>} parts by the name of its button, what else can be copied @param {Node[]} more buttons */
+export function pythonBox(code, parts = {}, more = []) {
+  const text = el("textarea", { value: code, readOnly: true, rows: 4, ariaLabel: "Python" });
+  // Unlike the clipboard API, a selection can be copied on a TensorBoard that is served over plain HTTP.
+  const copy = (/** @type {string} */ part) => () => {
+    text.focus();
+    text.setSelectionRange(code.indexOf(part), code.indexOf(part) + part.length);
+    document.execCommand("copy");
+  };
+  const buttons = Object.entries({ ...parts, "Copy Python": code }).map(([name, part]) => button(name, copy(part)));
+  return el(
+    "div",
+    { className: "python" },
+    text,
+    el("p", { className: "row" }, ...buttons, ...more),
+    note('model and data are yours, the latter held out. In a script, add .savefig("figure.png").'),
+  );
+}

@@ -1,0 +1,17 @@
+// The constants that Python's pictures use, as the server sends them, so that both follow one set of rules.
+
+export const rules = /** @type {import("./types.js").Rules} */ ({});
+
+/** The share of its colour that a map gets, if its values may be off by the length `noise`. @param {number} noise @param {Float32Array} values */
+export function strength(noise, values) {
+  const { errors, strengths } = rules.fading;
+  const along = (relativeError(noise, values) - errors[0]) / (errors[1] - errors[0]) || 0;
+  return strengths[0] + Math.min(Math.max(along, 0), 1) * (strengths[1] - strengths[0]);
+}
+
+/** @param {number} noise @param {Float32Array} values */
+export function relativeError(noise, values) {
+  let squares = 0;
+  for (const value of values) squares += value * value;
+  return noise / Math.sqrt(squares);
+}

@@ -1,0 +1,118 @@
+"""Held-out examples as pictures or text: on request, or kept with a run."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from torch import nn
+
+from lightning_neurogram.analysis.evidence import Outcomes
+from lightning_neurogram.capture.data.previews import SIDE
+from lightning_neurogram.capture.groups.groupings import Random
+from lightning_neurogram.capture.request import Request
+from lightning_neurogram.errors import NeurogramError, shortlist
+from lightning_neurogram.options import Options
+from lightning_neurogram.profiling.by_index import read_by_index
+from lightning_neurogram.profiling.compute import set_up_alone
+from lightning_neurogram.profiling.set_up import SetUp
+from lightning_neurogram.results import plotting
+from lightning_neurogram.results.example_table import ExampleTable, Preview
+from lightning_neurogram.results.finding import Finding
+from lightning_neurogram.results.profiles import Profiles
+from lightning_neurogram.tasks.classification.task import Task
+from lightning_neurogram.tasks.token_names import text_decoder
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_MOST_TO_PLOT, _SIDE_TO_PLOT = 100, 256
+_MOST_KEPT, _OF_A_FINDING, _MOST_DOUBTFUL = 600, 50, 100
+
+
+def plot_examples(
+    model: nn.Module,
+    data: Any,
+    indices: Sequence[int] | np.ndarray,
+    titles: Sequence[str] | None = None,
+    *,
+    task: Task | None = None,
+) -> "Figure":
+    """Held-out examples as images, spectrograms or text.
+
+    Args:
+        model: It tells which part of a batch is the input, and may have a tokenizer. It is left as it was.
+        data: The held-out DataLoader, Dataset or DataModule.
+        indices: Up to 100 in the dataset, such as a finding's first `examples`.
+        titles: One for each, to stand beside its index.
+        task: As for `Neurogram`.
+
+    Raises:
+        NeurogramError: For an index that the data lacks, or inputs that are none of those kinds.
+    """
+    indices = np.asarray(indices)
+    if indices.ndim != 1 or indices.dtype.kind not in "iu" or not 0 < len(indices) <= _MOST_TO_PLOT:
+        raise NeurogramError(f"indices must be a list of 1 to {_MOST_TO_PLOT} whole numbers, such as examples[:24].")
+    if titles is not None and len(titles) != len(indices):
+        raise NeurogramError(f"There are {len(titles)} titles for {len(indices)} indices.")
+    options = Options(max_examples=max(int(indices.max()) + 1, Options.max_examples))  # How far a stream is read.
+    with set_up_alone(model, data, task, Request(None, Random(1), 1, align=False, options=options)) as ready:
+        if ready.evidence.input_field is None:
+            raise NeurogramError(
+                "No part of the batch is an image, a sound, a row of numbers or a text for each example."
+            )
+        source = ready.sample.source
+        found = _previews(ready, np.intersect1d(indices, source.indices) if source else indices, _SIDE_TO_PLOT)
+    if missing := [index for index in indices.tolist() if index not in found]:
+        raise NeurogramError(f"The data has no examples with the indices {shortlist(missing)}.")
+    names = [f"#{index}" + (f": {titles[place]}" if titles is not None else "") for place, index in enumerate(indices)]
+    return plotting.backend().plot_previews(names, [found[index] for index in indices.tolist()])
+
+
+class KeptInputs:
+    """Small copies of the examples that a user is likeliest to look at. Each is read once while it stays one."""
+
+    def __init__(self) -> None:
+        self._set_up: SetUp | None = None
+        self._kept: dict[int, Preview] = {}
+
+    def added_to(self, profiles: Profiles, ready: SetUp, outcomes: Outcomes) -> Profiles:
+        if (table := profiles.examples) is None or ready.evidence.input_field is None:
+            return profiles
+        wanted = _likeliest_to_be_shown(table, profiles.findings or [])
+        if ready.sample.source is None:
+            wanted = _in_their_kept_places(ready, wanted, outcomes)
+        kept = self._kept if ready is self._set_up else {}
+        kept |= _previews(ready, np.setdiff1d(wanted, np.fromiter(kept, int)), SIDE)
+        self._set_up, self._kept = ready, {index: kept[index] for index in wanted.tolist() if index in kept}
+        return profiles.with_diagnosis(replace(profiles.diagnosis, examples=table.with_inputs(dict(self._kept))))
+
+
+def _previews(ready: SetUp, indices: np.ndarray, side: int) -> dict[int, Preview]:
+    field, lengths, source = ready.evidence.input_field, ready.task.readout.lengths, ready.sample.source
+    assert field is not None
+    tokenizer = getattr(ready.task.task, "tokenizer", None)
+    decode = text_decoder(tokenizer, ready.runner, ready.sample, source and source.loader.dataset)
+    return read_by_index(ready, indices, lambda batch: field.previews(batch, lengths and lengths(batch), decode, side))
+
+
+def _likeliest_to_be_shown(table: ExampleTable, findings: Sequence[Finding]) -> np.ndarray:
+    """The findings' first, the most doubtful, and then by turns those that each group's table begins with."""
+    places, by_loss = np.full(len(table["index"]), np.inf), table.places_by_loss()
+    for members in table.members.values():
+        order = np.lexsort((by_loss[members.rows] * members.is_whole, members.groups))
+        groups = members.groups[order]
+        np.minimum.at(places, members.rows[order], np.arange(len(order)) - np.searchsorted(groups, groups))
+    rows = np.r_[np.argsort(-table["doubt"], kind="stable")[:_MOST_DOUBTFUL], np.argsort(places, kind="stable")]
+    indices = [index for finding in findings for index in finding.examples[:_OF_A_FINDING]]
+    indices += table["index"][rows[: 2 * _MOST_KEPT]].tolist()
+    return np.array([index for index in dict.fromkeys(indices) if index >= 0][:_MOST_KEPT], int)
+
+
+def _in_their_kept_places(ready: SetUp, indices: np.ndarray, outcomes: Outcomes) -> np.ndarray:
+    """A stream may come in another order than when its batches were kept."""
+    if (read := ready.evidence.fingerprints) is None or outcomes.fingerprints is None:
+        return indices[:0]
+    kept = read_by_index(ready, indices, lambda batch: read(batch).tolist())
+    seen = dict(zip(outcomes.indices.tolist(), outcomes.fingerprints.tolist(), strict=True))
+    return np.array([index for index, mark in kept.items() if seen.get(index) == mark], int)

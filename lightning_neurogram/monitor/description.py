@@ -1,0 +1,54 @@
+"""What a run stores about how it read the model."""
+
+import ast
+import dataclasses
+import inspect
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+from lightning_neurogram.capture.model.recording import RecordedHarness
+from lightning_neurogram.profiling.set_up import SetUp
+from lightning_neurogram.results.run_info import RunInfo
+from lightning_neurogram.tasks.binding import KINDS
+
+_PACKAGE = "lightning_neurogram"
+
+
+def describe(ready: SetUp, given_task: Any, reading: Iterable[str], remarks: Iterable[str]) -> RunInfo:
+    task = given_task
+    if task is None and isinstance(ready.runner.harness, RecordedHarness):  # Without the loop, its loss is not seen.
+        task = next(kind() for kind, bound in KINDS.items() if type(ready.task) is bound)
+    source = ("", "") if task is None or type(task) is object else _as_python(task)
+    return RunInfo(list(map(_sentence, reading)), list(map(_sentence, remarks)), *source)
+
+
+def _sentence(line: str) -> str:
+    """Without an exception's own words, which may quote the user's data."""
+    line = re.sub(r"( failed[^(]*?) with .*", r"\1", line, flags=re.DOTALL)
+    return line[:1].upper() + line[1:] + ")" * (line.count("(") - line.count(")")) + "."
+
+
+def _as_python(task: Any) -> tuple[str, str]:
+    """The expression, and its import. One that cannot be written out is called `task`."""
+    kind, arguments = type(task), []
+    if dataclasses.is_dataclass(task):
+        changed = {one.name: getattr(task, one.name) for one in dataclasses.fields(task) if one.init}
+        changed = {name: value for name, value in changed.items() if value is not getattr(kind, name, ...)}
+        changed.pop("tokenizer", None)  # It only names tokens.
+        if not all(map(_is_literal, changed.values())):
+            return "task", ""
+        arguments = [f"{name}={value!r}" for name, value in changed.items()]
+    elif inspect.signature(kind).parameters:
+        return "task", ""
+    module = _PACKAGE if kind.__module__.startswith(f"{_PACKAGE}.") else kind.__module__
+    if "." in kind.__qualname__:
+        return "task", ""
+    return f"{kind.__name__}({', '.join(arguments)})", f"from {module} import {kind.__name__}" * (module != "__main__")
+
+
+def _is_literal(value: Any) -> bool:
+    with suppress(ValueError, SyntaxError):
+        return bool(ast.literal_eval(repr(value)) == value)
+    return False

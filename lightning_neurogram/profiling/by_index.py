@@ -1,0 +1,33 @@
+"""Reads chosen held-out examples, on this rank alone."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from torch.utils.data import default_collate
+
+from lightning_neurogram.capture.data.batches import Batch
+from lightning_neurogram.capture.model.isolation import isolated
+from lightning_neurogram.capture.model.runner import PrivateModel
+from lightning_neurogram.profiling.set_up import SetUp
+
+
+def read_by_index(set_up: SetUp, indices: np.ndarray, read: Callable[[Any], list]) -> dict[int, Any]:
+    """By index, what `read` gives for each row of a prepared batch. Of a stream, only kept examples can be read."""
+    source, found = set_up.sample.source, dict[int, Any]()
+
+    def scan(private: PrivateModel) -> None:
+        def note(batches: list[Batch]) -> None:
+            for batch in (one for one in batches if np.isin(one.indices, indices).any()):
+                found.update(zip(batch.indices.tolist(), read(private.prepare(batch)), strict=True))
+
+        if source is None:
+            note(set_up.sample.kept_batches)
+            return
+        size = source.batch_size if source.loader.collate_fn is default_collate else 1  # Collating may move them.
+        source.read([indices[start : start + size] for start in range(0, len(indices), size)], note)
+
+    if len(indices):
+        with isolated(set_up.runner.model):
+            set_up.runner.privately(scan)
+    return {index: found[index] for index in indices.tolist() if index in found}
