@@ -12,7 +12,6 @@ from lightning_neurogram.analysis.shared_space import SharedSpace
 from lightning_neurogram.dashboard.report import in_notebook
 from lightning_neurogram.drawing.heat_maps import contingency
 from lightning_neurogram.drawing.inputs import explanation_sheet, input_chart, preview_chart
-from lightning_neurogram.drawing.limits import largest
 from lightning_neurogram.drawing.map_page import Cell
 from lightning_neurogram.drawing.sheet import Chart, Sheet
 from lightning_neurogram.drawing.vector import figure_of, one_map
@@ -156,9 +155,8 @@ def _one_map(layer: LayerProfile, points: np.ndarray, views: Views, group: str) 
     check_choice("group", group, layer.table.names)
     number = layer.table.names.index(group)
     if maps.is_picture(layer):
-        return input_chart(
-            group, layer.nap[number], largest(layer.nap) or 1, layer.spectrogram, maps.input_treatment(layer)
-        )
+        pictures, limit = maps.faded_input(layer)
+        return input_chart(group, pictures[number], limit, layer.spectrogram, maps.input_treatment(layer))
     cell = Cell(points, layer.values[number], maps.limit_of(layer), group, strength=layer.strength[number])
     return one_map(cell.as_mark(dots=views.style == "scatter"), maps.meaning(layer))
 

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytorch_lightning as pl
 import torch
+from matplotlib.text import Text
 from pytorch_lightning.loggers import TensorBoardLogger
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 from torch import nn
@@ -18,6 +19,7 @@ from torch.nn import functional as F
 from torch.utils.data import DataLoader, TensorDataset
 
 from lightning_neurogram import Neurogram, load_run
+from lightning_neurogram.drawing.palette import diverging
 
 REPOSITORY = Path(__file__).parents[1]
 QUIET = {"enable_progress_bar": False, "enable_model_summary": False, "enable_checkpointing": False}
@@ -112,7 +114,13 @@ def events(folder):
 
 
 def words_in(figure):
-    return [text.get_text() for text in figure.axes[0].texts]
+    return [text.get_text() for text in figure.findobj(Text) if text.get_visible() and text.get_text()]
+
+
+def values_of_colours(colours):
+    """From [..., 3] bytes of the light palette back to -1 to 1."""
+    levels = np.linspace(-1, 1, 255)
+    return levels[np.linalg.norm(np.asarray(colours)[..., None, :3] - 255 * diverging(levels), axis=-1).argmin(-1)]
 
 
 def assert_same_profiles(first, second, tolerance=1e-5):

@@ -8,8 +8,9 @@ import numpy as np
 from lightning_neurogram.analysis.similarity import Dendrogram, distances_between
 from lightning_neurogram.results.profiles import LayerProfile, Profiles
 
-_TOLERATED_DETOUR = 1.2  # An earlier order stands until the way through it is this much longer than need be.
+_TOLERATED_DETOUR = 1.05  # An earlier order stands until the way through it is this much longer than need be.
 _NEARLY_THE_SAME = 0.5  # Of the median distance between neighbours.
+_MOST_TO_SHORTEN = 128
 
 
 def order_of(layer: LayerProfile) -> np.ndarray:
@@ -42,15 +43,32 @@ def _order(layers: Sequence[LayerProfile], earlier: np.ndarray | None = None) ->
     tree = Dendrogram.over(layers[-1].values, table.filled)
     squares = (distances_between(layer.values[tree.groups]) ** 2 for layer in layers)
     tree = replace(tree, distances=np.sqrt(sum(one / (one.mean() or 1) for one in squares)))
-    if earlier is not None and _still_suits(earlier[np.isin(earlier, tree.groups)], tree):
+    best = tree.groups[_shortened(tree.leaves, tree.distances)]
+    if earlier is not None and _still_suits(
+        tree.steps_along(earlier[np.isin(earlier, tree.groups)]), tree.steps_along(best)
+    ):
         return earlier
-    order = tree.whole_order
+    order = tree.with_followers(best)
     # Either end could come first. The one nearer to the groups' own order is the same from run to run.
     order = order if np.arange(len(order)) @ (order - order.mean()) >= 0 else order[::-1]
     return np.r_[order, np.flatnonzero(~table.filled)]
 
 
-def _still_suits(order: np.ndarray, tree: Dendrogram) -> bool:
-    steps, best = tree.steps_along(order), tree.steps_along(tree.order)
+def _shortened(path: np.ndarray, distances: np.ndarray) -> np.ndarray:
+    """By 2-opt. A dendrogram's order hangs on near ties, and the shortest path is much the same in every run."""
+    count = len(path)
+    path, distances = np.r_[count, path, count], np.pad(distances, (0, 1))  # Its ends are free.
+    for _ in range(count * (count <= _MOST_TO_SHORTEN)):
+        starts, ends = path[:-1], path[1:]
+        steps = distances[starts, ends]
+        gains = np.triu(steps[:, None] + steps - distances[np.ix_(starts, starts)] - distances[np.ix_(ends, ends)], 1)
+        first, last = np.unravel_index(gains.argmax(), gains.shape)
+        if gains[first, last] < 1e-9:
+            break
+        path[first + 1 : last + 1] = path[last:first:-1].copy()
+    return path[1:-1]
+
+
+def _still_suits(steps: np.ndarray, best: np.ndarray) -> bool:
     parts_a_pair = best.min() < min(_NEARLY_THE_SAME * np.median(best), steps.min())
     return bool(steps.sum() <= _TOLERATED_DETOUR * best.sum() and not parts_a_pair)

@@ -58,11 +58,6 @@ class Dendrogram:
     def with_followers(self, groups: np.ndarray) -> np.ndarray:
         return np.array([one for group in groups.tolist() for one in (group, *self.followers.get(group, ()))], int)
 
-    @property
-    def whole_order(self) -> np.ndarray:
-        """`order`, of all the non-empty groups."""
-        return self.with_followers(self.order)
-
     @cached_property
     def linkage(self) -> np.ndarray:
         optimal = len(self.groups) <= _MOST_TO_ORDER_OPTIMALLY

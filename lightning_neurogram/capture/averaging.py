@@ -94,19 +94,19 @@ def _layer_profile(
         error = relative_error(each / np.sqrt(table.counts.clip(min=1)), values).astype(np.float32)
         return LayerProfile(layer.name, table, values, activity, first.baseline, dead, first.rare, error, None, summed)
     baseline = _baseline(mean, table, options.normalise)
-    values, maps = mean - baseline, None
+    values, maps, map_error = mean - baseline, None, None
     error = _split_half_error(mean, statistics[:, 3], signed_weights / _or_nan(table.weights), baseline)
     fired = np.nan_to_num(statistics[:, 2])
     rare = (_baseline(fired, table, "examples") < _RARE_OVERALL) & (fired.max(0) < _RARE_IN_GROUP)
     if map_sums is not None:
-        maps = _feature_maps(layer, table, map_sums, options.normalise)
+        maps, map_error = _feature_maps(layer, table, map_sums, options.normalise)
         if layer.masked or options.aggregate != "mean":
             values = _one_value_per_unit(maps, options)
     rare &= ~dead & (highest[1] > 0)
     maps = maps if layer.canvas.size else None
     return LayerProfile(
         layer.name, table, values, activity, baseline, dead, rare, error, maps, summed, layer.spectrogram,
-        aligned=maps is not None and any(layer.canvas.moving),
+        aligned=maps is not None and any(layer.canvas.moving), map_error=None if maps is None else map_error,
     )  # fmt: skip
 
 
@@ -126,8 +126,10 @@ def _split_half_error(mean: np.ndarray, signed: np.ndarray, imbalance: np.ndarra
     return spread / _or_nan(np.linalg.norm(mean - baseline, axis=1))
 
 
-def _feature_maps(layer: LayerPlan, table: GroupTable, sums: LayerMaps, normalise: str) -> np.ndarray:
-    """In the memory of the sums, on their device: they may be hundreds of megabytes."""
+def _feature_maps(
+    layer: LayerPlan, table: GroupTable, sums: LayerMaps, normalise: str
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """And their error, if it is known. In the sums' memory, on their device: they may be hundreds of megabytes."""
     groups, canvas = len(table.counts), layer.canvas
     maps = sums.values[..., :-1]
     coverage = sums.coverage * canvas.areas().to(maps) if any(canvas.moving) else sums.coverage[..., :-1]
@@ -135,8 +137,13 @@ def _feature_maps(layer: LayerPlan, table: GroupTable, sums: LayerMaps, normalis
     scale = torch.where(coverage > 0, 1 / coverage, 0)
     shares = maps.new_tensor(_shares(table, normalise))
     maps *= scale
+    spread = None if sums.squares is None else (sums.squares[..., :-1] * scale - maps.square()).clamp(min=0).sum((1, 2))
     baseline = torch.tensordot(shares, sums.values, 1)[:, :-1] / torch.tensordot(shares, reached, 1).clamp(min=1e-30)
     maps.addcmul_(reached, baseline, value=-1)
+    error = None
+    if spread is not None:
+        counts = table.counts if table.map_counts is None else table.map_counts
+        error = relative_error(np.sqrt(_host(spread) / _or_nan(counts - 1)), _host(maps.flatten(1))).astype(np.float32)
     if sums.saliency is not None:
         saliency = sums.saliency[..., :-1].mul_(scale)
         low, high = saliency.amin((1, 2), keepdim=True), saliency.amax((1, 2), keepdim=True)
@@ -145,7 +152,7 @@ def _feature_maps(layer: LayerPlan, table: GroupTable, sums: LayerMaps, normalis
         raise NotFinite(f"The layer {layer.name!r} has NaN or infinite activations or gradients")
     whole = _host(maps.contiguous()).reshape(groups, layer.units, *canvas.shape)
     whole[~table.filled] = np.nan
-    return whole
+    return whole, error
 
 
 def _one_value_per_unit(maps: np.ndarray, options: Options) -> np.ndarray:

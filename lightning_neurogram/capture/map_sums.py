@@ -9,6 +9,7 @@ from torch import Tensor
 from lightning_neurogram.capture.activity import Activity
 from lightning_neurogram.capture.groups.membership import Membership
 from lightning_neurogram.capture.plan import GroupingPlan, LayerPlan, Plan
+from lightning_neurogram.results.profiles import INPUT
 
 _WORTH_A_CALL = 10_000  # Values per example.
 
@@ -17,12 +18,13 @@ _WORTH_A_CALL = 10_000  # Values per example.
 class LayerMaps:
     """[groups, units, cells + 1]; the last cell takes whatever falls off the canvas.
 
-    `coverage` has one unit, and for a layer that moves one cell.
+    `coverage` has one unit, and for a layer that moves one cell. Only the input has `squares`, for its pictures' error.
     """
 
     values: Tensor
     coverage: Tensor
     saliency: Tensor | None
+    squares: Tensor | None
 
 
 class MapSums:
@@ -53,7 +55,7 @@ class MapSums:
 
     def of_grouping(self, number: int) -> list[Tensor]:
         """Those with a row for each group."""
-        parts = (part for sums in self.layers[number].values() for part in (sums.values, sums.coverage, sums.saliency))
+        parts = (part for sums in self.layers[number].values() for part in vars(sums).values())
         return [self.counts[number], *(part for part in parts if part is not None)]
 
     def _add_maps(self, layer: LayerPlan, activity: Activity, mapped: list[tuple[LayerMaps, Membership]]) -> None:
@@ -63,7 +65,7 @@ class MapSums:
         else:
             shifts = values.new_zeros(len(values), values.ndim - 2, dtype=torch.long)
         landing = canvas.landing(values.shape[2:], shifts, activity.valid)[:, None]
-        parts = {"values": values}
+        parts = {"values": values} | ({"squares": values.square()} if layer.name == INPUT else {})
         if any(canvas.moving):  # What a shift uncovers counts as zero; padding that stayed put does not count at all.
             for sums, membership in mapped:
                 membership.add(sums.coverage, values.new_ones(()).expand(len(values), 1, 1))
@@ -95,7 +97,8 @@ class MapSums:
     def _layer_maps(self, grouping: GroupingPlan, layer: LayerPlan) -> LayerMaps:
         shape = grouping.size, layer.units, layer.canvas.cells + 1
         coverage = self._zeros(grouping.size, 1, 1 if any(layer.canvas.moving) else shape[2])
-        return LayerMaps(self._zeros(*shape), coverage, self._zeros(*shape) if layer.masked else None)
+        saliency, squares = (self._zeros(*shape) if has else None for has in (layer.masked, layer.name == INPUT))
+        return LayerMaps(self._zeros(*shape), coverage, saliency, squares)
 
     def _zeros(self, *shape: int) -> Tensor:
         return torch.zeros(shape, dtype=torch.float32, device=self.device)

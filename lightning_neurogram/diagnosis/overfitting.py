@@ -49,6 +49,7 @@ def overfitting(case: Case) -> Iterator[Finding]:
     compared = [point for point in trend if np.isfinite(point.scores.training_error)]
     since = latest_run(compared, is_grave)[0] if is_grave(now) else lowest
     since = min(since, lowest, key=lambda point: point.step) if has_risen else since
+    # Until the fit is under way, wrong held-out labels are not looked for, and they open the same gap.
     yield Finding(
         "overfitting",
         f"The model has been learning the training set by heart since step {since.logged_step}.",
@@ -58,7 +59,7 @@ def overfitting(case: Case) -> Iterator[Finding]:
         "Stop earlier, train on more data, or add augmentation, dropout or weight decay.",
         case.deepest,
         figures={"since": since.step, "error": now.scores.error, "training_error": now.scores.training_error},
-        severity="problem" if is_grave(now) else "note",
+        severity="problem" if is_grave(now) and case.is_under_way else "note",
         examples=case.examples(case.held_out.outcomes.error > 0),
         view="training",
     )

@@ -27,13 +27,14 @@ def input_gallery(
     corner: str,
     labels: Sequence[tuple[str, str]],
     naps: np.ndarray,
+    limit: float,
     spectrogram: Spectrogram | None = None,
 ) -> Sheet:
     """One panel for each group's [channels, *positions] profile, over its name and note."""
     columns = max(math.ceil(math.sqrt(len(naps))), 2)
     left = PAD if spectrogram is None else PAD + _AXIS_ROOM
     page = Page(title, subtitle, corner, WIDTH if spectrogram is None else max(WIDTH, left + PAD + 170 * columns))
-    pitch, limit = (page.sheet.width - left - PAD) // columns, largest(naps) or 1
+    pitch = (page.sheet.width - left - PAD) // columns
     for number, ((name, note), nap) in enumerate(zip(labels, naps, strict=True)):
         if not number % columns:
             top = page.room(pitch - 8 + 26 * (spectrogram is not None))

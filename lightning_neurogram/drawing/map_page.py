@@ -125,7 +125,8 @@ class MapPage(Page):
         size = min(fitted(name, NOTE, room)[1] for name in names)
         for number, name in enumerate(names):
             x = left + (number + 0.5) * pitch
-            self.add(Text(x, ys[number % lines], *fitted(name, size, min(room, 2 * (self.sheet.width - x)), 1), 0.5))
+            text = fitted(name, size, min(room, room / 2 + self.sheet.width - x - 2), 1)[0]
+            self.add(Text(min(x, self.sheet.width - 2 - width_of(text, size) / 2), ys[number % lines], text, size, 0.5))
 
     def _map(self, cell: Cell, x: int, y: int, size: int) -> None:
         mark = cell.as_mark(x, y, size, self.dots)

@@ -21,6 +21,7 @@ def describe(ready: SetUp, given_task: Any, reading: Iterable[str], remarks: Ite
     if task is None and isinstance(ready.runner.harness, RecordedHarness):  # Without the loop, its loss is not seen.
         task = next(kind() for kind, bound in KINDS.items() if type(ready.task) is bound)
     source = ("", "") if task is None or type(task) is object else _as_python(task)
+    reading = [*reading, *ready.task.meaning_of_scores()]
     return RunInfo(list(map(_sentence, reading)), list(map(_sentence, remarks)), *source)
 
 

@@ -66,7 +66,8 @@ class Recorder:
         is_urgent, self._trend = bool(self.announcer.news(profiles)), trend
         before, was_thinned, start = self.last, self.store.thinned, time.perf_counter()
         layouts = self._layouts(profiles, renews=has_time or is_urgent)
-        profiles = with_order(profiles, before.profiles if before else None, renews=has_time or is_urgent)
+        earlier = None if before is None or moment.is_last else before.profiles  # So that like runs end in one order.
+        profiles = with_order(profiles, earlier, renews=has_time or is_urgent)
         seconds = time.perf_counter() - start
         snapshot, ends_epoch = (
             Snapshot(moment.step, moment.logged_step, moment.epoch, profiles, layouts),
@@ -123,7 +124,7 @@ class Recorder:
         assert self.last is not None
         assert profiles is not None
         before, self._trend = self.last.profiles, trend
-        self.last = replace(self.last, profiles=with_order(profiles, before), layouts=self._layouts(profiles))
+        self.last = replace(self.last, profiles=with_order(profiles), layouts=self._layouts(profiles))
         if np.isnan(next(iter(before.values())).effective_rank):
             publish(
                 (one for one in layer_scalars(self.last) if "weight_change" not in one.path), self.outputs, self.prefix

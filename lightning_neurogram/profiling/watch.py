@@ -137,6 +137,7 @@ def with_maps_of(replayed: Profiles, watched: Profiles) -> Profiles:
                     table=table,
                     maps=_filled_in(mapped.get(name), rows, counts, layer),
                     aligned=name in mapped and other[name].aligned,
+                    map_error=None if name not in mapped or (error := other[name].map_error) is None else error[rows],
                 )
                 for name, layer in own.items()
             }

@@ -3,7 +3,7 @@
 import numpy as np
 
 # A map has its full colour up to the first of these relative errors, and the least from the second on.
-ERRORS, STRENGTHS = (0.4, 0.7), (1, 0.15)
+ERRORS, STRENGTHS = (0.4, 0.7), (1, 0.1)
 FAINT = 0.5  # A map below this strength is called faint, and has no say in a colour scale.
 FEWEST_EXAMPLES = 10  # In a matrix of maps, a cell with fewer is faint whatever its error.
 

@@ -59,6 +59,7 @@ class LayerProfile:
         weight_change: How far the weights since the layer before have moved since the last snapshot, over their size.
         aligned: Each example's feature map was moved so that its most salient place is the centre. None in a run of
             format 1, which did not store that.
+        map_error: [groups]: as `error`, for the whole `maps` of the input. None for other layers.
     """
 
     name: str
@@ -76,6 +77,7 @@ class LayerProfile:
     effective_rank: float = np.nan
     weight_change: float = np.nan
     aligned: bool | None = False
+    map_error: np.ndarray | None = None
 
     @property
     def nap(self) -> np.ndarray:
@@ -114,6 +116,15 @@ class LayerProfile:
         """[groups]: the share of its colour that each map is drawn with; less within its sampling error."""
         is_few = self.table.is_matrix & (self.table.counts < fading.FEWEST_EXAMPLES)
         return np.where(is_few, fading.STRENGTHS[-1], fading.strength(self.noise, self.values))
+
+    @property
+    def nap_strength(self) -> np.ndarray:
+        """As `strength`, for pictures of the whole `nap`."""
+        if self.maps is None or self.map_error is None:
+            return self.strength if self.maps is None else np.ones(len(self.values))
+        flat, table = self.maps.reshape(len(self.maps), -1), self.table
+        counts = table.counts if table.map_counts is None else table.map_counts
+        return fading.strength(fading.pooled_noise(flat, self.map_error, counts), flat)
 
     def plot(
         self,

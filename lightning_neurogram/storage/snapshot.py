@@ -70,6 +70,8 @@ def _grouping_arrays(key: str, profiles: Profiles, has_pictures: bool) -> dict[s
         arrays[f"{key}/{n}/activity"] = layer.activity[filled]
         arrays[f"{key}/{n}/units"] = np.stack([layer.baseline, layer.dead, layer.rare]).astype(np.float32)
         arrays[f"{key}/{n}/error"] = layer.error[filled]
+        if layer.map_error is not None:
+            arrays[f"{key}/{n}/map_error"] = layer.map_error
         # After a ReLU the one follows from the other, which halves the file.
         if not np.array_equal(layer.values, layer.activity - layer.baseline, equal_nan=True):
             arrays[f"{key}/{n}/values"] = layer.values[filled]
@@ -134,7 +136,7 @@ def decode(arrays: Mapping[str, np.ndarray], maps: Mapping[str, np.ndarray], onl
             found[name] = LayerProfile(
                 name, table, values, activity, baseline, dead > 0, rare > 0, error, whole, header["summed"],
                 spectrogram, aligned=name in header["aligned"] if "aligned" in header else None,
-                **({} if key == _TRAINING else measures[name]),
+                map_error=arrays.get(f"{key}/{n}/map_error"), **({} if key == _TRAINING else measures[name]),
             )  # fmt: skip
         return found
 

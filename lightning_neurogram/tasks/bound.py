@@ -261,6 +261,10 @@ class BoundTask(ABC):
     def remarks(self) -> list[str]:
         return []
 
+    def meaning_of_scores(self) -> list[str]:
+        """What a reader of the overview has to know about its accuracy."""
+        return []
+
     def with_saliency(self, observer: Observer) -> dict[str, Activity]:
         saliency = self.saliency(observer) if observer.focus.salient else {}
         return {name: replace(one, saliency=saliency.get(name)) for name, one in observer.activity.items()}

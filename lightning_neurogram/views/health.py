@@ -38,7 +38,7 @@ class Ranking:
             return None
         is_error = table.mean_error is not None
         groups = known[np.argsort(-scores[known] if is_error else scores[known], kind="stable")][:most]
-        which = f"the {most} worst of {len(known)}" if len(known) > most else "worst first"
+        which = f"worst {most} of {len(known)}" if len(known) > most else "worst first"
         return cls(
             table.grouping,
             f"{'Mean error' if is_error else 'Accuracy'} by {table.grouping}, {which}",

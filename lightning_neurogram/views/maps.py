@@ -125,11 +125,20 @@ def is_picture(layer: LayerProfile) -> bool:
     return layer.name == INPUT and (layer.nap.ndim > 2 or layer.spectrogram is not None)
 
 
+def faded_input(layer: LayerProfile) -> tuple[np.ndarray, float]:
+    """The pictures as they are drawn, and their colour limit."""
+    strengths = layer.nap_strength
+    is_strong = layer.table.filled & (strengths >= FAINT)
+    limit = largest(layer.nap[is_strong] if is_strong.any() else layer.nap) or 1
+    return layer.nap.clip(-limit, limit) * strengths.astype(np.float32).reshape(-1, *[1] * (layer.nap.ndim - 1)), limit
+
+
 def input_profiles(layer: LayerProfile, page: Sequence[Slot], step: int | None) -> Sheet:
     labels = [(slot.label, slot.count(layer, of_maps=True)) for slot in page]
-    naps = np.stack([slot.of(layer.nap) for slot in page])
-    subtitle = f"profiles {_grouped(layer, page)}. {input_treatment(layer)}".removesuffix(". ")
-    return input_gallery(layer.name, subtitle, at_step(step), labels, naps, layer.spectrogram)
+    pictures, limit = faded_input(layer)
+    naps = np.stack([slot.of(pictures) for slot in page])
+    subtitle = f"profiles {_grouped(layer, page)}; {FAINT_MEANS}. {input_treatment(layer)}"
+    return input_gallery(layer.name, subtitle, at_step(step), labels, naps, limit, layer.spectrogram)
 
 
 def without_common_prefix(layers: Sequence[str]) -> list[str]:

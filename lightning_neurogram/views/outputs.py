@@ -82,7 +82,7 @@ class FigureOutput:
         self.written: list[Path] = []
 
     def __call__(self, tag: str, record: Record) -> None:
-        content, stem = record.content, f"{re.sub('^neurogram.', '', tag)}-step{record.step}"
+        content, stem = record.content, f"{re.sub('^neurogram.(0_)?', '', tag)}-step{record.step}"
         if isinstance(content, Animation):
             self._write(f"{stem}.gif", image_bytes(content))
         elif isinstance(content, Table):

@@ -68,9 +68,9 @@ Output = Callable[[str, Record], None]  # Takes a tag and its record.
 
 def tag_for(path: Sequence[str], prefix: Sequence[str]) -> str:
     section, *names = path
-    if section == OVERVIEW:  # TensorBoard sorts this before all the other sections.
-        return "/".join(["neurogram", *map(safe_name, prefix), OVERVIEW])
-    return "/".join([f"neurogram_{section}", *map(safe_name, (*prefix, *names))])
+    # TensorBoard's Images tab sorts "/" and "_" alike, and a digit before a letter.
+    start = f"neurogram/0_{section}" if section == OVERVIEW else f"neurogram_{section}"
+    return "/".join([start, *map(safe_name, (*prefix, *names))])
 
 
 def safe_name(name: str) -> str:

@@ -33,7 +33,7 @@ def test_the_tab_stays_open_while_a_fit_on_s3_ends(s3):
     class OpensTheTab(pl.Callback):
         def on_train_epoch_start(self, trainer, module):
             if trainer.current_epoch == 1:
-                self.tab = open_tab(browser.new_page(), url)
+                self.tab = open_tab(browser.new_page(), url, view="maps")
                 expect(self.tab.locator("figure canvas")).to_have_count(3, timeout=30_000)
 
     s3.pipe_file("logs/keep", b"")

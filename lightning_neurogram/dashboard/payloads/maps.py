@@ -6,7 +6,7 @@ from PIL import Image
 from lightning_neurogram.analysis.calibration import Calibration
 from lightning_neurogram.dashboard.payloads.common import Json, coarse, latest, newest, packed
 from lightning_neurogram.drawing.inputs import as_picture
-from lightning_neurogram.drawing.limits import entropy_floor, largest
+from lightning_neurogram.drawing.limits import entropy_floor
 from lightning_neurogram.layouts.interpolation import round_mesh, triangles
 from lightning_neurogram.layouts.matching import match_layout
 from lightning_neurogram.results.groups import CONFIDENCE, CONFUSION
@@ -15,7 +15,7 @@ from lightning_neurogram.results.snapshot import Snapshot
 from lightning_neurogram.storage.run import Run
 from lightning_neurogram.views.arrangement import shown_groups
 from lightning_neurogram.views.confusion import most_confused
-from lightning_neurogram.views.maps import input_treatment, is_picture, limit_of, meaning
+from lightning_neurogram.views.maps import faded_input, input_treatment, is_picture, limit_of, meaning
 
 _MOST_CONFUSED = 20
 _INPUT_PIXELS = 1024  # Along each side of a square that would hold all groups' pictures.
@@ -71,11 +71,11 @@ def input_profiles(run: Run, grouping: str) -> Json | None:
         return None
     if not is_picture(layer := snapshot.profiles.by(grouping)[INPUT]):
         return None
-    table, limit = layer.table, largest(layer.nap) or 1
+    table, (naps, limit) = layer.table, faded_input(layer)
     side = int(np.clip(_INPUT_PIXELS / np.sqrt(table.filled.sum() or 1), 32, 128))
     pictures = [
         _within(as_picture(nap, layer.spectrogram is not None), side) if is_filled else None
-        for nap, is_filled in zip(layer.nap, table.filled, strict=True)
+        for nap, is_filled in zip(naps, table.filled, strict=True)
     ]
     return {
         "step": snapshot.step,

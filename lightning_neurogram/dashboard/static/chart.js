@@ -26,7 +26,7 @@ export function chart(name, across, xs, lines, [width, height]) {
     width,
     height,
     scales: { x: { time: false } },
-    axes: [{ ...axis, label: across }, axis],
+    axes: [{ ...axis, label: across, labelSize: 16, size: 30 }, axis],
     series: [{ label: across }, ...series],
   };
   live.get(name)?.destroy();

@@ -42,7 +42,7 @@ export function paint(canvas, field, { low, high, isBlue }, strength = 1) {
   for (let pixel = 0; pixel < pixels.length; pixel++) {
     const value = (field[pixel] - low) * factor - 1;
     if (!Number.isNaN(value))
-      pixels[pixel] = colours[(middle * (1 + strength * (value < -1 ? -1 : value > top ? top : value)) + 0.5) | 0];
+      pixels[pixel] = colours[(middle * (1 + strength * Math.min(Math.max(value, -1), top)) + 0.5) | 0];
   }
   pen(canvas).putImageData(image, 0, 0);
 }

@@ -61,7 +61,7 @@ export function evidenceBanner(scene) {
   return [
     el(
       "article",
-      { className: `banner ${finding.severity}` },
+      { className: `banner ${finding.severity === "problem" ? "problem" : ""}` },
       words,
       ...(finding.place ? [placeInInput(finding.place)] : []),
     ),

@@ -74,7 +74,7 @@ export class Inspector {
     const { scene, layer } = this.#shown;
     const shown = pointed ?? (scene.state.unit ? scene.maps.find(Number(scene.state.unit), scene.state.clicked) : null);
     scene.maps.mark(shown);
-    refill(this.#unit, shown ? unitPanel(shown, layer) : [note(HELP)]);
+    refill(this.#unit, shown ? unitPanel(shown, layer) : [el("div", { className: "reading" }, note(HELP))]);
   }
 
   /** @param {Scene} scene @param {number[]} units */
@@ -91,9 +91,9 @@ function unitPanel({ unit, spec, readings }, usual) {
   const row = (/** @type {[string, number]} */ [name, value]) =>
     el("tr", {}, el("th", {}, name), el("td", {}, short(value)));
   const own = el("table", { className: "values own" }, ...readings.map(row));
-  if (unit < 0) return [el("h2", {}, "At this place"), own];
+  if (unit < 0) return [el("div", { className: "reading" }, el("h2", {}, "At this place"), own)];
   const title = el("h2", {}, `Unit ${unit}${spec.foreign ? " of the other run" : ""}`);
-  if (spec.parts) return [title, own];
+  if (spec.parts) return [el("div", { className: "reading" }, title, own)];
   const layer = spec.layer ?? usual;
   const { frame, geometry } = layer;
   /** @type {[string, number][]} */
@@ -103,8 +103,7 @@ function unitPanel({ unit, spec, readings }, usual) {
     valued.length > MOST_ROWS ? [...valued.slice(0, MOST_ROWS / 2), ...valued.slice(-MOST_ROWS / 2)] : valued;
   const flag = frame.dead.includes(unit) ? ", dead" : frame.rare.includes(unit) ? ", rare" : "";
   return [
-    title,
-    own,
+    el("div", { className: "reading" }, title, own),
     note(`entropy ${short(frame.entropy[unit])}${flag}`),
     history("unit", layer, [unit], spec.group),
     el("table", { className: "values all" }, ...shown.map(row)),

@@ -167,6 +167,12 @@ class BoundFrames(BoundTask):
             return "windows need backward passes"
         return None if self.task.utterances is None else "utterances is set"
 
+    def meaning_of_scores(self) -> list[str]:
+        by_frame = "accuracy is by frame, against the transcript's forced alignment"
+        return [f"{by_frame}: the overall figure leaves blank frames out, and a group's does not"] * (
+            self.labelled and self.task.blank is not None
+        )
+
     def remarks(self) -> list[str]:
         how = "windows around a sample of frames" if self.task.windows else "every frame, unaligned and unmasked"
         if INPUT not in self.tracks or len(self.tracks) == 1:

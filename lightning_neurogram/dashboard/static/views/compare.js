@@ -28,8 +28,12 @@ export const compare = {
   async draw(scene) {
     const { state, source, maps, change } = scene;
     const [own, runs] = await Promise.all([scene.layer(), source.comparable(state.run, state.layer)]);
-    const names = own.geometry.order.map((at) => own.geometry.names[at]);
-    const group = names.includes(state.group) ? state.group : names[0];
+    const filled = [...own.frame.counts.keys()].filter((at) => own.frame.counts[at]);
+    const listed = [...new Set([...own.geometry.order, ...filled])];
+    const names = listed.map((at) => own.geometry.names[at]);
+    const group = names.includes(state.group)
+      ? state.group
+      : (names.find((_, at) => own.frame.counts[listed[at]]) ?? names[0]);
     /** @type {Record<string, string[]>} */
     const others = { group: names.filter((name) => name !== group), step: scene.steps.map(String), run: runs ?? [] };
     // One that is named but gone must not be taken for another.

@@ -132,7 +132,8 @@ class Listing {
         column === by ? (falling ? " \u25be" : " \u25b4") : "",
       );
       label.title = MEANINGS[column.name] ?? label.title;
-      return el("th", { scope: "col", ariaSort: column === by ? (falling ? "descending" : "ascending") : null }, label);
+      const ariaSort = column === by ? (falling ? "descending" : "ascending") : null;
+      return el("th", { scope: "col", className: column.texts ? "" : "number", ariaSort }, label);
     });
     refill(this.#head, [...heads, ...(this.hasInputs ? [el("th", { scope: "col" }, "input")] : [])]);
     const [start, shown] = [this.#page * PER_PAGE, rows.slice(this.#page * PER_PAGE, (this.#page + 1) * PER_PAGE)];

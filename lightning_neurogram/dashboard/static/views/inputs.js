@@ -2,7 +2,7 @@
 
 import { around, legend, paint } from "../colours.js";
 import { count, el, note, pen } from "../dom.js";
-import { examplesLink, figure, mapOrBlank, paged } from "./parts.js";
+import { examplesLink, FAINT_MEANS, figure, mapOrBlank, paged } from "./parts.js";
 
 /** @param {import("../types.js").Scene} scene @param {import("../types.js").InputProfiles} profiles @returns {Promise<import("../types.js").Drawn>} */
 export async function inputProfiles(scene, { step, limit, caption, counts, pictures }) {
@@ -24,7 +24,7 @@ export async function inputProfiles(scene, { step, limit, caption, counts, pictu
   const nodes = [
     ...pager,
     key,
-    note(`${caption} They are stored for one step only.`.trim()),
+    note(`${caption} ${FAINT_MEANS} They are stored for one step only.`.trim()),
     el("div", { className: "gallery" }, ...figures),
   ];
   return { title: "input", details: [`by ${grouping}`], step, nodes };

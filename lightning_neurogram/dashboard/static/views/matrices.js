@@ -7,6 +7,8 @@ import { activationLegend, examplesLink, FAINT_MEANS, matrix, ofLayer, specOf } 
 /** @typedef {import("../types.js").Scene} Scene */
 /** @typedef {import("../types.js").Layer} Layer */
 
+const MOST_ROWS = 22; // Of more classes, those that are never predicted are left out.
+
 /** @param {Scene} scene @param {Layer} layer @param {string} grouping @param {number} size */
 function cells(scene, layer, grouping, size) {
   const marked = markedGroups(scene, grouping);
@@ -56,10 +58,17 @@ export const confidence = {
     const shown = [...bins.keys()].filter(
       (bin) => isReachable(bin) || classes.some((_, row) => hasAny(row * bins.length + bin)),
     );
+    const rows = [...classes.keys()].filter(
+      (row) => classes.length <= MOST_ROWS || shown.some((bin) => hasAny(row * bins.length + bin)),
+    );
     const cellAt = (/** @type {number} */ at) => {
       if (!hasAny(at)) return el("td");
       const accuracy = frame.accuracy?.[at] ?? 1;
-      const shaded = cell(2 * at + Number(outcome === "wrong"), "n=", [el("b", {}, percent(accuracy))]);
+      const [own, other] = outcome === "wrong" ? [2 * at + 1, 2 * at] : [2 * at, 2 * at + 1];
+      const share = frame.counts[other]
+        ? examplesLink(scene, "confidence", geometry.names[other], percent(accuracy))
+        : percent(accuracy);
+      const shaded = cell(own, "n=", [el("b", {}, share)]);
       shaded.style.background = `rgb(128 128 128 / ${0.06 + 0.4 * (1 - accuracy)})`;
       shaded.classList.toggle("overconfident", frame.overconfident?.includes(at));
       shaded.title = `accuracy ${percent(accuracy)}`;
@@ -73,12 +82,12 @@ export const confidence = {
       ),
       activationLegend(geometry),
       note(
-        `Each cell gives its accuracy, and the number of ${outcome} predictions in its map. Greyer cells are less accurate, and purple ones overconfident. ${FAINT_MEANS}`,
+        `Each cell gives its accuracy, and the number n of ${outcome} predictions in its map. Click n for those examples, and the accuracy for the rest. Greyer cells are less accurate, and purple ones overconfident. ${FAINT_MEANS}`,
       ),
       matrix(
         "predicted / confidence",
         shown.map((bin) => bins[bin]),
-        classes.map((name, row) => [name, shown.map((bin) => cellAt(row * bins.length + bin))]),
+        rows.map((row) => [classes[row], shown.map((bin) => cellAt(row * bins.length + bin))]),
       ),
     ];
     return ofLayer(scene, layer, "confidence", nodes, [`${outcome} predictions, by confidence`]);

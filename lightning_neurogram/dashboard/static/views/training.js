@@ -59,7 +59,7 @@ export const training = {
         Math.hypot(taught.frame.noise[group], heldOut.frame.noise[group]),
       ];
       const captions = (/** @type {import("../types.js").Frame} */ frame) => [
-        ...sizeAndError(frame, group).split(" "),
+        sizeAndError(frame, group),
         frame.scores?.[group] ?? "",
       ];
       return [
