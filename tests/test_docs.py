@@ -25,7 +25,7 @@ FIRST = "docs/getting-started.md"
 RESULTS = {
     "README.md": ["lightning_logs/demo/version_0/neurogram", "lightning_logs/version_1/neurogram"],
     "docs/benchmarks.md": [],
-    "docs/dashboard.md": ["explanation.png"],
+    "docs/dashboard.md": ["explanation.png", "examples.png"],
     "docs/diagnosis.md": ["gap.png", "check.csv", "lightning_logs/fixed/version_0/neurogram/fit/examples.csv"],
     FIRST: ["filmstrip.pdf", "maps.png", "report.html", "figures/final/dense.relu"],
     "docs/other-models.md": [
@@ -33,6 +33,7 @@ RESULTS = {
     ],
     "docs/own-loop.md": ["logs/own/neurogram/fit/step-000000170.npz"],
     "docs/pruning.md": ["pruning.png", "again"],
+    "docs/reading-the-maps.md": ["paper.pdf"],
     "docs/recipes.md": ["lightning_logs/version_0/neurogram", "lightning_logs/bias/version_0/neurogram"],
     "docs/speech.md": ["letters.png", "figures/aligned.csv", "figures/masked.png", "figures/run0-phone-input.png"],
     "docs/your-model.md": ["by_ink", "by_certainty", "lightning_logs/version_1/neurogram"],

@@ -26,7 +26,7 @@ def with_order(profiles: Profiles, earlier: Profiles | None = None, renews: bool
     """
     groupings = []
     for own in map(profiles.by, profiles.groupings):
-        if (table := own.table).order is None:
+        if (table := own.table).order is None and not table.has_own_order:
             before = earlier.by(own.grouping).table if earlier and own.grouping in earlier.groupings else None
             is_alike = before is not None and before.axes == table.axes and (before.filled == table.filled).all()
             kept = before.order if before is not None and is_alike else None

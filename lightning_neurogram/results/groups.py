@@ -33,7 +33,8 @@ class GroupTable:
         examples: If asked for, a small RGB picture of one input of each group that is not empty.
         map_counts: The examples behind the feature maps, where those come from a subsample.
         mean_error: For a regression, the mean absolute error.
-        order: The groups' numbers in the order in which their maps are shown; None in a run of format 1.
+        order: The groups' numbers in the order in which their maps are shown. None if that is their own,
+            and in a run of format 1.
     """
 
     grouping: str

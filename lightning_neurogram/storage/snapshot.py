@@ -19,7 +19,7 @@ from lightning_neurogram.results.trend import MEASURES, LayerPoint, Point
 
 FORMAT = 2
 _COLUMNS = ("counts", "weights", "squared_weights", "accuracy", "confidence")
-_OPTIONAL = ("map_counts", "mean_error", "order")
+_OPTIONAL = ("map_counts", "mean_error")
 _TRAINING = "training"
 
 
@@ -35,7 +35,9 @@ def encode(snapshot: Snapshot, only: list[str] | None = None) -> bytes:
     arrays: dict[str, np.ndarray] = {}
     tables, first = [], snapshot.profiles
     for g, grouping in enumerate(only or first.groupings):
-        tables.append({"name": grouping, "axes": first.by(grouping).table.axes})
+        table = first.by(grouping).table
+        order = None if table.order is None or table.has_own_order else table.order.tolist()
+        tables.append({"name": grouping, "axes": table.axes, "order": order})
         arrays |= _grouping_arrays(f"{g}", first.by(grouping), has_pictures=only is None)
     if first.training is not None:
         arrays |= _grouping_arrays(_TRAINING, first.training, has_pictures=False)
@@ -124,6 +126,7 @@ def decode(arrays: Mapping[str, np.ndarray], maps: Mapping[str, np.ndarray], onl
         columns = dict(zip(_COLUMNS, arrays[key], strict=True))
         columns["counts"] = columns["counts"].astype(int)
         optional: Any = {part: arrays.get(f"{key}/{part}") for part in ("examples", *_OPTIONAL)}
+        optional["order"] = np.array(order) if (order := described.get("order")) else None
         table = GroupTable(described["name"], tuple(map(tuple, described["axes"])), **columns, **optional)
         found = {}
         for n, name in wanted(layers):

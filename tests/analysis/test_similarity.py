@@ -7,7 +7,8 @@ from scipy.spatial.distance import cdist, pdist
 from sklearn.metrics import silhouette_score
 
 from lightning_neurogram import group_clusters, group_distances, silhouettes
-from lightning_neurogram.analysis.similarity import Dendrogram
+from lightning_neurogram.analysis.order import order_of
+from lightning_neurogram.views.arrangement import Arrangement
 from tests.capture.test_profiles import profile_of
 
 
@@ -34,8 +35,8 @@ def test_clusters_by_name():
 
 @given(groups=st.integers(1, 150), most=st.integers(4, 40))
 def test_pages_hold_every_group_once_and_in_order(groups, most):
-    tree = Dendrogram.of(layer_of(np.random.default_rng(groups).normal(size=(groups, 3))))
-    pages = tree.pages(most)
-    assert np.concatenate(pages).tolist() == tree.order.tolist()
-    assert sorted(tree.order) == list(range(groups))
+    layer = layer_of(np.random.default_rng(groups).normal(size=(groups, 3)))
+    pages = [[slot.groups[0] for slot in page] for page in Arrangement.of(layer, None, most).pages]
+    assert np.concatenate(pages).tolist() == order_of(layer).tolist()
+    assert sorted(order_of(layer)) == list(range(groups))
     assert all(0 < len(page) <= most for page in pages)

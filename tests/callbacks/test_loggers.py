@@ -9,13 +9,22 @@ from PIL import Image
 from pytorch_lightning.loggers import CSVLogger, MLFlowLogger, TensorBoardLogger
 from tensorboard.plugin_util import markdown_to_safe_html
 
-from lightning_neurogram import Neurogram, load_run
+from lightning_neurogram import Neurogram, Views, load_run
 from lightning_neurogram.cli import main
 from tests.support import Lit, events, fit, loaders, make_trainer, run_python
 
 
+def test_few_pictures_by_default_and_the_overview_first():
+    trainer, run = fit(Neurogram(every_n_epochs=1, views=Views(pruning=False)), max_epochs=2)
+    pictures = {tag: values for tag, values in events(trainer.log_dir).items() if values[0][1].HasField("image")}
+    wanted = """topomaps/net.2/label topomaps/net.6/label confidence/net.6/right training/net.6 layers/by_step
+        final/net.2/filmstrip final/net.6/filmstrip final/net.6/slider final/net.6/animation"""
+    assert sorted(pictures) == ["neurogram/0_overview", *sorted(f"neurogram_{tag}" for tag in wanted.split())]
+    assert [step for step, _ in pictures["neurogram/0_overview"]] == run.steps
+
+
 def test_what_tensorboard_gets():
-    trainer, run = fit(max_epochs=9)
+    trainer, run = fit(Neurogram(views=Views(pictures="all")), max_epochs=9)
     tags = events(trainer.log_dir)
     for layer in ("net.2", "net.6"):
         for tag in ("topomaps/{}/label", "confidence/{}/right", "pruning/map/{}", "entropy/histogram/{}"):
@@ -62,7 +71,7 @@ def test_mlflow_gets_the_pictures(tmp_path, monkeypatch):
     monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
     logger = MLFlowLogger(tracking_uri=(tmp_path / "store").as_uri())
-    make_trainer(Neurogram(every_n_epochs=1), logger=logger).fit(Lit(), *loaders())
+    make_trainer(Neurogram(every_n_epochs=1, views=Views(pictures="all")), logger=logger).fit(Lit(), *loaders())
     stored = [entry.path for entry in logger.experiment.list_artifacts(logger.run_id, "images")]
     topomaps = [path for path in stored if "topomaps" in path and path.endswith(".png")]
     assert len(topomaps) == 6  # Two layers and both together, at two steps.

@@ -246,7 +246,7 @@ def test_a_thousand_classes_give_a_bounded_number_of_pictures():
     trainer, run = fit(Neurogram(images(2000, 1000), every_n_epochs=1), Lit(cnn(1000)))
     assert run[5]["net.2"].nap.shape == (1000, 6, 6, 6)
     assert run[5].by("confidence").table.shape == (1, 10, 2)
-    assert sum(tag.startswith("neurogram_topomaps") for tag in events(trainer.log_dir)) == 3
+    assert sum(tag.startswith("neurogram_topomaps") for tag in events(trainer.log_dir)) == 2
 
 
 def test_a_model_with_no_layer_is_refused():

@@ -16,6 +16,7 @@ from lightning_neurogram import (
     Neurogram,
     NeurogramError,
     Options,
+    Views,
     compute_profiles,
     evaluate_alignment,
 )
@@ -212,7 +213,13 @@ class Listener(Lit):
 @pytest.mark.parametrize("windows", [False, True])
 def test_every_view_works_for_frames(windows):
     task = Frames(windows=windows, step_ms=8, band_hz=[400, 1200, 2500])
-    callback = Neurogram(layers=["input", "auto"], groups=["phone", "predicted"], task=task, every_n_epochs=1)
+    callback = Neurogram(
+        layers=["input", "auto"],
+        groups=["phone", "predicted"],
+        task=task,
+        every_n_epochs=1,
+        views=Views(pictures="all"),
+    )
     trainer, run = fit(callback, Listener(network()), (loader(), loader()))
     tags = events(trainer.log_dir)
     for tag in ("topomaps/input/phone", "confidence/net.3/right", "entropy/profile", "final/net.1/filmstrip"):

@@ -33,7 +33,7 @@ def test_the_cost_is_measured_logged_and_stored(monkeypatch):
     assert sorted(units + best.kept["net.1"]) == list(range(60))
     main(["render", trainer.log_dir])
     tags = events(trainer.log_dir)
-    assert all(f"neurogram_pruning/{name}" in tags for name in ("accuracy", "remains", "drawing_2/accuracy"))
+    assert all(f"neurogram_pruning/{name}" in tags for name in ("accuracy", "drawing_2/remains", "drawing_2/accuracy"))
 
 
 def test_little_time_gives_fewer_points():

@@ -290,7 +290,9 @@ def test_every_argument_of_the_callback():
 
 
 def test_a_fit_leaves_its_tags_and_runs():
-    callback = ng.Neurogram(data=models.pictures(30), every_n_epochs=1)
+    callback = ng.Neurogram(
+        data=models.pictures(30), every_n_epochs=1, views=ng.Views(pictures="all")
+    )  # The upgrade step.
     trainer, model, (train, held_out) = make_trainer(callback), models.Classifier(), models.picture_loaders()
     trainer.fit(model, train)
     tags = events(trainer.log_dir)

@@ -45,7 +45,7 @@ def test_the_maps_are_plain_means_of_the_real_validation(kind, said):
 def test_everything_that_applies_is_there_and_nothing_else(kind, time_to_prune):
     model, trainer = trained(kind, Neurogram(strict=True))
     tags, run = events(trainer.log_dir), load_run(trainer.log_dir)
-    assert {"neurogram_entropy/profile", f"neurogram_pruning/{model.measure}"} < set(tags)
+    assert {"neurogram/0_overview", f"neurogram_pruning/{model.measure}"} < set(tags)
     assert any(tag.startswith(f"neurogram_final/{model.layer}/filmstrip") for tag in tags)
     assert any("confidence" in tag for tag in tags) == (model.measure != "loss")
     assert run.pruning.measure.name == model.measure
@@ -88,6 +88,8 @@ def test_two_processes_and_a_sharded_model_give_the_maps_of_one():
         model.load_state_dict(torch.load(f"{case}/weights.pt"))
         run = load_run(case)
         assert_plain_means(run[run.steps[-1]], model, validated(model, DataLoader(other_tasks.data_of(case), 16)))
+        members = run.examples.members["label"]
+        assert set(members.groups) == set(np.flatnonzero(run[run.steps[-1]].counts))
         if not case.startswith(("ddp", "monitor")):
             assert (run.steps, run.pruning) == ([2, 4] if "fsdp" in case else [3, 6], None)
             assert "the model is sharded" in str(events(case)["neurogram_pruning/measured"])

@@ -1,10 +1,12 @@
 import io
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from matplotlib.image import AxesImage
 from PIL import Image
 from tensorboard.compat.tensorflow_stub import pywrap_tensorflow
 
@@ -30,7 +32,7 @@ from lightning_neurogram.views.final import final_view
 from lightning_neurogram.views.records import Table
 from lightning_neurogram.views.similarity import clusters, heat_map
 from tests.capture.test_profiles import profile_of
-from tests.support import Lit, cnn, events, fit, images, mlp, words_in
+from tests.support import Lit, cnn, events, fit, images, mlp, values_of_colours, words_in
 
 
 def marks(sheet, kind):
@@ -49,10 +51,10 @@ def test_a_map_shows_each_units_true_value_at_its_place(draw):
     map_page.gallery([Cell(layout, values, limit=2, label="full"), Cell(layout, None, label="none")])
     sheet = map_page.finish()
     full, empty = marks(sheet, Map)
-    pixels = np.asarray(draw(sheet).convert("RGB")) / 255
+    pixels = np.asarray(draw(sheet).convert("RGB"))
     inner = np.linalg.norm(layout - 0.5, axis=1) < 0.49
     x, y = full.to_sheet(layout[inner]).astype(int).T
-    np.testing.assert_allclose(pixels[y, x, 0] - pixels[y, x, 2], values[inner] / 2, atol=0.06)
+    np.testing.assert_allclose(values_of_colours(pixels[y, x]), values[inner] / 2, atol=0.06)
     assert empty.values is None
     assert "empty" in [text.text for text in marks(sheet, Text)]
 
@@ -80,8 +82,8 @@ def test_confidence_cells_are_shaded_outlined_and_faded():
     [sheet] = confidence_maps(layer, compute_layout(layer.nap), 0, Views())
     counts = layer.table.counts.reshape(-1, 2)
     assert sum(box.frame > 0 for box in marks(sheet, Box)) == (counts.sum(1) > 5).sum() > 0
-    assert [mark.faint for mark in marks(sheet, Map)] == [right < 10 for right, _ in counts if right]
-    assert max(abs(mark.values).max() for mark in marks(sheet, Map)) == 1
+    assert [mark.is_faint for mark in marks(sheet, Map)] == [right < 10 for right, _ in counts if right]
+    assert max(abs(mark.values).max() for mark in marks(sheet, Map) if not mark.is_faint) == pytest.approx(1)
 
 
 @pytest.mark.parametrize(("groups", "pages", "maps"), [(36, 1, 36), (62, 2, 62), (300, 1, 36)])
@@ -105,9 +107,13 @@ def test_every_kind_of_plot_shows_in_a_notebook(kind):
 def test_plots_of_inputs_cells_and_scatters():
     groups, options = ["label", "confusion", "confidence"], Options(example_inputs=True)
     profiles = compute_profiles(cnn(), images(), ["input", "auto"], groups, options=options)
-    np.testing.assert_allclose(profiles.plot("input").axes[0].images[0].get_array().shape, (8, 8, 3))
+    np.testing.assert_allclose(
+        profiles.plot("input").axes[0].images[0].get_array(),
+        profiles["input"].nap[profiles.table.order[0], 0] * profiles["input"].nap_strength[profiles.table.order[0]],
+        atol=1e-5,
+    )
     for grouping in groups:
-        assert len(profiles.by(grouping).plot(views=Views(style="scatter")).axes[0].images) >= 3
+        assert len(profiles.by(grouping).plot(views=Views(style="scatter")).findobj(AxesImage)) > 3
     with pytest.raises(NeurogramError, match="Did you mean 'clusters'"):
         profiles.plot(kind="cluster")
     with pytest.raises(NeurogramError, match="same groups"):
@@ -148,7 +154,7 @@ def test_csv_keeps_text_as_text():
 
 @pytest.mark.parametrize("view", [clusters, heat_map])
 def test_an_enlarged_and_a_printed_sheet_look_like_the_painted_one(view):
-    sheet = view(compute_profiles(cnn(5), images(classes=5))["6"])
+    sheet = replace(view(compute_profiles(cnn(5), images(classes=5))["6"]), chart=None)
     pictures = raster.paint(sheet), raster.paint(sheet.enlarged(2)), as_printed(sheet)
     assert pictures[1].size == (2 * sheet.width, 2 * sheet.height)
     painted, *others = (np.asarray(p.convert("RGB").resize((24, 24), Image.Resampling.BOX), float) for p in pictures)

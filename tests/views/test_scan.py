@@ -10,6 +10,7 @@ from lightning_neurogram import (
     Neurogram,
     NeurogramError,
     Options,
+    Views,
     compute_profiles,
     largest_region,
     shared_space,
@@ -19,7 +20,7 @@ from lightning_neurogram.drawing.sheet import Grid
 from lightning_neurogram.views.scan import activity_distribution
 from tests.capture.test_frames import Listener, loader, network, utterances
 from tests.capture.test_profiles import profile_of
-from tests.support import cnn, events, fit, images, words_in
+from tests.support import cnn, events, fit, images
 
 
 def test_sensitivity_by_layer_and_for_the_network():
@@ -44,10 +45,10 @@ def test_units_of_several_runs_that_favour_a_group_share_a_named_region(method):
         units = np.arange(favourite, 90, 3)
         np.testing.assert_array_equal(largest_region(np.isin(np.arange(90), units), space.points), units)
     dots = space.plot("entropy").axes[0].collections[0].get_offsets()
-    assert len(dots) == 90
-    names = {text.get_text(): text.get_position() for text in space.plot().axes[0].texts[2:]}
+    np.testing.assert_array_equal(dots, space.points)
+    names = {text.get_text(): text.get_position() for text in space.plot().axes[0].texts}
     assert {name: KDTree(dots).query(at)[1] % 3 for name, at in names.items()} == {"cat": 0, "dog": 1, "eel": 2}
-    assert words_in(space.plot("layers"))[2:] == ["a: layer", "b: layer"]
+    assert [axes.get_title() for axes in space.plot("layers").axes] == ["a: layer", "b: layer"]
     with pytest.raises(NeurogramError, match="same groups"):
         shared_space({"a": run(0), "b": compute_profiles(cnn(), images())})
 
@@ -63,7 +64,11 @@ def test_an_utterance_frame_by_frame():
 @pytest.mark.parametrize("example_inputs", [False, True])
 def test_the_callback_logs_them_and_an_utterance_only_if_asked(example_inputs):
     callback = Neurogram(
-        groups="phone", task=Frames(), every_n_epochs=1, options=Options(example_inputs=example_inputs)
+        groups="phone",
+        task=Frames(),
+        every_n_epochs=1,
+        options=Options(example_inputs=example_inputs),
+        views=Views(pictures="all"),
     )
     tags = events(fit(callback, Listener(network()), (loader(), loader()))[0].log_dir)
     expected = ["sensitivity/network", "sensitivity/by_depth", "sensitivity/activity_distribution"]

@@ -33,6 +33,7 @@ def latest(run: Run, step: float, has: Callable[[Outline], bool], only: str | No
 def newest(run: Run, only: str | None = None) -> Snapshot:
     """The last one that was stored with all of its groupings, and with an order for each."""
     snapshot = latest(run, np.inf, lambda outline: outline.is_examined, only) or run.snapshot(maps=False, only=only)
-    if only is not None and snapshot.profiles.table.order is None:  # It follows from all layers.
+    table = snapshot.profiles.table
+    if only is not None and table.order is None and not table.has_own_order:  # It follows from all layers.
         return newest(run)
     return replace(snapshot, profiles=with_order(snapshot.profiles))
