@@ -15,10 +15,15 @@ def event_writer_of(summary_writer: Any) -> Any:
     return summary_writer._get_file_writer().event_writer
 
 
+def writes_locally(writer: Any) -> bool:
+    return os.path.isfile(writer._file_name)
+
+
 def append_event(writer: Any, event: bytes) -> None:
     """To an `EventFileWriter`'s file, on this thread, so that a failure is ours and not that of the writer's thread.
 
     It also spares that thread a checksum in pure Python, which takes 0.1 s a megabyte and holds up training.
+    And it avoids that thread's queue: after a Ctrl-C in the middle of a put, closing the writer hangs for two minutes.
     """
     length, path = struct.pack("<Q", len(event)), writer._file_name
     record = b"".join(part + struct.pack("<I", masked_crc32c(part)) for part in (length, event))

@@ -17,7 +17,7 @@ from tensorboard.compat.proto.types_pb2 import DT_STRING
 from lightning_neurogram.drawing import raster
 from lightning_neurogram.drawing.sheet import Sheet
 from lightning_neurogram.errors import warn
-from lightning_neurogram.integrations.tensorboard_internals import append_event
+from lightning_neurogram.integrations.tensorboard_internals import append_event, writes_locally
 from lightning_neurogram.views.records import Animation, Histogram, Record, Table
 
 _LAST_FRAME_MS = 2000
@@ -35,7 +35,7 @@ class EventOutput:
     """Writes to the file of an `EventFileWriter`. Images go in as they were encoded, not as arrays to encode again.
 
     Args:
-        is_shared: The file is the user's logger's too. Then a lack of room ends the pictures, with one warning.
+        is_shared: The file is the user's logger's too. Then a lack of room ends our records, with one warning.
     """
 
     def __init__(self, writer: Any, is_shared: bool = False) -> None:
@@ -62,7 +62,7 @@ class EventOutput:
             value.image.width, value.image.height = Image.open(io.BytesIO(encoded)).size
             value.image.colorspace = 3
         event = Event(wall_time=time.time(), step=record.step, summary=Summary(value=[value]))
-        if not value.HasField("image"):
+        if not value.HasField("image") and not writes_locally(self.writer):  # An object store is slow for each write.
             self.writer.add_event(event)
             return
         try:

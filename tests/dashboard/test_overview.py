@@ -21,7 +21,7 @@ from tests.tasks.models import ONE_OF_EACH
 pytestmark = pytest.mark.xdist_group("browser")
 
 
-def mislabelled():
+def mislabelled(batch_size=16):
     """Half of the held-out cats are labelled as dogs."""
     training, held_out = (
         [{"x": x, "y": y, "site": "=north" if n % 3 else "south"} for n, (x, y) in enumerate(images(count, 4, seed))]
@@ -29,7 +29,7 @@ def mislabelled():
     )
     for example in held_out[::8]:
         example["y"] = torch.tensor(3)
-    return DataLoader(training, 16), DataLoader(held_out, 120)
+    return DataLoader(training, batch_size), DataLoader(held_out, 120)
 
 
 class OfDicts(Lit):
@@ -147,12 +147,12 @@ def test_the_same_way_while_a_fit_is_writing(site):
         expect(tab.locator("#verdict")).to_have_text("1 problem")
         expect(tab.locator("#details")).to_contain_text("has not ended")
         press(tab, "Show the evidence")
-        expect(tab.locator("h1")).to_have_text("net.2, step 75")
+        expect(tab.locator("h1")).to_have_text("net.2, step 150")
         seen["finding"] = load_run(site.folder / "a").findings[0]
 
     def open_the_examples():
         tab = seen["tab"]
-        expect(tab.locator("#moment")).to_have_text("step 75 (4 of 5)")
+        expect(tab.locator("#moment")).to_have_text("step 150 (4 of 5)")
         expect(tab.locator(".marked canvas")).to_have_attribute("aria-label", "dog, cat")
         press(tab, re.compile(r"Show \d+ examples"))
         assert listed(tab) == list(map(str, seen["finding"].examples[:50]))
@@ -160,13 +160,13 @@ def test_the_same_way_while_a_fit_is_writing(site):
         tab.get_by_label("Filter by index").fill("<10")
 
     between = Between({3: open_the_evidence, 4: open_the_examples})
-    run = site.fit(callback(), OfDicts(mlp(4, units=32)), mislabelled(), others=[between], max_epochs=5)
+    run = site.fit(callback(), OfDicts(mlp(4, units=32)), mislabelled(8), others=[between], max_epochs=5)
     tab = seen["tab"]
     expect(tab.locator("#notices")).to_contain_text("a newer table")
-    expect(tab.locator("h1")).to_have_text("Examples, step 100")
+    expect(tab.locator("h1")).to_have_text("Examples, step 200")
     expect(tab.get_by_label("Filter by index")).to_be_focused()
     press(tab, "Load it")
-    expect(tab.locator("h1")).to_have_text("Examples, step 125")
+    expect(tab.locator("h1")).to_have_text("Examples, step 250")
     assert run.examples.inputs == {}
 
 

@@ -13,7 +13,7 @@ from lightning_neurogram import Neurogram, compare_pruning, compute_profiles, ex
 from lightning_neurogram.cli import main
 from tests.habits.fitting import differences, outcome
 from tests.programs import other_tasks
-from tests.support import events, make_trainer, run_python
+from tests.support import events, make_trainer, run_python, words_in
 from tests.tasks.models import MODELS, ONE_OF_EACH, Oracle, assert_plain_means, validated
 
 
@@ -52,7 +52,7 @@ def test_everything_that_applies_is_there_and_nothing_else(kind, time_to_prune):
     main(["report", trainer.log_dir])
     found = explain(model, model.data(), model.layer, [0, 1], count=3, steps=2)
     assert (len(found.indices), found.optimised is None) == (3, model.measure == "perplexity")
-    assert found.plot().axes
+    assert f"#{found.indices[0]}: {found.drives[0]:.3g}" in words_in(found.plot())
 
 
 @pytest.mark.parametrize("kind", ONE_OF_EACH)

@@ -1,5 +1,7 @@
 """What a picture shows is real, and can be read."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -52,12 +54,13 @@ def test_a_gap_within_its_sampling_error_is_faint():
 def test_groups_along_a_line_are_shown_along_it_in_any_run(seed):
     places, rng = np.array([0, 5, 1, 9, 2, 8.9, 4, 3, 6, 7]), np.random.default_rng(seed)
     values = np.outer(places, rng.normal(size=30)) + 0.01 * rng.normal(size=(10, 30))
-    assert order_of(layer_of(values)).tolist() == np.argsort(places).tolist()
+    assert order_of(layer_of(values)).tolist() == [*np.argsort(places), 10]  # The empty group comes last.
 
 
 def test_an_order_stays_through_a_near_tie_but_not_through_a_real_change():
     def ordered(places, earlier=None):
-        return with_order(Profiles([{"layer": layer_of(np.outer(places, [1, 1]))}]), earlier)
+        layer = profile_of(np.outer(places, [1, 1]), range(6), 6)
+        return with_order(Profiles([{"layer": replace(layer, table=replace(layer.table, order=None))}]), earlier)
 
     first = ordered([0, 1, 2, 2.01, 3, 4])
     assert ordered([0, 1, 2.01, 2, 3, 4], first).table.order.tolist() == [0, 1, 2, 3, 4, 5]

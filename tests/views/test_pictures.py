@@ -83,7 +83,9 @@ def test_confidence_cells_are_shaded_outlined_and_faded():
     counts = layer.table.counts.reshape(-1, 2)
     assert sum(box.frame > 0 for box in marks(sheet, Box)) == (counts.sum(1) > 5).sum() > 0
     assert [mark.is_faint for mark in marks(sheet, Map)] == [right < 10 for right, _ in counts if right]
-    assert max(abs(mark.values).max() for mark in marks(sheet, Map) if not mark.is_faint) == pytest.approx(1)
+    [wrong] = confidence_maps(layer, compute_layout(layer.nap), 0, Views(), outcome=1)
+    both = marks(sheet, Map) + marks(wrong, Map)
+    assert max(abs(mark.values).max() for mark in both if not mark.is_faint) == pytest.approx(1)
 
 
 @pytest.mark.parametrize(("groups", "pages", "maps"), [(36, 1, 36), (62, 2, 62), (300, 1, 36)])
