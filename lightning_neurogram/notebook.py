@@ -37,7 +37,7 @@ from lightning_neurogram.views.overview import overview
 from lightning_neurogram.views.side_by_side import side_by_side
 from lightning_neurogram.views.training import training_maps
 
-Layout = str | np.ndarray
+Layout = str | np.ndarray | None
 
 _OF_A_LAYER = {"clusters": similarity.clusters, "heat_map": similarity.heat_map}
 _OF_ALL_LAYERS = {
@@ -63,10 +63,14 @@ def plot_profiles(
     if kind in _OF_ALL_LAYERS:
         return figure_of(_OF_ALL_LAYERS[kind](profiles), ax)
     if kind == "layers":
-        check_choice("layout", type(layout).__name__, ["str"])
-        return figure_of(_side_by_side(profiles.hidden, str(layout), views), ax)
+        check_choice("layout", type("" if layout is None else layout).__name__, ["str"])
+        return figure_of(_side_by_side(profiles.hidden, layout, views), ax)
     chosen = profiles[list(profiles)[-1] if layer is None else layer]
-    if isinstance(layout, str) and kind in ("maps", "training"):  # As in TensorBoard, all groupings share one layout.
+    if isinstance(layout, str | None) and kind in (
+        "maps",
+        "training",
+    ):  # As in TensorBoard, all groupings share one layout.
+        layout = "disc" if layout is None and views.layout_from else layout
         layout = _points(profiles.by(views.layout_from or profiles.groupings[0])[chosen.name], layout)
     if kind == "training":
         if profiles.training is None or chosen.name not in profiles.training:
@@ -133,7 +137,7 @@ def html_of(run: Run) -> str:
     return in_notebook(run)
 
 
-def _side_by_side(layers: Mapping[str, LayerProfile], layout: str, views: Views) -> Sheet:
+def _side_by_side(layers: Mapping[str, LayerProfile], layout: Layout, views: Views) -> Sheet:
     rows = [(label, layer, _points(layer, layout)) for label, layer in layers.items()]
     return side_by_side("Side by side", rows, None, views)
 
@@ -167,8 +171,10 @@ def _check_group(group: str | None, kind: str) -> None:
 
 
 def _points(layer: LayerProfile, layout: Layout) -> np.ndarray:
-    if isinstance(layout, str):
-        return compute_layout(layer.nap, layout, values=layer.values)
+    if layout is None and layer.layout is not None:
+        return layer.layout
+    if isinstance(layout, str | None):
+        return compute_layout(layer.nap, "disc" if layout is None else layout, values=layer.values)
     return checked_points("layout", layout, layer.units)
 
 

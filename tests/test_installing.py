@@ -55,4 +55,6 @@ def test_the_demo_the_callback_and_the_tab_work(python, pack, tmp_path):
     assert "layers conv.relu, dense.relu; grouped by label; watching all of validation loader 0" in output
     assert "Neurogram left out" not in output
     with tensorboard("--logdir", "lightning_logs", python=python) as url, chromium() as browser:
-        expect(open_tab(browser.new_page(), url).locator("figure canvas")).to_have_count(10, timeout=20_000)
+        expect(open_tab(browser.new_page(), url, view="maps").locator("figure canvas")).to_have_count(
+            10, timeout=20_000
+        )

@@ -19,10 +19,10 @@ def divergence(layer: str | None, last_good: int, step: int) -> Finding:
     return Finding(
         "collapse",
         f"Training diverged between steps {last_good} and {step}: {layer or 'the output'} is NaN or infinite.",
-        f"So are some weights, or nearly. The stored maps end at step {last_good}.",
+        f"Some weights are NaN, infinite or nearly so. The stored maps end at step {last_good}.",
         f"Check the training data for NaNs. If it has none: {_AGAINST_COLLAPSE.lower()}",
         layer,
-        figures={"since": step},
+        figures={"since": step, "last_good": last_good},
         severity="problem",
         view="layers",
     )

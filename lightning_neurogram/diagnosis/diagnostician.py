@@ -43,8 +43,9 @@ class Diagnostician:
     def doubt(self, evidence: Evidence, is_stream: bool, is_repeated: bool, is_last: bool) -> np.ndarray:
         """`is_repeated`: this snapshot takes the place of the one before."""
         self._sums_before = self._sums_before if is_repeated else self.sums
-        self.sums = DoubtSums.of(evidence, is_stream, self._sums_before)
-        return self.sums.doubt(evidence, asks_neighbours=is_last)
+        before, sums = self._sums_before, DoubtSums.of(evidence, is_stream, self._sums_before)
+        self.sums = before if before and sums.is_a_part_of(before) else sums
+        return sums.doubt(evidence, asks_neighbours=is_last)
 
     def follow(self, point: Point) -> list[Point]:
         """The trend, up to this point."""
@@ -88,7 +89,7 @@ def diagnosed(profiles: Profiles, evidence: Evidence | None, seed: int) -> Profi
 
 def scores_of(held_out: Evidence) -> Scores:
     outcomes = held_out.outcomes
-    return Scores(outcomes.mean(outcomes.loss), outcomes.mean(outcomes.error))
+    return Scores(outcomes.mean(outcomes.loss), outcomes.mean(outcomes.error), rows=len(held_out.activations))
 
 
 def with_training(scores: Scores, training: Evidence | None) -> Scores:

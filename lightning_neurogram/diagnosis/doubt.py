@@ -10,6 +10,7 @@ import numpy as np
 from lightning_neurogram.analysis.evidence import Evidence
 
 _POWER = 12  # A snapshot with a tenth more loss counts for a third as much.
+_SAME_EXAMPLES = 0.9  # Means over other snapshots cannot be ranked together, so those of a smaller sample are dropped.
 _HIGHEST_LOSS = 4  # Of one example, in that weight.
 _NEIGHBOURS, _MOST_TO_SEARCH, _ROWS_AT_ONCE = 20, 4000, 1000
 _NEIGHBOURS_WEIGHT, _NO_NEIGHBOUR = 0.35, 0.03
@@ -38,8 +39,15 @@ class DoubtSums:
             order = np.argsort(before.keys)
             rows = order[np.searchsorted(before.keys, keys, sorter=order).clip(max=len(order) - 1)]
             is_same = (before.keys[rows] == keys) & (before.labels[rows] == outcomes.labels) & (keys != -1)
+            is_same &= (before.keys[rows] == keys).mean() >= _SAME_EXAMPLES
             totals, weights = totals + is_same * before.totals[rows], weights + is_same * before.weights[rows]
         return cls(keys, outcomes.labels, totals, weights)
+
+    def is_a_part_of(self, other: "DoubtSums") -> bool:
+        return (
+            len(self.keys) < _SAME_EXAMPLES * len(other.keys)
+            and np.isin(self.keys, other.keys).mean() >= _SAME_EXAMPLES
+        )
 
     def doubt(self, evidence: Evidence, asks_neighbours: bool) -> np.ndarray:
         """In the units of a loss. `evidence` is that of the last snapshot."""

@@ -37,16 +37,17 @@ _MISTAKES = {
     "overconfidence",
 }
 _LABELS = {"held_out_labels", "training_labels"}
+_PAIRS = {"alike_classes"}
 _OF_CLASSES = _LABELS | {"weak_group"}
 
 # The gravest first, each with the kinds that it explains, and those that it explains if they are about its classes.
 _KINDS: dict[str, tuple[set[str], set[str]]] = {
     "collapse": (_MISTAKES | _OF_CLASSES | {"unused_units", "small_sample"}, set()),
     "input_shift": (_MISTAKES | _OF_CLASSES | {"shortcut", "small_sample"}, set()),
-    "shortcut": (_MISTAKES | _LABELS, {"weak_group"}),
+    "shortcut": (_MISTAKES - _PAIRS | _LABELS, {"weak_group"} | _PAIRS),
     "frozen_layer": ({"not_learning"}, set()),
-    "held_out_labels": (_MISTAKES | {"small_sample"}, _OF_CLASSES),
-    "training_labels": (_MISTAKES, {"weak_group"}),
+    "held_out_labels": (_MISTAKES - _PAIRS | {"small_sample"}, _OF_CLASSES | _PAIRS),
+    "training_labels": (_MISTAKES - _PAIRS, {"weak_group"} | _PAIRS),
     "not_learning": (_MISTAKES | {"weak_group", "unused_units", "small_sample"}, set()),
     "duplicates": (set(), set()),
     "weak_group": ({"overconfidence", "overfitting", "unfamiliar_examples"}, {"alike_classes"}),
@@ -123,6 +124,8 @@ def _explains(cause: Finding, symptom: Finding) -> bool:
     always, of_its_classes = _KINDS[cause.kind]
     if _has_unrelated_labels(cause):
         always = always | _LABELS | {"collapse", "shortcut"}
+    if not cause.groups:  # It is about all classes.
+        always = always | (of_its_classes & _PAIRS)
     if cause.kind == "collapse" and not symptom.is_problem:
         always = always | {"frozen_layer"}
     shares_a_class = not set(cause.groups).isdisjoint(symptom.groups)

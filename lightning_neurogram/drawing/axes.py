@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from lightning_neurogram.drawing.fonts import drawable, is_default
+from lightning_neurogram.drawing.fonts import drawable, fitted, is_default
 from lightning_neurogram.drawing.palette import PURPLE, diverging, line_colours
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ def lines(
     if drawn:
         legend = ax.legend(drawn, [""] * len(drawn), fontsize="small", ncols=1 + len(drawn) // 9)
         for text, name in zip(legend.get_texts(), series, strict=True):
-            _write(text, name)
+            _write(text, fitted(name, 10, 150, 1)[0])
     ax.grid(color="0.9")
     _name(ax, title, *labels)
 
@@ -130,7 +130,11 @@ def preview(ax: "Axes", title: str, content: np.ndarray | str) -> None:
         ax.imshow(content, cmap="gray", vmin=0, vmax=255, origin="upper", interpolation="nearest")
     shown = ax.set_title("", fontsize="small", loc="left")
     _write(shown, title)
-    shown.set_text(textwrap.fill(shown.get_text(), 100 if isinstance(content, str) else 22))
+    shown.set_text(
+        textwrap.fill(
+            shown.get_text(), 100 if isinstance(content, str) else 20 * max(content.shape[1] // len(content), 1)
+        )
+    )
 
 
 def as_a_map(ax: "Axes", title: str) -> None:

@@ -42,7 +42,11 @@ def drawable(text: str) -> tuple[str, str]:
     fonts = sorted(fontManager.ttflist, key=lambda font: (font.weight != 400, "Sans" not in font.name, font.fname))
     paths = [_default(), *(font.fname for font in fonts if "Last Resort" not in font.name and "Emoji" not in font.name)]
     path = next((path for path in paths if unusual <= _characters(path)), None)
-    return (text, path) if path else (text.encode("ascii", "backslashreplace").decode(), _default())
+    return (text, path) if path else ("".join(map(_as_code, text)), _default())
+
+
+def _as_code(character: str) -> str:
+    return character if ord(character) in _characters(_default()) else character.encode("unicode_escape").decode()
 
 
 @lru_cache(maxsize=64)

@@ -66,12 +66,12 @@ def input_chart(title: str, nap: np.ndarray, limit: float, spectrogram: Spectrog
 
 def preview_chart(titles: Sequence[str], previews: Sequence[Preview]) -> Chart:
     panels = [partial(axes.preview, title=title, content=one) for title, one in zip(titles, previews, strict=True)]
-    if isinstance(first := previews[0], str):
+    if isinstance(previews[0], str):
         return Chart(panels, (7.5, len(panels) * (0.5 + 0.16 * (max(map(len, previews)) // 100 + 1))))
-    height = min(first.shape[0] / first.shape[1], 1)
+    height = min(max(one.shape[0] / one.shape[1] for one in previews if not isinstance(one, str)), 1)
     columns = min(6 if height > 0.5 else 3, len(panels))
     width = 1.6 if height > 0.5 else 3.2
-    return Chart(panels, (width * columns, (width * height + 0.45) * math.ceil(len(panels) / columns)), columns)
+    return Chart(panels, (width * columns, (width * height + 0.6) * math.ceil(len(panels) / columns)), columns)
 
 
 def explanation_sheet(found: Explanation) -> Sheet:
@@ -102,12 +102,14 @@ def _passages(found: Explanation) -> Sheet:
     widths = [[max(round(width_of(token, NOTE)) + 4, 8) for token in tokens] for tokens in found.tokens or ()]
     left, limit = PAD + _PITCH, largest(found.saliency) or 1
     width = max(left + max(map(sum, widths), default=0) + PAD, WIDTH)
-    page = Page(found.layer, "example and its drive; red tokens drive the units", _units(found), width)
+    has_tokens = any(np.ptp(drives[: len(own)]) for drives, own in zip(found.saliency, widths, strict=True))
+    meaning = "red tokens drive the units" if has_tokens else "the layer has one value for all of its tokens"
+    page = Page(found.layer, f"example and its drive; {meaning}", _units(found), width)
     for row, tokens in enumerate(found.tokens or ()):
         top, x = page.room(2 * NOTE), left
         page.text(PAD, top + NOTE - 2, f"#{found.indices[row]}: {found.drives[row]:.3g}", NOTE, _PITCH - 6, grey=SOFT)
         for token, room, drive in zip(tokens, widths[row], found.saliency[row], strict=False):
-            page.add(Grid(x, top, room, 2 * NOTE - 4, np.full((1, 1), 0.45 * drive / limit)))
+            page.add(Grid(x, top, room, 2 * NOTE - 4, np.full((1, 1), 0.45 * has_tokens * drive / limit)))
             page.text(x + room / 2, top + NOTE - 2, token, NOTE, room + 4, align=0.5)
             x += room
     return page.finish()

@@ -7,7 +7,7 @@ import numpy as np
 
 from lightning_neurogram.drawing.fonts import fitted, width_of, wrapped
 from lightning_neurogram.drawing.palette import PURPLE
-from lightning_neurogram.drawing.sheet import Box, Chart, Grid, Mark, Photo, Sheet, Text
+from lightning_neurogram.drawing.sheet import SCALE, Box, Chart, Grid, Mark, Photo, Sheet, Text
 
 WIDTH, PAD = 720, 12
 TITLE, LABEL, NOTE = 27, 23, 19
@@ -64,14 +64,24 @@ class Page:
         self.add(Box(content.x - 1, content.y - 1, content.width + 2, content.height + 2, SOFT), content)
 
     def colour_bar(self, limit: float, meaning: str, greys: bool = False) -> None:
-        self.ramp(f"-{limit:.3g}", f"+{limit:.3g}", meaning, greys)
+        self.ramp(f"-{limit:.3g}", f"+{limit:.3g}", meaning, greys, span=(-limit, limit))
 
-    def ramp(self, left: str, right: str, meaning: str, greys: bool = False, low: float = -1, high: float = 1) -> None:
-        """From `low` to `high` of the palette."""
+    def ramp(
+        self,
+        left: str,
+        right: str,
+        meaning: str,
+        greys: bool = False,
+        low: float = -1,
+        high: float = 1,
+        span: tuple[float, float] | None = None,
+    ) -> None:
+        """From `low` to `high` of the palette. With a `span`, it is the legend of the maps that have that one."""
         y, start, length = self.line(NOTE + 3), PAD + 92, 170
-        self.text(start - 8, y, left, NOTE, 86, align=1)
-        self.panel(Grid(start, y - 8, length, 16, np.linspace(low, high, length)[None], greys, label="scale"))
-        self.text(start + length + 8, y, right, NOTE, 96)
+        for text, x, end in ((left, start - 8, -1), (right, start + length + 8, 1)):
+            self.add(Text(x, y, *fitted(text, NOTE, 91 + 5 * end), align=end < 0, end_of_scale=end * bool(span)))
+        colours = np.linspace(low, high, length)[None]
+        self.panel(Grid(start, y - 8, length, 16, colours, greys, span or (-1, 1), SCALE if span else ""))
         self.text(start + length + 112, y, meaning, NOTE, self.sheet.width - PAD - start - length - 112, grey=SOFT)
 
     def finish(self, chart: Chart | None = None) -> Sheet:

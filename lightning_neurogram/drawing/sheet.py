@@ -12,6 +12,7 @@ Colour = float | tuple[int, int, int]  # A grey from 0 (black) to 1; or the pale
 
 OUTLINE_GREY = 0.35
 MAP_MARGIN = 2
+SCALE = "scale"  # The label of a colour bar.
 
 
 class Text(NamedTuple):
@@ -24,6 +25,7 @@ class Text(NamedTuple):
     align: float = 0
     grey: float = 0
     upwards: bool = False
+    end_of_scale: int = 0  # -1 or 1, if it gives the limit at that end of a colour bar.
 
 
 class Box(NamedTuple):

@@ -23,7 +23,7 @@ class Tiles:
     heading: str
     values: np.ndarray
     shades: np.ndarray
-    texts: Sequence[Sequence[str]]
+    texts: list[list[str]]
 
 
 def tile_tables(
@@ -38,6 +38,7 @@ def tile_tables(
         colours=(0, -DEEPEST_TILE),
     )  # fmt: skip
     panels = [partial(draw, title=table.heading, values=table.values, texts=table.texts) for table in tables]
+    panels[-1] = partial(panels[-1], labels=(f"step. {subtitle}", ""))
     return page.finish(Chart(panels, (6.6, len(tables) * (1 + 0.25 * len(rows)))))
 
 

@@ -10,6 +10,7 @@ from matplotlib.font_manager import FontProperties
 from matplotlib.image import AxesImage
 from matplotlib.lines import Line2D
 from matplotlib.patches import Polygon, Rectangle
+from matplotlib.text import Text
 from matplotlib.transforms import Bbox, BboxTransformFrom
 
 from lightning_neurogram.drawing import sheet as marks
@@ -78,11 +79,12 @@ def _placed_by_hand(sheet: marks.Sheet) -> Figure:
         ax.set_axis_off()
         return ax
 
+    ends: dict[int, Text] = {}
     for depth, mark in enumerate(sheet.marks):
         placed: Any = {"transform": to_figure + figure.transFigure, "zorder": depth}
         match mark:
             case marks.Text():
-                _draw_text(figure, mark, placed)
+                ends[mark.end_of_scale] = _draw_text(figure, mark, placed)
             case marks.Box(x, y, width, height, colour, frame):
                 style = {"color": _rgb(colour), "fill": not frame, "linewidth": frame * _POINTS_PER_PIXEL, **placed}
                 figure.add_artist(Rectangle((x + frame / 2, y + frame / 2), width - frame, height - frame, **style))
@@ -100,7 +102,26 @@ def _placed_by_hand(sheet: marks.Sheet) -> Figure:
                 figure.add_artist(Line2D(*points.T, linestyle="", color=_rgb(colour), **style))
             case marks.Map(x, y, size):
                 _draw_map(axes_at(x, y, size, size, zorder=depth, label=mark.label), mark)
+    for bar in (ax.images[0] for ax in figure.axes if ax.get_label() == marks.SCALE and ends.keys() >= {-1, 1}):
+        _follow_the_maps(bar, [image for ax in figure.axes for image in ax.images], ends)
     return figure
+
+
+def _follow_the_maps(bar: AxesImage, images: list[AxesImage], ends: dict[int, Text]) -> None:
+    """New colours or limits for any of the maps go to all of them, and to their legend."""
+    alike = [one for one in images if one.get_clim() == bar.get_clim() and one.cmap.name == bar.cmap.name]
+
+    def restyle(changed: AxesImage) -> None:
+        low, high = changed.get_clim()
+        for image in alike:
+            with image.callbacks.blocked():
+                image.set(cmap=changed.cmap, clim=(low, high))
+        bar.set_data(np.linspace(low, high, 255)[None])
+        ends[-1].set_text(f"{low:.3g}")
+        ends[1].set_text(f"{high:+.3g}")
+
+    for image in alike:
+        image.callbacks.connect("changed", restyle)
 
 
 def _rgb(colour: marks.Colour) -> Any:
@@ -112,9 +133,9 @@ def _draw_values(ax: Axes, values: np.ndarray, span: tuple[float, float], **styl
     return ax.imshow(low + (values + 1) / 2 * (high - low), vmin=low, vmax=high, origin="upper", aspect="auto", **style)
 
 
-def _draw_text(figure: Figure, mark: marks.Text, placed: dict[str, Any]) -> None:
+def _draw_text(figure: Figure, mark: marks.Text, placed: dict[str, Any]) -> Text:
     text, path = drawable(mark.text)
-    figure.text(
+    return figure.text(
         mark.x,
         mark.y,
         text,

@@ -7,6 +7,7 @@ import torch
 
 from lightning_neurogram.capture.data.batches import Batch
 from lightning_neurogram.capture.observer import Focus, replayed
+from lightning_neurogram.capture.padding import valid_steps
 from lightning_neurogram.errors import NeurogramError
 from lightning_neurogram.profiling.set_up import SetUp
 from lightning_neurogram.results.explanation import Explanation
@@ -29,7 +30,8 @@ def explain_by_tokens(ready: SetUp, name: str, units: np.ndarray, count: int) ->
         has_tokens = activity.values.shape[2:] == tokens.shape[1:]
         drives = (activity if has_tokens else activity.pooled()).values[:, units.tolist()].mean(1).cpu()
         drives = drives.reshape(len(tokens), -1).expand(tokens.shape)
-        valid = activity.valid.cpu() if has_tokens and activity.valid is not None else torch.ones_like(tokens).bool()
+        valid = activity.valid if has_tokens else valid_steps(observer.lengths, tokens, -1)
+        valid = torch.ones_like(tokens).bool() if valid is None else valid.cpu()
         for row in np.flatnonzero(ready.sample.choice.locate(batch.indices) >= 0):
             if len(own := drives[row][valid[row]].numpy()):
                 shown = slice(start := max(int(own.argmax()) - _BEFORE, 0), start + _SHOWN)

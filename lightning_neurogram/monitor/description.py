@@ -8,7 +8,11 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
+from torch.nn.parameter import is_lazy
+
+from lightning_neurogram.capture.averaging import NotFinite
 from lightning_neurogram.capture.model.recording import RecordedHarness
+from lightning_neurogram.errors import is_out_of_memory
 from lightning_neurogram.profiling.set_up import SetUp
 from lightning_neurogram.results.run_info import RunInfo
 from lightning_neurogram.tasks.binding import KINDS
@@ -21,8 +25,18 @@ def describe(ready: SetUp, given_task: Any, reading: Iterable[str], remarks: Ite
     if task is None and isinstance(ready.runner.harness, RecordedHarness):  # Without the loop, its loss is not seen.
         task = next(kind() for kind, bound in KINDS.items() if type(ready.task) is bound)
     source = ("", "") if task is None or type(task) is object else _as_python(task)
-    reading = [*reading, *ready.task.meaning_of_scores()]
-    return RunInfo(list(map(_sentence, reading)), list(map(_sentence, remarks)), *source)
+    model = ready.runner.model
+    size = sum(one.numel() for one in model.parameters() if not is_lazy(one))
+    reading = [f"the model is a {type(model).__name__} with {size:,} parameters", *reading]
+    return RunInfo(
+        list(map(_sentence, reading)), list(map(_sentence, remarks)), ready.task.meaning_of_scores(), *source
+    )
+
+
+def cause_in_general(error: Exception) -> str:
+    if isinstance(error, NotFinite):
+        return "NaN or infinite values"
+    return "out of memory" if is_out_of_memory(error) else "the log says why"
 
 
 def _sentence(line: str) -> str:
@@ -46,7 +60,7 @@ def _as_python(task: Any) -> tuple[str, str]:
     module = _PACKAGE if kind.__module__.startswith(f"{_PACKAGE}.") else kind.__module__
     if "." in kind.__qualname__:
         return "task", ""
-    return f"{kind.__name__}({', '.join(arguments)})", f"from {module} import {kind.__name__}" * (module != "__main__")
+    return f"{kind.__name__}({', '.join(arguments)})", f"from {module} import {kind.__name__}"
 
 
 def _is_literal(value: Any) -> bool:

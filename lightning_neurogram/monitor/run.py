@@ -18,6 +18,7 @@ from lightning_neurogram.explaining.examples import KeptInputs
 from lightning_neurogram.explaining.utterance import first_utterance
 from lightning_neurogram.monitor import budget
 from lightning_neurogram.monitor.budget import Clock
+from lightning_neurogram.monitor.description import cause_in_general
 from lightning_neurogram.monitor.examiner import Examiner
 from lightning_neurogram.monitor.host import Host, Moment
 from lightning_neurogram.monitor.recorder import Recorder
@@ -396,7 +397,7 @@ class RunMonitor:
             if self.settings.strict or (before_training and not may_pass):
                 raise
             if type(error) not in self._warned and self.ranks.rank == 0:
-                self.snapshots.remarks[f"left out: {what} ({type(error).__name__})"] = None
+                self.snapshots.remarks[f"left out: {what} ({cause_in_general(error)})"] = None
                 cause = str(error) if isinstance(error, NeurogramError) else f"{type(error).__name__}: {error}"
                 warn(
                     f"Neurogram left out {what}: {cause.rstrip('.')}. Training goes on, and this is not reported "

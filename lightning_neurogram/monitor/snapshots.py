@@ -213,10 +213,13 @@ class Snapshots:
     def _with_dataset_indices(self, result: Result, is_watched: bool, knows_order: bool = True) -> Result:
         assert self.set_up is not None
         if self._indices is None or self._indices.set_up is not self.set_up:
-            self._indices = DatasetIndices(self.set_up)
+            self._indices = DatasetIndices(self.set_up, self._data and self._data.loader)
         result = self.host.ranks.together(partial(self._indices.resolve, result, is_watched, knows_order))
         if result.evidence is not None and (result.evidence.outcomes.indices < 0).any():
-            self.say("the dataset indices of some held-out examples are not known; an unshuffled loader gives them")
+            self.say(
+                "the dataset indices of some held-out examples are not known, so they cannot be shown; "
+                "an unshuffled loader gives them"
+            )
         return result
 
     def some_weights(self) -> Tensor:

@@ -20,6 +20,11 @@ def product_names(axes: Sequence[Sequence[str]]) -> list[str]:
     return [", ".join(parts) for parts in itertools.product(*axes)]
 
 
+def in_digits(value: float, digits: int) -> str:
+    """With so many that count; a price or a year has all of its own."""
+    return f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e9 else f"{value:.{digits}g}"
+
+
 @dataclass(frozen=True, eq=False)
 class GroupTable:
     """One entry per group in each array. The groups are the product of `axes`, the last of which runs fastest.
@@ -79,7 +84,7 @@ class GroupTable:
             return ""
         score = np.average(scores[known], weights=weights[known])
         if self.mean_error is not None:
-            return f"{score:.2g}" if brief else f"MAE {score:.3g}"
+            return in_digits(score, 2) if brief else f"MAE {in_digits(score, 3)}"
         return f"{score:.0%}" + " right" * (not brief)
 
     def example_of(self, group: int) -> np.ndarray | None:

@@ -60,6 +60,7 @@ class LayerProfile:
         aligned: Each example's feature map was moved so that its most salient place is the centre. None in a run of
             format 1, which did not store that.
         map_error: [groups]: as `error`, for the whole `maps` of the input. None for other layers.
+        layout: [units, 2]: where a stored snapshot had its units.
     """
 
     name: str
@@ -78,6 +79,7 @@ class LayerProfile:
     weight_change: float = np.nan
     aligned: bool | None = False
     map_error: np.ndarray | None = None
+    layout: np.ndarray | None = None
 
     @property
     def nap(self) -> np.ndarray:
@@ -129,7 +131,7 @@ class LayerProfile:
     def plot(
         self,
         kind: str = "maps",
-        layout: str | np.ndarray = "disc",
+        layout: str | np.ndarray | None = None,
         views: Views | None = None,
         *,
         group: str | None = None,
@@ -244,7 +246,7 @@ class Profiles(Mapping[str, LayerProfile]):
         self,
         layer: str | None = None,
         kind: str = "maps",
-        layout: str | np.ndarray = "disc",
+        layout: str | np.ndarray | None = None,
         views: Views | None = None,
         *,
         group: str | None = None,
@@ -256,7 +258,7 @@ class Profiles(Mapping[str, LayerProfile]):
             layer: For the kinds that show one.
             kind: "maps", "training", "clusters" or "heat_map"; of all layers, "layers", "entropy", "silhouette",
                 "sensitivity", "depth" or "distribution".
-            layout: A method's name, or [units, 2] coordinates.
+            layout: A method's name, or [units, 2] coordinates. By default a stored snapshot's own, or else "disc".
             views: How maps are drawn.
             group: With "maps", draw this group's alone.
             ax: Draw into these axes, and return their figure. For one map, and for the kinds that are one chart.

@@ -122,6 +122,8 @@ def decode(arrays: Mapping[str, np.ndarray], maps: Mapping[str, np.ndarray], onl
     def wanted(layers: list[str]) -> list[tuple[int, str]]:
         return [(n, name) for n, name in enumerate(layers) if name == only or only not in names]
 
+    layouts = {name: arrays[f"layout/{n}"] for n, name in wanted(names)}
+
     def grouping(key: str, described: dict[str, Any], layers: list[str]) -> dict[str, LayerProfile]:
         columns = dict(zip(_COLUMNS, arrays[key], strict=True))
         columns["counts"] = columns["counts"].astype(int)
@@ -139,7 +141,8 @@ def decode(arrays: Mapping[str, np.ndarray], maps: Mapping[str, np.ndarray], onl
             found[name] = LayerProfile(
                 name, table, values, activity, baseline, dead > 0, rare > 0, error, whole, header["summed"],
                 spectrogram, aligned=name in header["aligned"] if "aligned" in header else None,
-                map_error=arrays.get(f"{key}/{n}/map_error"), **({} if key == _TRAINING else measures[name]),
+                layout=layouts.get(name), map_error=arrays.get(f"{key}/{n}/map_error"),
+                **({} if key == _TRAINING else measures[name]),
             )  # fmt: skip
         return found
 
@@ -149,7 +152,6 @@ def decode(arrays: Mapping[str, np.ndarray], maps: Mapping[str, np.ndarray], onl
     diagnosis = Diagnosis(
         findings, None, Profiles([training]) if training else None, Scores(**header.get("scores", {}))
     )
-    layouts = {name: arrays[f"layout/{n}"] for n, name in wanted(names)}
     return Snapshot(header["step"], header["logged_step"], header["epoch"], Profiles(groupings, diagnosis), layouts)
 
 

@@ -261,9 +261,9 @@ class BoundTask(ABC):
     def remarks(self) -> list[str]:
         return []
 
-    def meaning_of_scores(self) -> list[str]:
+    def meaning_of_scores(self) -> str:
         """What a reader of the overview has to know about its accuracy."""
-        return []
+        return ""
 
     def with_saliency(self, observer: Observer) -> dict[str, Activity]:
         saliency = self.saliency(observer) if observer.focus.salient else {}

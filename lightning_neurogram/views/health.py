@@ -6,7 +6,7 @@ import numpy as np
 
 from lightning_neurogram.analysis.order import order_of
 from lightning_neurogram.results.finding import Finding
-from lightning_neurogram.results.groups import RANDOM, GroupTable
+from lightning_neurogram.results.groups import RANDOM, GroupTable, in_digits
 from lightning_neurogram.results.profiles import Profiles
 from lightning_neurogram.results.run_info import RunInfo
 
@@ -61,16 +61,17 @@ def verdict(findings: list[Finding] | None) -> str:
     return f"{problems} problem{'s' * (problems > 1)}" if problems else "No problem found"
 
 
-def scores_in_words(profiles: Profiles) -> str:
+def scores_in_words(profiles: Profiles, info: RunInfo | None) -> str:
     scores, is_error = profiles.diagnosis.scores, profiles.table.mean_error is not None
     if np.isnan(scores.error):
         whole = profiles.table.score_of(np.arange(len(profiles.counts)))
         return f"Held out: {whole}." if whole else "There are no predictions to score, so go by the layers' separation."
     held_out, training = (
-        f"{error:.3g}" if is_error else f"{1 - error:.1%}" for error in (scores.error, scores.training_error)
+        in_digits(error, 3) if is_error else f"{1 - error:.1%}" for error in (scores.error, scores.training_error)
     )
     in_training = f", {training} on a sample of the training data" if np.isfinite(scores.training_error) else ""
-    return f"{'Mean error' if is_error else 'Accuracy'}: {held_out} held out{in_training}."
+    meaning = info.meaning_of_scores if info else ""
+    return f"{'Mean absolute error' if is_error else 'Accuracy'}: {held_out} held out{in_training}. {meaning}".strip()
 
 
 def how_it_was_read(info: RunInfo | None) -> list[str]:

@@ -15,7 +15,8 @@ from lightning_neurogram.views.health import MOST_LAYERS, spread
 from lightning_neurogram.views.maps import without_common_prefix
 from lightning_neurogram.views.records import Record
 
-MOST_STEPS = 10
+_MOST_STEPS = 10
+_ENOUGH_ROWS, _FEWER_ROWS = 2000, 0.7
 _SEPARATION = "Separation: accuracy of a linear read-out (%)"
 _CHANGE = "Change of weights since the snapshot before (%)"
 
@@ -33,7 +34,7 @@ class LayersBySteps:
         """None if no snapshot was measured."""
         if not (measured := [point for point in trend if is_measured(point)]):
             return None
-        points, names = spread(measured, MOST_STEPS), spread(list(measured[-1].layers), most_layers)
+        points, names = spread(measured, _MOST_STEPS), spread(list(measured[-1].layers), most_layers)
         separation, rank, change = (
             np.array([[getattr(one.layers.get(name), measure, np.nan) for one in points] for name in names])
             for measure in MEASURES
@@ -45,6 +46,10 @@ class LayersBySteps:
             _tiles("Effective rank", rank, np.log1p(rank) / np.log1p(highest_rank), _rank),
             _tiles(_CHANGE, 100 * change, 1 + np.log10(change.clip(min=1e-9)) / 4, _percent),
         ]
+        rows = np.array([min(point.scores.rows, _ENOUGH_ROWS) for point in points])
+        for column in np.flatnonzero(rows < _FEWER_ROWS * rows.max()):
+            for texts in (texts for texts in tables[0].texts if texts[column]):
+                texts[column] += "*"
         return cls(names, points, [table for table in tables if np.isfinite(table.values).any()])
 
     @property
@@ -55,8 +60,13 @@ class LayersBySteps:
     def column_names(self) -> list[str]:
         return [short(point.logged_step) for point in self.points]
 
+    @property
+    def footnote(self) -> str:
+        has_stars = any(text.endswith("*") for table in self.tables for row in table.texts for text in row)
+        return "* From fewer examples, which lowers it." * has_stars
+
     def sheet(self) -> Sheet:
-        subtitle = "the first layer on top; darker is more"
+        subtitle = f"The first layer is on top; darker is more. {self.footnote}"
         return tile_tables("Layers by steps", subtitle, self.row_names, self.column_names, self.tables)
 
 

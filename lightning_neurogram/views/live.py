@@ -48,7 +48,7 @@ class LiveView:
     def training(self, snapshot: Snapshot) -> Iterator[Record]:
         profiles, step = snapshot.profiles, snapshot.logged_step
         for name in self._layers_for("training", profiles):
-            if profiles.training is not None and name in profiles.training:
+            if profiles.training is not None and name in profiles.training and profiles.table.filled.any():
                 yield Record(
                     ("training", name), step, training_maps(profiles, name, snapshot.layouts[name], step, self.views)
                 )

@@ -30,7 +30,8 @@ def overview(snapshot: Snapshot, trend: Sequence[Point], info: RunInfo | None, v
         page.paragraph(problem.message, NOTE + 2, is_flagged=True)
     notes = sum(not one.is_problem for one in findings or ())
     page.paragraph(
-        health.scores_in_words(profiles) + f" The Text tab has {notes} note{'s' * (notes > 1)}." * bool(notes), NOTE
+        health.scores_in_words(profiles, info) + f" The Text tab has {notes} note{'s' * (notes > 1)}." * bool(notes),
+        NOTE,
     )
     for ranking in health.rankings(profiles, _MOST_BARS)[:_MOST_RANKINGS]:
         page.heading(ranking.heading)
@@ -38,6 +39,8 @@ def overview(snapshot: Snapshot, trend: Sequence[Point], info: RunInfo | None, v
     if (by_steps := LayersBySteps.of(trend)) and by_steps.tables:
         page.room(LABEL // 2)
         add_tiles(page, by_steps.row_names, by_steps.column_names, by_steps.tables[0])
+        if by_steps.footnote:
+            page.caption(by_steps.footnote)
     if (groups := health.groups_in_small(profiles)) and (
         names := health.spread(list(profiles.hidden), health.MOST_LAYERS)
     ):

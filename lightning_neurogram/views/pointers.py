@@ -14,7 +14,8 @@ _OF_PAIRS = ("held_out_labels", "training_labels", "alike_classes")
 _NOTABLE_CELL = 0.25  # Of the commonest confusion among a finding's classes.
 
 _IN_LAYERS = {
-    "collapse": "In the marked layer's row, the separation and the effective rank fall away.",
+    "collapse": "The marked layer has collapsed. Its row shows what that has left of its separation and its rank.",
+    "divergence": "These are the snapshots before it. The marked layer is the first that then gave NaN or infinity.",
     "frozen_layer": "The marked layer's row shows how far the weights before it have moved from step to step.",
     "not_learning": "The separation does not rise. Below the marked layer, none tells the groups apart.",
 }
@@ -59,7 +60,10 @@ def pointer_for(finding: Finding, profiles: Profiles, has_training: bool) -> Poi
     layer = finding.layer if finding.layer in profiles else list(profiles.hidden or profiles)[-1]
     assert layer is not None
     if finding.view == "layers":
-        return Pointer("layers", layer, first, _IN_LAYERS.get(kind, "The marked layer is where it shows."))
+        sentence = _IN_LAYERS.get(
+            "divergence" if "last_good" in finding.figures else kind, "It shows in the marked layer."
+        )
+        return Pointer("layers", layer, first, sentence)
     if finding.view == "entropy":
         return Pointer(
             "entropy", layer, first, "The outlined units are the ones that never vary, or are nearly silent."

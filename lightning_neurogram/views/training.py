@@ -5,6 +5,7 @@ import numpy as np
 from lightning_neurogram.analysis.order import order_of
 from lightning_neurogram.drawing.map_page import Cell
 from lightning_neurogram.drawing.sheet import Sheet
+from lightning_neurogram.errors import NeurogramError
 from lightning_neurogram.options import Views
 from lightning_neurogram.results import fading
 from lightning_neurogram.results.profiles import LayerProfile, Profiles
@@ -14,15 +15,21 @@ from lightning_neurogram.views.pointers import marked_by_problems
 _MOST_GROUPS = 10
 
 
+def shared_limit(training: LayerProfile, held_out: LayerProfile) -> float:
+    return max(limit_of(training), limit_of(held_out))
+
+
 def training_maps(profiles: Profiles, name: str, layout: np.ndarray, step: int | None, views: Views) -> Sheet:
     """Of many groups, those that a problem is about, and then those that differ most. The former are framed."""
     assert profiles.training is not None
+    if not profiles[name].table.filled.any():
+        raise NeurogramError("No group has enough held-out examples for a map.")
     training, held_out = profiles.training[name], profiles[name]
     named, order = marked_by_problems(profiles, "training", profiles.grouping), order_of(held_out)
     gaps, noise = training.values - held_out.values, np.hypot(training.noise, held_out.noise)
     is_named = np.isin(np.arange(len(gaps)), list(named))
-    chosen = np.lexsort((fading.relative_error(noise, gaps), ~is_named))[:_MOST_GROUPS]
-    groups, limit = order[np.isin(order, chosen) & held_out.table.filled[order]], limit_of(held_out)
+    chosen = np.lexsort((fading.relative_error(noise, gaps), ~is_named, ~held_out.table.filled))[:_MOST_GROUPS]
+    groups, limit = order[np.isin(order, chosen) & held_out.table.filled[order]], shared_limit(training, held_out)
 
     def row(values: np.ndarray, side: LayerProfile | None) -> list[Cell]:
         strengths = fading.strength(noise, gaps) if side is None else side.strength

@@ -42,7 +42,7 @@ def test_resuming_gives_one_history_and_replaces_what_came_after(version):
     assert run[10]["net.2"].nap.ndim == 4
     assert load_run("logs/first").steps == (run.steps if version == "first" else [0, 5, 10, 15])
     assert_steps_rise_in_every_tag(f"logs/{version}")
-    sliders = [records for tag, records in events(f"logs/{version}").items() if tag.endswith("net.2/slider")]
+    sliders = [records for tag, records in events(f"logs/{version}").items() if tag.endswith("net.6/slider")]
     assert [step for step, _ in sliders[-1]] == [0, 5, 10]
 
 

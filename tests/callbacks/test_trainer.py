@@ -154,7 +154,7 @@ def test_two_optimizers_log_on_the_loggers_axis():
     tags = events(trainer.log_dir)
     assert run.steps == [0, 10, 20]
     assert tags["train_loss"][-1][0] == 9
-    for tag in ("neurogram_topomaps/net.2/label", "neurogram_final/net.2/slider"):
+    for tag in ("neurogram_topomaps/net.2/label", "neurogram_final/net.6/slider"):
         assert [step for step, _ in tags[tag]] == [0, 5, 10]
 
 
@@ -170,7 +170,7 @@ def test_the_other_package_name():
     trainer = lightning.Trainer(max_epochs=1, accelerator="cpu", callbacks=[Neurogram()], **QUIET)
     trainer.fit(model, *loaders())
     assert_same_profiles(load_run(trainer.log_dir)[5], compute_profiles(model, images()))
-    assert "neurogram_final/net.2/slider" in events(trainer.log_dir)
+    assert "neurogram_final/net.6/slider" in events(trainer.log_dir)
 
 
 def test_sharded_strategies_are_refused():

@@ -25,7 +25,7 @@ def test_examples_saliency_and_an_optimised_image(layer, depth):
     assert drive(torch.tensor(found.optimised[None])).item() == pytest.approx(found.optimised_drive, rel=1e-4)
     assert found.optimised_drive > found.drives[0]
     assert pixels.min() <= found.optimised.min() < found.optimised.max() <= pixels.max()
-    assert len(found.plot().axes[0].images) == 9
+    assert [len(axes.images) for axes in found.plot().axes] == [1] * 9
 
 
 def test_for_frames_an_example_is_the_receptive_field_of_the_strongest_one():

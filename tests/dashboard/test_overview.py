@@ -109,6 +109,11 @@ def test_the_table_sorts_filters_and_downloads_what_it_shows(page, faulty):
     tab.get_by_label("Filter by site").select_option("=north")
     tab.get_by_label("Filter by confidence").press_sequentially("> 0.8")
     press(tab, "Sort by doubt")
+    shown = listed(tab, 5)[0]
+    tab.get_by_label("Filter by loss").fill(shown)
+    assert set(listed(tab, 5)) == {shown}
+    tab.get_by_label("Filter by loss").fill("high")
+    expect(tab.locator("#view")).to_contain_text("The filter of loss is not used")
     wanted = np.flatnonzero((table["site"] == "=north") & (table["confidence"] > 0.8))
     wanted = table["index"][wanted[np.argsort(-table["doubt"][wanted], kind="stable")]]
     assert 50 < len(wanted) < 320

@@ -11,12 +11,14 @@ from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 
 from lightning_neurogram import (
     Frames,
+    Monitor,
     Neurogram,
     NeurogramError,
     Only,
     Options,
     Positions,
     compute_profiles,
+    load_run,
     plot_examples,
 )
 from tests.capture.test_frames import Listener, loader, network, utterances
@@ -101,10 +103,39 @@ def test_a_streams_input_is_kept_only_if_it_is_the_example_of_its_row(shuffles):
 
     callback = Neurogram(every_n_epochs=1, options=WITH_INPUTS)
     table = fit(callback, Lit(mlp()), (DataLoader(data, 10), DataLoader(Stream(), 10)), max_epochs=3)[1].examples
-    assert len(table.inputs) < 8 if shuffles else len(table.inputs) == 30
+    assert (len(table.inputs), table["index"].max()) == ((0, -1) if shuffles else (30, 29))
     for index, picture in table.inputs.items():
         which = np.argmax([np.corrcoef(picture.ravel(), x.ravel())[0, 1] for x, _ in data])
         assert data[which][1] == table["label"][index]
+
+
+@pytest.mark.parametrize(("shuffles", "names_loader"), [(False, False), (True, False), (True, True)])
+def test_a_monitor_gives_no_index_for_a_shuffled_example(shuffles, names_loader):
+    model, held_out = mlp(), DataLoader(images(), 20, shuffle=shuffles)
+    monitor = Monitor(model, "logs")
+    for step in range(2 - names_loader):
+        with monitor.watch(step, held_out if names_loader else None), torch.no_grad():
+            for x, y in held_out:
+                nn.functional.cross_entropy(model(x), y)
+    monitor.finish()
+    assert load_run("logs").examples["index"].tolist() == ([-1] * 60 if shuffles else list(range(60)))
+
+
+def test_a_label_among_several_lists_its_misses_first():
+    pictures, classes = images(90).tensors
+    model, targets = mlp(), (classes[:, None] != torch.arange(3)).float()
+    indices = compute_profiles(model, TensorDataset(pictures, targets)).examples.of_group("1")["index"]
+    is_found = (model(pictures)[indices, 1] > 0).tolist()
+    assert (len(indices), is_found, len(set(is_found))) == (60, sorted(is_found), 2)
+
+
+def test_doubt_does_not_depend_on_being_in_the_sample_of_early_snapshots():
+    pictures, labels = images(3).tensors
+    held_out = DataLoader(TensorDataset(pictures.repeat(300, 1, 1, 1), (labels.repeat(300) + 1) % 3), 300)
+    table = fit(Neurogram(), Lit(mlp()), (DataLoader(TensorDataset(pictures, labels), 1), held_out), max_epochs=6)[
+        1
+    ].examples
+    assert np.ptp(table["doubt"][::3]) < 1e-3 < table["doubt"][0]
 
 
 def test_what_a_run_says_of_itself_quotes_no_exception():

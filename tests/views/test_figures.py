@@ -5,6 +5,7 @@ import pytest
 from matplotlib.figure import Figure
 
 from lightning_neurogram import (
+    Neurogram,
     NeurogramError,
     compare_pruning,
     compute_layout,
@@ -12,7 +13,7 @@ from lightning_neurogram import (
     group_distances,
     shared_space,
 )
-from tests.support import cnn, images, words_in
+from tests.support import cnn, fit, images, words_in
 
 NAMES = ["$a$", "_b", "中", "d"]
 
@@ -62,6 +63,21 @@ def test_a_map_is_in_its_layouts_coordinates_and_holds_activations(profiles, ax)
         np.testing.assert_allclose(
             image.get_array()[rows, columns], layer.values[1, inner], atol=0.02 * image.get_clim()[1]
         )
+
+
+def test_restyling_one_map_restyles_the_others_and_their_legend(profiles):
+    figure = profiles.plot()
+    figure.axes[1].images[0].set(cmap="PiYG", clim=(-2, 3))
+    assert {(one.images[0].cmap.name, one.images[0].get_clim()) for one in figure.axes} == {("PiYG", (-2, 3))}
+    assert {"-2", "+3"} < set(words_in(figure))
+
+
+def test_a_stored_snapshot_is_drawn_on_its_own_layout():
+    run = fit(Neurogram(every_n_epochs=1, layout="pca"))[1]
+    usual, given = (
+        run[5].plot(group="1", **layout).axes[0].images[0] for layout in ({}, {"layout": run.layout("net.6")})
+    )
+    np.testing.assert_array_equal(usual.get_array(), given.get_array())
 
 
 def test_axes_for_a_figure_of_many_maps_are_refused(profiles, ax):

@@ -89,7 +89,7 @@ def _preview(example: Tensor, decode: Callable[[list[int]], str], side: int, is_
     image = _channels_first(example)
     height, width = image.shape[1:]
     if is_over_time:  # A spectrogram has its lowest band at the bottom.
-        image, size = image.flip(1), (min(height, side), min(width, _WIDEST * side))
+        image, size = image.flip(1), (min(height, side), min(max(width, min(height, side)), _WIDEST * side))
     else:
         scale = min(side / height, _WIDEST * side / width, 1)
         size = max(round(height * scale), 1), max(round(width * scale), 1)

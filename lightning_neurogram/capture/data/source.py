@@ -193,7 +193,13 @@ class _Chunks(Dataset):
         alike: dict[tuple, list[int]] = {}
         for row, example in enumerate(examples):
             alike.setdefault(tuple(array.shape for array in arrays_in(example)), []).append(row)
-        return [Batch(indices[rows], default_collate([examples[row] for row in rows])) for rows in alike.values()]
+        try:
+            return [Batch(indices[rows], default_collate([examples[row] for row in rows])) for rows in alike.values()]
+        except RuntimeError as error:
+            raise NeurogramError(
+                f"The examples cannot be put into a batch as they are ({error}). "
+                "Pass your DataLoader, with its collate_fn."
+            ) from error
 
     def _collated(self, examples: Any) -> Any:
         """Collate functions sort their list, and take keys out of its dicts."""

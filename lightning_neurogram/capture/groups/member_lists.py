@@ -40,7 +40,12 @@ class MemberLists:
         rows = members.rows if examples.batch_rows is None else examples.batch_rows[members.rows]
         if self._batch is None:
             self._batch = membership.weights.new_zeros(grouping.size, batch_size)
-        self._batch.view(-1).index_add_(0, members.groups * batch_size + rows, membership.weights)
+        amounts = membership.weights
+        if examples.batch_rows is None and examples.multilabel and examples.probabilities is not None:
+            amounts = amounts * (
+                1 + ~examples.score_predictions(members)[1]
+            )  # All have as much, so mistakes come first.
+        self._batch.view(-1).index_add_(0, members.groups * batch_size + rows, amounts)
 
     def end_batch(self, keys: np.ndarray) -> None:
         if (amounts := self._batch) is None:

@@ -6,9 +6,10 @@ from PIL import Image
 from lightning_neurogram.analysis.calibration import Calibration
 from lightning_neurogram.dashboard.payloads.common import Json, coarse, latest, newest, packed
 from lightning_neurogram.drawing.inputs import as_picture
-from lightning_neurogram.drawing.limits import entropy_floor
+from lightning_neurogram.drawing.limits import entropy_floor, largest
 from lightning_neurogram.layouts.interpolation import round_mesh, triangles
 from lightning_neurogram.layouts.matching import match_layout
+from lightning_neurogram.results.fading import FAINT
 from lightning_neurogram.results.groups import CONFIDENCE, CONFUSION
 from lightning_neurogram.results.profiles import INPUT, LayerProfile
 from lightning_neurogram.results.snapshot import Snapshot
@@ -16,6 +17,7 @@ from lightning_neurogram.storage.run import Run
 from lightning_neurogram.views.arrangement import shown_groups
 from lightning_neurogram.views.confusion import most_confused
 from lightning_neurogram.views.maps import faded_input, input_treatment, is_picture, limit_of, meaning
+from lightning_neurogram.views.training import shared_limit
 
 _MOST_CONFUSED = 20
 _INPUT_PIXELS = 1024  # Along each side of a square that would hold all groups' pictures.
@@ -55,12 +57,14 @@ def frame(run: Run, layer: str, grouping: str, step: int) -> Json:
 
 def training(run: Run, layer: str, step: int) -> Json:
     """At the last step up to that one at which training examples were run."""
-    found, snapshot = None, latest(run, step, lambda outline: layer in outline.training_layers, layer)
+    found: Json | None = None
+    snapshot = latest(run, step, lambda outline: layer in outline.training_layers, layer)
     if snapshot is not None and (taught := snapshot.profiles.training) is not None:
         found = {
             "training": _frame(run, snapshot, taught[layer]),
             "heldOut": _frame(run, snapshot, snapshot.profiles[layer]),
         }
+        found = {**found, "limit": shared_limit(taught[layer], snapshot.profiles[layer])}
     return {"found": found, "damaged": run.damaged_steps}
 
 
@@ -91,6 +95,7 @@ def _frame(run: Run, snapshot: Snapshot, profile: LayerProfile) -> Json:
     payload = {
         "step": snapshot.step,
         "counts": table.counts.tolist(),
+        "peak": largest(profile.values[profile.strength >= FAINT]),
         "values": packed(profile.values[table.filled]),
         "noise": packed(profile.noise),
         "strengths": packed(profile.strength),

@@ -91,7 +91,7 @@ def health(run: Run, step: int, groups: list[int]) -> Json:
     found = {
         "step": snapshot.step,
         "verdict": words.verdict(profiles.findings),
-        "scores": words.scores_in_words(profiles),
+        "scores": words.scores_in_words(profiles, run.info),
         "rankings": list(map(asdict, words.rankings(profiles, _MOST_BARS))),
         "findings": [_finding(one, profiles, has_training) for one in profiles.findings or ()],
         "smallMaps": small,
@@ -107,6 +107,7 @@ def trend(run: Run) -> Json | None:
     return {
         "layers": by_steps.layers,
         "names": by_steps.row_names,
+        "footnote": by_steps.footnote,
         "steps": [point.step for point in by_steps.points],
         "tables": [
             {"heading": table.heading, "shades": table.shades.round(3).tolist(), "texts": table.texts}

@@ -43,10 +43,18 @@ export class Controls {
     const applying = Object.entries(VIEWS).filter(
       ([name, view]) => name === state.view || (view.applies?.(outline) ?? true),
     );
-    whenChanged(this.#tabs, [applying.map(([name]) => name), state.view], () =>
+    const isMatrix = ["confidence", "confusion"].includes(state.grouping); // Those have buttons of their own.
+    whenChanged(this.#tabs, [applying.map(([name]) => name), state.view, isMatrix, groupings], () =>
       applying.map(([view, { title }]) =>
         Object.assign(
-          button(title, () => this.change({ view, finding: "", rows: "" })),
+          button(title, () =>
+            this.change({
+              view,
+              finding: "",
+              rows: "",
+              ...(isMatrix && view === "maps" ? { grouping: groupings[0] } : {}),
+            }),
+          ),
           { ariaPressed: String(view === state.view) },
         ),
       ),

@@ -39,8 +39,12 @@ export const link = (name, onclick, ...children) =>
 /** @param {string} text */
 export const note = (text) => el("p", { className: "note" }, text);
 
-/** @param {number} value */
-export const short = (value) => (Number.isFinite(value) ? String(Number(value.toPrecision(3))) : "none");
+/** With so many digits that count; a price or a year has all of its own. @param {number} value */
+export function short(value, digits = 3) {
+  if (!Number.isFinite(value)) return "none";
+  if (Math.abs(value) >= 1e9) return value.toExponential(digits - 1);
+  return String(Math.abs(value) >= 10 ** (digits - 1) ? Math.round(value) : Number(value.toPrecision(digits)));
+}
 
 /** @param {number} share */
 export const percent = (share) => `${Math.round(100 * share)}%`;

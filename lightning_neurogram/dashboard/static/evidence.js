@@ -45,7 +45,7 @@ export function evidenceBanner(scene) {
     "div",
     {},
     el("h2", {}, finding.message),
-    note(`Found at step ${state.finding.split(".")[0]}. ${finding.evidence}`),
+    note(`${finding.evidence} (From the snapshot at step ${state.finding.split(".")[0]}.)`),
     el(
       "p",
       { id: "to-see" },

@@ -1,6 +1,6 @@
 import { download, el, pen, themed } from "./dom.js";
 
-const LEFT_OUT = ".row, .marker, .u-cursor-pt, .python, .filters, .to-examples";
+const LEFT_OUT = ".row, .marker, .u-cursor-pt, .beside, .filters, .to-examples";
 const LARGEST_SIDE = 16_000; // Browsers refuse a larger canvas.
 
 /**

@@ -113,9 +113,10 @@ export class Source {
     return this.#atStep("health", { run, groups: groups.join(" ") }, step, unpack.health);
   }
 
-  /** @param {string} run @param {string} layer @param {number} step @returns {Promise<{training: Frame, heldOut: Frame} | null>} */
+  /** @param {string} run @param {string} layer @param {number} step @returns {Promise<{training: Frame, heldOut: Frame, limit: number} | null>} */
   training(run, layer, step) {
     const both = (/** @type {any} */ found) => ({
+      limit: found.limit,
       training: unpack.frame(found.training),
       heldOut: unpack.frame(found.heldOut),
     });

@@ -1,35 +1,47 @@
 // The table of examples as data: which rows a filter leaves, in what order, and as CSV.
 
+import { short } from "./dom.js";
 import { rules } from "./rules.js";
 
 /** @typedef {import("./types.js").Column} Column */
 
-const COMPARISON = /^\s*(<=|>=|<|>|=)?\s*(.+?)\s*$/;
+const COMPARISON = /^(<=|>=|<|>|=)?(.+)$/;
 
-/** What a number has to meet: a value, a comparison such as ">0.9", or several of those. Null if it is neither. @param {string} text */
-export function numberTest(text) {
-  const tests = text
+/** As the table shows it. A regression's targets keep more digits than a score. @param {Column} column @param {number} value */
+export function textOf({ name, values, texts }, value) {
+  if (texts) return texts[value] ?? "";
+  if (values instanceof Int32Array) return value < 0 ? "" : String(value);
+  return Number.isNaN(value) ? "" : short(value, name === "label" || name === "predicted" ? 6 : 3);
+}
+
+/** What a number has to meet: a value as it is shown, or comparisons such as ">0.9". Null if it is neither. @param {Column} column @param {string} text */
+export function numberTest(column, text) {
+  const parts = text
     .replace(/([<>=])\s+/g, "$1")
+    .replace(/,(?=\s*[<>=])/g, " ")
     .trim()
-    .split(/\s+/)
-    .map((part) => {
-      const [, sign = "=", digits = ""] = COMPARISON.exec(part) ?? [];
-      const bound = Math.fround(Number(digits));
-      if (!digits || Number.isNaN(bound)) return null;
+    .split(/\s+/);
+  const tests = parts.map((part) => {
+    const [, sign = "=", digits = ""] = COMPARISON.exec(part) ?? [];
+    const bound = column.values instanceof Float32Array ? Math.fround(Number(digits)) : Number(digits);
+    if (!digits || Number.isNaN(bound)) return null;
+    if (sign === "=")
       return (/** @type {number} */ value) =>
-        (sign.includes("=") && (value === bound || value === Number(digits))) ||
-        (sign[0] === "<" && value < bound) ||
-        (sign[0] === ">" && value > bound);
-    });
+        value === bound || Number.parseFloat(textOf(column, value)) === Number(digits);
+    return (/** @type {number} */ value) =>
+      (sign[0] === "<" ? value < bound : value > bound) || (sign.length > 1 && value === bound);
+  });
   return tests.includes(null) ? null : (/** @type {number} */ value) => tests.every((test) => test?.(value));
 }
 
 /** @param {number[]} rows @param {Column[]} columns @param {URLSearchParams} filters by column: one of its texts, or what `numberTest` takes */
 export function filtered(rows, columns, filters) {
   let left = rows;
-  for (const { name, values, texts } of columns) {
+  for (const column of columns) {
+    const { name, values, texts } = column;
     const wanted = filters.get(name);
-    const test = wanted && (texts ? (/** @type {number} */ value) => texts[value] === wanted : numberTest(wanted));
+    const test =
+      wanted && (texts ? (/** @type {number} */ value) => texts[value] === wanted : numberTest(column, wanted));
     if (test) left = left.filter((row) => test(values[row]));
   }
   return left;

@@ -78,6 +78,7 @@ export interface Health {
 export interface Trend {
   layers: string[];
   names: string[];
+  footnote: string;
   steps: number[];
   tables: { heading: string; shades: number[][]; texts: string[][] }[];
 }
@@ -97,6 +98,8 @@ export interface Geometry {
 export interface Frame {
   step: number;
   counts: number[];
+  /** The largest size among the maps that are not faint. */
+  peak: number;
   /** By group, a value for each unit; null for an empty group. */
   values: (Float32Array | null)[];
   /** By group, the length by which its values may be off, and the share of its colour that its map gets. */

@@ -172,6 +172,11 @@ class BoundClassification(BoundTask):
             labelled = known.float().mean(1)
         return torch.stack([(examples.weights * right).sum(), (examples.weights * labelled).sum()])
 
+    def meaning_of_scores(self) -> str:
+        if self.targets != "classes":
+            return ""
+        return "That is of each yes or no for each label. By label, it is the share of its examples that get it."
+
     def remarks(self) -> list[str]:
         if self.has_predictions and not self.has_probabilities:
             return ["the step's own rule gives the predictions, so there is no confidence"]

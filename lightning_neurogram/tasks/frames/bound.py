@@ -167,11 +167,10 @@ class BoundFrames(BoundTask):
             return "windows need backward passes"
         return None if self.task.utterances is None else "utterances is set"
 
-    def meaning_of_scores(self) -> list[str]:
-        by_frame = "accuracy is by frame, against the transcript's forced alignment"
-        return [f"{by_frame}: the overall figure leaves blank frames out, and a group's does not"] * (
-            self.labelled and self.task.blank is not None
-        )
+    def meaning_of_scores(self) -> str:
+        if not self.labelled or self.task.blank is None:
+            return ""
+        return "That is of the frames that the transcript's alignment gives a symbol; a group's counts blanks too."
 
     def remarks(self) -> list[str]:
         how = "windows around a sample of frames" if self.task.windows else "every frame, unaligned and unmasked"

@@ -1,8 +1,8 @@
 // The held-out examples of a finding, of a group, or all of them, in a table that sorts and filters.
 
-import { button, count, download, el, link, note, refill, short } from "../dom.js";
+import { button, count, download, el, link, note, refill } from "../dom.js";
 import { call, pythonBox } from "../python.js";
-import { asCsv, filtered, numberTest, sorted } from "../table.js";
+import { asCsv, filtered, numberTest, sorted, textOf } from "../table.js";
 
 /** @typedef {import("../types.js").Scene} Scene */
 /** @typedef {import("../types.js").Examples} Examples */
@@ -41,6 +41,10 @@ export const examples = {
 function chosenRows({ finding, state }, { columns, members, placesByLoss }) {
   const worstFirst = (/** @type {number[]} */ rows) =>
     rows.sort((one, other) => placesByLoss[one] - placesByLoss[other]);
+  const hasLoss = columns.some(({ name, values }) => name === "loss" && values.some((value) => !Number.isNaN(value)));
+  const order = hasLoss
+    ? "The highest loss comes first."
+    : "There is no loss for each example. The first are those whose neighbours have other labels.";
   if (finding) {
     const rowOf = new Map(Array.from(columns[0].values, (index, row) => [index, row]));
     const rows = finding.examples.flatMap((index) => rowOf.get(index) ?? []);
@@ -51,15 +55,14 @@ function chosenRows({ finding, state }, { columns, members, placesByLoss }) {
       remark: missing ? `${missing} more are not in this table, which is from another step.` : "",
     };
   }
-  if (!state.rows)
-    return { rows: worstFirst([...placesByLoss.keys()]), detail: "all held-out ones", remark: "The worst come first." };
+  if (!state.rows) return { rows: worstFirst([...placesByLoss.keys()]), detail: "all held-out ones", remark: order };
   const own = members[state.grouping];
   const group = own?.names.indexOf(state.rows) ?? -1;
   if (group < 0) throw new Error(`The table does not say which examples are in "${state.rows}" of ${state.grouping}.`);
   const rows = [...own.rows.filter((_, at) => own.groups[at] === group)];
   const remark = own.isWhole
-    ? "The worst come first."
-    : "An example is in several groups here. These have most of this one, and their numbers are of the whole example.";
+    ? order
+    : "An example is in several groups here. The first have most of this one, or miss its label. The numbers are of whole examples.";
   return { rows: own.isWhole ? worstFirst(rows) : rows, detail: `${state.grouping}: ${state.rows}`, remark };
 }
 
@@ -100,7 +103,6 @@ class Listing {
       : el("input", { placeholder: name === "index" ? "< 100" : "> 0.9", size: 6 });
     Object.assign(field, { ariaLabel: `Filter by ${name}`, value: this.filters.get(name) ?? "" });
     field.oninput = () => {
-      field.ariaInvalid = String(!texts && field.value.trim() !== "" && !numberTest(field.value));
       if (field.value) this.filters.set(name, field.value);
       else this.filters.delete(name);
       this.#change();
@@ -162,13 +164,24 @@ class Listing {
       turn("Next", 1, start + PER_PAGE >= rows.length),
       button("Download CSV", save),
     ]);
+    const isUnclear = (/** @type {Column} */ one) =>
+      !one.texts && !numberTest(one, this.filters.get(one.name)?.trim() || "0");
+    for (const { name } of columns.filter(isUnclear)) {
+      this.#bar.append(
+        el(
+          "span",
+          { className: "unclear" },
+          `The filter of ${name} is not used. Write a number, or such as > 0.5 < 0.9.`,
+        ),
+      );
+    }
     refill(this.#python, this.#toLookAt(shown));
   }
 
   /** @param {number} row */
   #line(row) {
     const cells = this.columns.map((column) =>
-      el("td", { className: column.texts ? "" : "number" }, textOf(column, row)),
+      el("td", { className: column.texts ? "" : "number" }, textOf(column, column.values[row])),
     );
     const { text, picture } = this.table.inputs[this.columns[0].values[row]] ?? {};
     const input = picture ? el("img", { src: picture, alt: "the input" }) : (text ?? el("small", {}, "not kept"));
@@ -181,11 +194,15 @@ class Listing {
     const rows = shown.filter((row) => indices[row] >= 0).slice(0, IN_PYTHON);
     if (!rows.length)
       return shown.length
-        ? [note("The dataset indices of these examples are not known. An unshuffled loader gives them.")]
+        ? [
+            note(
+              "The dataset indices of these examples are not known, so they cannot be shown. An unshuffled loader gives them.",
+            ),
+          ]
         : [];
     const outcome = this.columns.filter(({ name }) => name === "label" || name === "predicted");
     const titles = outcome.length
-      ? [rows.map((row) => outcome.map((column) => textOf(column, row)).join(", predicted "))]
+      ? [rows.map((row) => outcome.map((column) => textOf(column, column.values[row])).join(", predicted "))]
       : [];
     const code = call("plot_examples", [rows.map((row) => indices[row]), ...titles], this.scene.outline.task);
     const why = this.hasInputs
@@ -193,11 +210,4 @@ class Listing {
       : "No inputs are in the logs; Options(example_inputs=True) puts some here.";
     return [note(`${why} This shows the first ${rows.length} of this page:`), pythonBox(code)];
   }
-}
-
-/** @param {Column} column @param {number} row */
-function textOf({ values, texts }, row) {
-  if (texts) return texts[values[row]] ?? "";
-  if (values instanceof Int32Array) return values[row] < 0 ? "" : String(values[row]);
-  return Number.isNaN(values[row]) ? "" : short(values[row]);
 }

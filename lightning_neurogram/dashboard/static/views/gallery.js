@@ -47,7 +47,7 @@ export const gallery = {
     const key = note(`\u00b1 is the sampling error. ${FAINT_MEANS}`);
     return ofLayer(scene, layer, grouping, [
       ...pager,
-      activationLegend(geometry),
+      activationLegend(geometry, frame),
       key,
       el("div", { className: "gallery" }, ...figures),
     ]);

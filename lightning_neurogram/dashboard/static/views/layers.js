@@ -45,7 +45,7 @@ export const layers = {
       return el("div", {}, el("h2", {}, table.heading), el("table", { className: "layers" }, head, ...rows));
     });
     const key = note(
-      "The first layer is on top, and a stronger blue is more. Click a tile for that layer's maps at that step.",
+      `The first layer is on top, and a stronger blue is more. Click a tile for that layer's maps at that step. ${trend.footnote}`,
     );
     return {
       title: "Layers by steps",

@@ -80,7 +80,7 @@ export const confidence = {
         { className: "row" },
         choice("predictions", ["right", "wrong"], outcome, (outcome) => scene.change({ outcome })),
       ),
-      activationLegend(geometry),
+      activationLegend(geometry, layer.frame),
       note(
         `Each cell gives its accuracy, and the number n of ${outcome} predictions in its map. Click n for those examples, and the accuracy for the rest. Greyer cells are less accurate, and purple ones overconfident. ${FAINT_MEANS}`,
       ),
@@ -116,6 +116,12 @@ export const confusion = {
       shown.map((row) => [names[row], shown.map((column) => cell(row * names.length + column))]),
     );
     const key = note(`The numbers count examples, and lead to them. ${FAINT_MEANS}${which}`);
-    return ofLayer(scene, layer, "confusion", [activationLegend(geometry), key, table], ["by label and prediction"]);
+    return ofLayer(
+      scene,
+      layer,
+      "confusion",
+      [activationLegend(geometry, layer.frame), key, table],
+      ["by label and prediction"],
+    );
   },
 };

@@ -132,7 +132,7 @@ function layerTable(scene, health, trend, geometries) {
   const hidden = outline.layers.filter((layer) => layer !== "input").length;
   const remarks = [
     layers.length < hidden ? `These are ${layers.length} of the ${hidden} layers.` : "",
-    table ? "" : NOT_MEASURED,
+    trend?.footnote ?? NOT_MEASURED,
     WHAT_MAPS_ARE,
   ];
   return [el("table", { className: "layers", id: "small-maps" }, titles, heads, ...rows), note(remarks.join(" "))];

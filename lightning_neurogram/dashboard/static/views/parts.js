@@ -1,7 +1,7 @@
 // What several views are made of.
 
 import { around, legend } from "../colours.js";
-import { choice, count, el, link, percent } from "../dom.js";
+import { choice, count, el, link, percent, short } from "../dom.js";
 import { relativeError } from "../rules.js";
 
 /** @typedef {import("../types.js").Scene} Scene */
@@ -77,8 +77,11 @@ export function examplesLink({ change }, grouping, name, ...children) {
   return button;
 }
 
-/** @param {import("../types.js").Geometry} geometry */
-export const activationLegend = ({ limit, meaning }) => legend(around(limit), meaning);
+/** @param {import("../types.js").Geometry} geometry @param {import("../types.js").Frame[]} frames */
+export function activationLegend({ limit, meaning }, ...frames) {
+  const peak = Math.max(...frames.map((frame) => frame.peak));
+  return legend(around(limit), meaning + (peak > 1.01 * limit ? `; some go beyond, up to ${short(peak)}` : ""));
+}
 
 /** @param {string} corner @param {string[]} columns @param {[string, HTMLElement[]][]} rows */
 export function matrix(corner, columns, rows) {

@@ -31,8 +31,9 @@ export const training = {
     ];
     const found = await load(scene.step);
     if (!found) throw new Error(`Up to step ${scene.step}, no training examples were run through this layer.`);
-    const heldOut = await source.layer(state.run, state.layer, grouping, found.heldOut.step);
-    const { geometry } = heldOut;
+    const own = await source.layer(state.run, state.layer, grouping, found.heldOut.step);
+    const geometry = { ...own.geometry, limit: Math.max(own.geometry.limit, found.limit) };
+    const heldOut = { ...own, geometry };
     const taught = {
       geometry,
       frame: found.training,
@@ -78,7 +79,7 @@ export const training = {
       title: state.layer,
       details: [`training and held-out examples, by ${grouping}`],
       step: found.heldOut.step,
-      nodes: [...pager, activationLegend(geometry), key, table],
+      nodes: [...pager, activationLegend(geometry, taught.frame, heldOut.frame), key, table],
       layer: heldOut,
       prefetch: {
         load: (step) => source.frame(state.run, state.layer, grouping, step),
