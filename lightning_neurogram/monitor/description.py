@@ -27,7 +27,7 @@ def describe(ready: SetUp, given_task: Any, reading: Iterable[str], remarks: Ite
     source = ("", "") if task is None or type(task) is object else _as_python(task)
     model = ready.runner.model
     size = sum(one.numel() for one in model.parameters() if not is_lazy(one))
-    reading = [f"the model is a {type(model).__name__} with {size:,} parameters", *reading]
+    reading = [f"the model is {type(model).__name__}, with {size:,} parameters", *reading]
     return RunInfo(
         list(map(_sentence, reading)), list(map(_sentence, remarks)), ready.task.meaning_of_scores(), *source
     )
