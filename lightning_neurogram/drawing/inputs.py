@@ -81,7 +81,9 @@ def explanation_sheet(found: Explanation) -> Sheet:
     headings = [f"#{index}: {drive:.3g}" for index, drive in zip(found.indices, found.drives, strict=True)]
     headings.append(f"best: {found.optimised_drive:.3g}")
     left = PAD if found.spectrogram is None else PAD + _AXIS_ROOM
-    subtitle = "example and its drive; below, its saliency; best: an optimised input" + "; Hz by ms" * (found.spectrogram is not None)
+    subtitle = "example and its drive; below, its saliency; best: an optimised input" + "; Hz by ms" * (
+        found.spectrogram is not None
+    )
     page = Page(found.layer, subtitle, _units(found), max(left + _PITCH * len(headings) + PAD, WIDTH))
     y = page.line(NOTE)
     for number, heading in enumerate(headings):

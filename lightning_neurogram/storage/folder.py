@@ -89,9 +89,10 @@ class Folder:
         entries = self.fs.ls(self.path, detail=True) if self.fs.isdir(self.path) else []
         return {entry["name"].rstrip("/").rpartition("/")[2]: entry for entry in entries}
 
-    def steps(self, kind: str = SNAPSHOT) -> dict[int, int]:
-        """The bytes of each snapshot (or file of feature maps), by rising step."""
-        matches = ((re.fullmatch(rf"{kind}-(\d{{9,}})\.npz", name), size) for name, size in self.sizes().items())
+    def steps(self, kind: str = SNAPSHOT, sizes: dict[str, int] | None = None) -> dict[int, int]:
+        """The bytes of each snapshot (or file of feature maps), by rising step. `sizes` saves listing the folder."""
+        sizes = self.sizes() if sizes is None else sizes
+        matches = ((re.fullmatch(rf"{kind}-(\d{{9,}})\.npz", name), size) for name, size in sizes.items())
         return dict(sorted((int(match[1]), size) for match, size in matches if match))
 
     def runs(self) -> dict[str, Self]:

@@ -34,8 +34,9 @@ class Run:
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
         self.manifest = folder.manifest()
-        self.steps: list[int] = list(folder.steps())
-        self._stored, self._steps_with_maps = set(self.steps), set(folder.steps(MAPS))
+        sizes = folder.sizes()
+        self.steps: list[int] = list(folder.steps(sizes=sizes))
+        self._stored, self._steps_with_maps = set(self.steps), set(folder.steps(MAPS, sizes))
         self._outlines: dict[int, Outline] = {}
 
     def __getitem__(self, step: int) -> Profiles:

@@ -9,6 +9,7 @@ from lightning_neurogram.analysis.candidates import pruning_candidates
 from lightning_neurogram.analysis.regions import REGION_THRESHOLD
 from lightning_neurogram.dashboard.payloads.common import Json, coarse, latest, newest
 from lightning_neurogram.drawing import palette
+from lightning_neurogram.drawing.limits import colour_limit
 from lightning_neurogram.results import fading
 from lightning_neurogram.results.finding import Finding
 from lightning_neurogram.results.profiles import Profiles
@@ -18,7 +19,7 @@ from lightning_neurogram.storage.folder import EXAMPLES, file_name
 from lightning_neurogram.storage.run import Run
 from lightning_neurogram.views import health as words
 from lightning_neurogram.views.layers import LayersBySteps
-from lightning_neurogram.views.maps import limit_of, without_common_prefix
+from lightning_neurogram.views.maps import without_common_prefix
 from lightning_neurogram.views.pointers import pointer_for
 from lightning_neurogram.views.pruning import pruning_verdict, unmeasured
 
@@ -86,7 +87,8 @@ def health(run: Run, step: int, groups: list[int]) -> Json:
     ):
         layer = profiles[name]
         strengths = np.where(layer.table.filled, layer.strength, 0)[groups].round(3).tolist()
-        small[name] = {"strengths": strengths, **coarse(layer.values[groups], _HEADROOM * limit_of(layer))}
+        values = layer.values[groups]
+        small[name] = {"strengths": strengths, **coarse(values, _HEADROOM * colour_limit(values))}
     has_training = bool(profiles.findings) and _has_training(run, snapshot.step)
     found = {
         "step": snapshot.step,

@@ -193,6 +193,7 @@ export class App {
   /** The other steps, nearest first, for the slider and for the units' histories. @param {number} turn @param {import("./types.js").Drawn} drawn @param {import("./types.js").Scene} scene */
   async #prefetch(turn, { layer, prefetch }, { steps, step }) {
     if (!prefetch) return;
+    await new Promise((resolve) => setTimeout(resolve, 100)); // A slider that is being dragged needs the server itself.
     const known = () => layer?.history().frames.filter(Boolean).length;
     const [here, before] = [steps.indexOf(step), known()];
     const places = [...steps.keys()].sort((one, other) => Math.abs(one - here) - Math.abs(other - here));

@@ -11,7 +11,7 @@ import { examplesLink, FAINT_MEANS, healthOf } from "./parts.js";
 /** @typedef {import("../types.js").Health} Health */
 
 const MAP_SIZE = 42;
-const WHAT_MAPS_ARE = `A map places a layer's units in a disc, like ones side by side. Red units are more active for that group than on average, and blue ones less. ${FAINT_MEANS} Click a tile or a map to open it.`;
+const WHAT_MAPS_ARE = `A map places a layer's units in a disc, like ones side by side. Red or orange units are more active for that group than on average, and blue ones less. ${FAINT_MEANS} Click a tile or a map to open it.`;
 
 /** @type {import("../types.js").View} */
 export const overview = {
