@@ -1,21 +1,28 @@
-"""python -m benchmarks.pruning images|speech --help: how many units can go within one point, by us and by others."""
+"""python -m benchmarks.pruning images|pretrained|speech --help: what pruning costs, by us and by others."""
 
 import copy
 import tempfile
+import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
+from itertools import islice
 from pathlib import Path
+from typing import Any, Literal
 
 import numpy as np
 import torch
 import torch_pruning
 from pytorch_lightning import seed_everything
-from torch import nn
+from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.data import DataLoader, Subset
+from torch.utils.flop_counter import FlopCounterMode
 
+from benchmarks.pretrained import Sentences, distilbert, fine_tuned_resnet
 from benchmarks.timing import in_turns, quiet_trainer
-from lightning_neurogram import Frames, Options, compare_pruning, prune
+from lightning_neurogram import Frames, Options, compare_pruning, load_pruned, prune
 from recipes.command import data_settings, print_table, run
 from recipes.speech.data import SpeechData
 from recipes.speech.dataset import BLANK, collate
@@ -65,9 +72,12 @@ def images(
             training = DataLoader(
                 Subset(data.train_set, range(CHOOSING, len(data.train_set))), 128 if target > 0.5 else 32, True
             )
-            _fit(model, training, max_steps=steps)
+            _fit(model, training, steps)
             whole, ours = _accuracy(model.eval(), test), partial(prune, model, choosing)
-            methods = [ours, *(partial(_by_torch_pruning, model, choosing, kind) for kind in ("magnitude", "taylor"))]
+            methods = [
+                ours,
+                *(partial(_by_torch_pruning, model, choosing, kind, ["output"]) for kind in ("magnitude", "taylor")),
+            ]
             cost = whole - _accuracy(ours(target), test)
             results.append([whole, cost, *(_most_within_a_point(method, test, whole) for method in methods)])
         whole, cost, *shares = np.array(results).T
@@ -79,52 +89,128 @@ def images(
     print_table([*header, "units kept, ours over theirs"], rows)
 
 
-def speech(log_dir: Path, amounts: tuple[float, ...] = (0.2, 0.4, 0.6, 0.8), retraining_epochs: int = 1) -> None:
-    """Units are chosen on 100 training utterances, and scored on the held-out ones. For CTC, silences count."""
-    model, data = load_model(log_dir), SpeechData(**data_settings(log_dir))
-    task = Frames(blank=0 if BLANK in model.symbols else None)
-    choosing, test = DataLoader(data.splits[0], 16, collate_fn=collate), data.val_dataloader()
-    compare = partial(compare_pruning, data=choosing, test_data=test, task=task, options=Options())
-    ours, published = (
-        compare(model, criteria=["redundancy"], amounts=amounts, refit=True),
-        compare(model, criteria=["entropy"], amounts=amounts, refit=False),
-    )
-    features, rows = (
-        next(iter(test))["features"],
-        [["0%", f"{ours.accuracy:.1%}", f"{ours.accuracy:.1%}", ours.parameters, "1.00x"]],
-    )
-    for point, theirs in zip(ours.points, published.points, strict=True):
-        smaller = prune(model, choosing, point.amount, refit=False, criterion="random", task=task)  # The same shape.
+def pretrained(
+    network: Literal["resnet", "distilbert"],
+    root: Path,
+    seeds: tuple[int, ...] = (1, 2, 3),
+    examples: int = 5000,
+    others: bool = True,
+) -> None:
+    """Each seed draws another sample to prune by. All figures are from test data that pruning never saw.
+
+    Args:
+        network: ResNet-18 is asked for max_loss=0.01, and DistilBERT for speedup=3.
+        root: Fashion-MNIST's folder, or that of SST-2's train.tsv and test.tsv.
+        seeds: Of the samples.
+        examples: In each sample.
+        others: Also try Torch-Pruning's criteria, at three times fewer operations.
+    """
+    if network == "resnet":
+        model, unseen, test_set = fine_tuned_resnet(str(root))
+        data, test, goal = DataLoader(unseen, 100), list(DataLoader(test_set, 100)), {"max_loss": 0.01}
+        output, inner = "net.fc", ()
+    else:
+        model, data, goal = distilbert(), Sentences(root, "train").loader(), {"speedup": 3}
+        test = [(batch, batch.pop("labels")) for batch in Sentences(root, "test").loader()]
+        output, inner = "classifier", ("out_lin", "lin2")
+    example, whole = test[len(test) // 2][0], _accuracy(model, test)
+
+    def row(name: str, smaller: nn.Module, seconds: float) -> None:
+        accuracy = _accuracy(smaller, test)
         with torch.no_grad():
-            before, after = in_turns(partial(model, features), partial(smaller, features))
+            before, after = in_turns(partial(_logits, model, example), partial(_logits, smaller, example))
+        fewer = _operations(model, example) / _operations(smaller, example)
         rows.append(
             [
-                f"{point.amount:.0%}",
-                f"{point.accuracy:.1%}",
-                f"{theirs.accuracy:.1%}",
-                point.parameters,
-                f"{after / before:.2f}x",
+                name,
+                f"{accuracy:.2%}",
+                f"{100 * (whole - accuracy):.2f}",
+                f"{fewer:.2f}",
+                f"{before / after:.2f}",
+                f"{seconds:.0f} s",
             ]
         )
-    print_table(["removed", "redundancy, refitted", "entropy, as published", "parameters", "latency"], rows)
-    retrained = prune(model, choosing, 0.6, criterion="entropy", refit=False, task=task).train()
-    _fit(retrained, datamodule=data, max_epochs=retraining_epochs)
-    again = compare(retrained, criteria=[], amounts=[])
-    print(f"60% by entropy, retrained: {again.accuracy:.1%}, {again.parameters} parameters")
+        print(*rows[-1], flush=True)
+
+    rows: list[list[str]] = [["whole", f"{whole:.2%}", "", "1", "1", ""]]
+    for seed in seeds:
+        start = time.perf_counter()
+        smaller = prune(model, data, **goal, options=Options(seed=seed, max_examples=examples))
+        row(f"ours, seed {seed}", smaller, time.perf_counter() - start)
+    if seeds:
+        _check_that_it_lives_on(model, smaller, *test[0])
+    for kind in ("magnitude", "taylor") * others:
+        ignored = [path for path, _ in model.named_modules() if path == output or path.endswith(inner)]
+        by_share, start = partial(_by_torch_pruning, model, data, kind, ignored), time.perf_counter()
+        low, high = 0.0, 0.95
+        for _ in range(6):
+            middle = (low + high) / 2
+            is_enough = _operations(model, example) >= 3 * _operations(by_share(middle, batches=1), example)
+            low, high = (low, middle) if is_enough else (middle, high)
+        row(f"Torch-Pruning, {kind}", by_share(high), time.perf_counter() - start)
+    print_table(["model", "accuracy", "cost (points)", "times fewer operations", "times as fast", "took"], rows)
 
 
-def _fit(
-    model: nn.Module, training: DataLoader | None = None, datamodule: SpeechData | None = None, **length: int
+def speech(
+    log_dir: Path, amounts: tuple[float, ...] = (0.4, 0.6), seeds: tuple[int, ...] = (1, 2, 3), utterances: int = 400
 ) -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        quiet_trainer(folder, [], logger=False, limit_val_batches=0, **length).fit(
-            model, training, datamodule=datamodule
+    """Each seed draws training utterances to prune by. The score is of the held-out ones; for CTC, silences count."""
+    model, data = load_model(log_dir).eval(), SpeechData(**data_settings(log_dir))
+    task = Frames(blank=0 if BLANK in model.symbols else None, utterances=utterances)
+    choosing, test = DataLoader(data.splits[0], 16, collate_fn=collate), data.val_dataloader()
+    features = next(iter(test))["features"]
+
+    def score(network: nn.Module) -> float:
+        return compare_pruning(network, test, [], [], test_data=test, task=task).accuracy
+
+    whole, rows = score(model), []
+    for amount in amounts:
+        ours = [prune(model, choosing, amount, task=task, options=Options(seed=seed)) for seed in seeds]
+        by_entropy = prune(
+            model, choosing, amount, criterion="entropy", refit=False, task=replace(task, utterances=100)
         )
+        with torch.no_grad():
+            before, after = in_turns(partial(model, features), partial(ours[0], features))
+        costs = [" ".join(f"{100 * (whole - score(one)):.2f}" for one in models) for models in (ours, [by_entropy])]
+        fewer = _operations(model, features) / _operations(ours[0], features)
+        rows.append([f"{amount:.0%}", *costs, f"{fewer:.2f}", f"{before / after:.2f}"])
+    print(f"The whole model scores {whole:.2%}.")
+    print_table(
+        ["removed", "cost (points), by seed", "by entropy, as published", "times fewer operations", "times as fast"],
+        rows,
+    )
+
+
+def _check_that_it_lives_on(model: nn.Module, smaller: nn.Module, inputs: Any, labels: Tensor) -> None:
+    """It exports, trains on, and loads again."""
+    arguments = ((), inputs) if isinstance(inputs, dict) else ((inputs,), {})
+    exported = torch.export.export(smaller, *arguments).module()
+    torch.testing.assert_close(_logits(exported, inputs), _logits(smaller, inputs), atol=1e-3, rtol=0)
+    F.cross_entropy(_logits(smaller.train(), inputs), labels).backward()
+    torch.optim.SGD(smaller.parameters(), 1e-4).step()
+    again = load_pruned(model, smaller.eval().state_dict())
+    torch.testing.assert_close(_logits(again, inputs), _logits(smaller, inputs))
+
+
+def _logits(model: Callable, inputs: Any) -> Tensor:
+    return model(**inputs).logits if isinstance(inputs, dict) else model(inputs)
+
+
+@torch.no_grad()
+def _operations(model: nn.Module, inputs: Any) -> int:
+    with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
+        _logits(model, inputs)
+    return counter.get_total_flops()
+
+
+def _fit(model: nn.Module, training: DataLoader, steps: int) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        quiet_trainer(folder, [], logger=False, limit_val_batches=0, max_steps=steps).fit(model, training)
 
 
 @torch.no_grad()
 def _accuracy(model: nn.Module, batches: list) -> float:
-    return float(torch.cat([model(x).argmax(1) == y for x, y in batches]).float().mean())
+    return float(torch.cat([_logits(model, x).argmax(1) == y for x, y in batches]).float().mean())
 
 
 def _most_within_a_point(method: Callable[[float], nn.Module], test: list, whole: float) -> float:
@@ -136,19 +222,28 @@ def _most_within_a_point(method: Callable[[float], nn.Module], test: list, whole
     return AMOUNTS[low] if low >= 0 else 0
 
 
-def _by_torch_pruning(model: Classifier, data: DataLoader, kind: str, amount: float) -> nn.Module:
-    """Its own criteria with their defaults, the same share from each layer. Taylor's gradients are of 1,000 images."""
+def _by_torch_pruning(
+    model: nn.Module, data: DataLoader, kind: str, ignored: list[str], amount: float, batches: int | None = None
+) -> nn.Module:
+    """Its own criteria with their defaults, the same share of each layer. Taylor's gradients are of 1,000 examples."""
     model, importance = copy.deepcopy(model), torch_pruning.importance
     criterion = importance.GroupMagnitudeImportance() if kind == "magnitude" else importance.GroupTaylorImportance()
-    example = next(iter(data))[0][:2]
-    pruner = torch_pruning.pruner.BasePruner(
-        model, example, criterion, pruning_ratio=amount, ignored_layers=[model.output]
+    shuffled = DataLoader(
+        data.dataset, 50, True, collate_fn=data.collate_fn, generator=torch.Generator().manual_seed(0)
     )
-    for _, (x, y) in zip(range(4 * (kind == "taylor")), data, strict=False):
-        F.cross_entropy(model(x), y).backward()
+    pairs = [(one, one.pop("labels")) if isinstance(one, dict) else one for one in islice(shuffled, batches or 20)]
+    attentions = (module for module in model.modules() if hasattr(module, "n_heads") and hasattr(module, "q_lin"))
+    heads = {layer: one.n_heads for one in attentions for layer in (one.q_lin, one.k_lin, one.v_lin)}
+    pruner = torch_pruning.pruner.BasePruner(
+        model, [pairs[0][0]], criterion, pruning_ratio=amount, ignored_layers=list(map(model.get_submodule, ignored)),
+        forward_fn=lambda model, inputs: _logits(model, inputs[0]), num_heads=heads, prune_num_heads=bool(heads),
+        prune_head_dims=False, head_pruning_ratio=amount,
+    )  # fmt: skip
+    for inputs, labels in pairs * (kind == "taylor"):
+        F.cross_entropy(_logits(model, inputs), labels).backward()
     pruner.step()
     return model
 
 
 if __name__ == "__main__":
-    run([images, speech])
+    run([images, pretrained, speech])

@@ -28,8 +28,10 @@ from .notebook import plot_side_by_side as plot_side_by_side
 from .options import Options as Options
 from .options import Views as Views
 from .profiling.compute import compute_profiles as compute_profiles
+from .pruning.advice import measure_pruning as measure_pruning
 from .pruning.comparison import compare_pruning as compare_pruning
-from .pruning.prune import load_pruned as load_pruned
+from .pruning.criteria import Criterion as Criterion
+from .pruning.loading import load_pruned as load_pruned
 from .pruning.prune import prune as prune
 from .results.alignment_report import AlignmentReport as AlignmentReport
 from .results.example_table import ExampleTable as ExampleTable

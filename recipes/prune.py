@@ -6,12 +6,12 @@ from pathlib import Path
 from pytorch_lightning import Trainer
 from pytorch_lightning.loggers import TensorBoardLogger
 
-from lightning_neurogram import Neurogram, load_pruned, prune
+from lightning_neurogram import Criterion, Neurogram, load_pruned, prune
 from recipes.command import newest_checkpoint, print_table, run
 from recipes.vision.trained import load_trained
 
 
-def prune_and_retrain(log_dir: Path, amount: float = 0.8, criterion: str = "redundancy", epochs: int = 1) -> None:
+def prune_and_retrain(log_dir: Path, amount: float = 0.8, criterion: Criterion = "redundancy", epochs: int = 1) -> None:
     """Units are chosen on training images, so that the test set chooses nothing.
 
     Args:

@@ -24,6 +24,7 @@ class Request:
     add_confidence: bool = False  # Also group by confidence, wherever there are labels.
     trusts_output: bool = False  # Without labels, take the model's output for logits.
     samples_all: bool = False  # Unless `examples_per_group` is a number, as many as the options allow.
+    utterances: int = 100  # In the sample of a frame task that names no number.
 
     def __post_init__(self) -> None:
         resolve(self.groups)

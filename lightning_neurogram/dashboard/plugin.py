@@ -16,7 +16,7 @@ from lightning_neurogram.storage.run import Run
 
 STATIC = Path(__file__).with_name("static")
 _ROUTES = (
-    "runs", "revision", "outline", "health", "trend", "geometry", "frame", "training", "inputs", "examples",
+    "runs", "revision", "outline", "health", "trend", "pruning", "geometry", "frame", "training", "inputs", "examples",
     "comparable",
 )  # fmt: skip
 _TYPES = {".js": "text/javascript", ".css": "text/css"}

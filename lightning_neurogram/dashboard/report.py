@@ -54,7 +54,7 @@ class _Answers:
         self.size = 0
 
     def ask(self, route: str, **query: str) -> Any:
-        payload = answer(route, {"run": self._name, **query}, lambda name: self._run, [self._name])
+        payload = answer(route, {"run": self._name, **query}, lambda name: self._run, [self._name], names_folder=False)
         return self.add(payload, route, self._name, *query.values())
 
     def add(self, payload: Any, *key: str) -> Any:
@@ -71,7 +71,7 @@ def report(run: Run, megabytes: float = 64) -> str:
     name = f"{run.folder.parent.parent.name}/{run.folder.name}"
     answers = _Answers(run, name)
     outline, revision = answers.ask("outline"), answers.ask("revision")
-    for route in ("trend", "examples"):
+    for route in ("trend", "pruning", "examples"):
         answers.ask(route)
     for grouping in outline["groupings"]:
         for layer in outline["layers"]:

@@ -3,15 +3,17 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from lightning_neurogram.dashboard.payloads import examples, maps, overview
+from lightning_neurogram.dashboard.payloads import examples, maps, overview, pruning
 from lightning_neurogram.errors import NeurogramError
 from lightning_neurogram.storage.run import Run
 
 _MOST_TO_COMPARE = 50
 
 
-def answer(route: str, query: Mapping[str, str], open_run: Callable[[str], Run], names: list[str]) -> Any:
-    """`names` are those of all runs, in their order."""
+def answer(
+    route: str, query: Mapping[str, str], open_run: Callable[[str], Run], names: list[str], names_folder: bool = True
+) -> Any:
+    """`names` are those of all runs, in their order. A report goes to others, so it never `names_folder`."""
     run = open_run(query["run"])
     match route:
         case "revision":
@@ -22,6 +24,8 @@ def answer(route: str, query: Mapping[str, str], open_run: Callable[[str], Run],
             return overview.health(run, int(query["step"]), [int(one) for one in query["groups"].split()])
         case "trend":
             return overview.trend(run)
+        case "pruning":
+            return pruning.pruning(run, run.folder.url if names_folder else None)
         case "geometry":
             like = open_run(query["like"]) if "like" in query else None
             return maps.geometry(run, query["layer"], query["grouping"], like)

@@ -76,6 +76,16 @@ def without_cudnn() -> Iterator[None]:
         torch.backends.cudnn.enabled = before
 
 
+@contextmanager
+def without_fused_rnns() -> Iterator[None]:
+    before, torch.backends.mkldnn.enabled = torch.backends.mkldnn.enabled, False  # type: ignore[assignment]
+    try:
+        with without_cudnn():
+            yield
+    finally:
+        torch.backends.mkldnn.enabled = before
+
+
 def version_of(tensor: Tensor) -> int:
     """A count that rises with each change in place."""
     return 0 if tensor.is_inference() else tensor._version

@@ -22,7 +22,8 @@ FOR_LAST_MAPS = Allowance(0.002, 1)
 FOR_MEASURING = Allowance(0.001, 1)  # The separation and the findings of all snapshots but the last.
 FOR_COMPARISONS = Allowance(0.002, 1.5)  # With training examples; but for the last, and those that a symptom calls for.
 FOR_ONE_COMPARISON = Allowance(0.0005, 0.6)
-FOR_PRUNING = Allowance(0.0005, 1)
+FOR_PRUNING = Allowance(0.003, 4)  # Out of what the epochs' snapshots have left.
+FOR_PRUNING_CURVES = Allowance(0.0005, 1)  # Beyond it, only the answer itself is measured, and no comparison.
 
 
 class Clock:

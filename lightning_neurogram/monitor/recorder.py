@@ -25,6 +25,7 @@ from lightning_neurogram.results.run_info import RunInfo
 from lightning_neurogram.results.snapshot import Snapshot
 from lightning_neurogram.results.trend import Point
 from lightning_neurogram.storage.examples import StoredExamples
+from lightning_neurogram.storage.pruning import write_pruning
 from lightning_neurogram.storage.run import Run
 from lightning_neurogram.storage.store import Store
 from lightning_neurogram.views.entropy import entropy_scalars
@@ -32,7 +33,8 @@ from lightning_neurogram.views.findings import findings_views
 from lightning_neurogram.views.layers import layer_scalars, layers_view
 from lightning_neurogram.views.live import LiveView
 from lightning_neurogram.views.overview import overview_record
-from lightning_neurogram.views.pruning import candidates, pruning_views
+from lightning_neurogram.views.pruning import pruning_views
+from lightning_neurogram.views.pruning_advice import advice_in_a_line
 from lightning_neurogram.views.publish import claim_final_prefix, closing_records, live_prefix, publish
 from lightning_neurogram.views.records import Output, Record
 
@@ -159,8 +161,10 @@ class Recorder:
         """After `close`. `measured` is the curves, or why there are none."""
         assert self.last is not None
         if isinstance(measured, PruningCurves):
-            self.store.add_pruning(self.last.step, measured, candidates(measured).csv())
-        publish(pruning_views(measured, self.last.logged_step, self.view.views), self.outputs, self._final_prefix)
+            measured = measured.named_as(self.last.profiles)
+            write_pruning(self.store.folder, self.last.step, measured)
+        log.info(f"Neurogram: {advice_in_a_line(measured, self._info, self.store.folder.url)}")
+        publish(pruning_views(measured, self.last, self._info, self.view.views), self.outputs, self._final_prefix)
 
     def _layouts(self, profiles: Profiles, renews: bool = True) -> dict[str, np.ndarray]:
         earlier = self.last.layouts if self.last else {}

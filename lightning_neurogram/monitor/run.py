@@ -38,7 +38,6 @@ from lightning_neurogram.storage.run import Run
 
 T = TypeVar("T")
 
-_PASSES_FOR_ONE_AMOUNT = 4  # What measuring the cost of pruning at one amount takes, for each example of the sample.
 _WITHOUT_TRAINING = "No training examples were seen, so shortcuts, shifts, duplicates and overfitting were not checked."
 
 # How a snapshot was made. A complete one has all that the last needs.
@@ -325,14 +324,13 @@ class RunMonitor:
         """A model that cannot be pruned or copied is no trouble: the table says why."""
         if reason := "the model is sharded" if ready.runner.is_sharded else ready.task.reason_not_to_score():
             return f"{reason}."
-        seconds = self.clock.granted(budget.FOR_PRUNING)
-        needed = _PASSES_FOR_ONE_AMOUNT * self.clock.per_pass * len(ready.sample)
-        if self.ranks.broadcast(seconds < needed):
-            return "the callback's time budget does not allow it."
-        from lightning_neurogram.pruning.comparison import quick_curves
+        from lightning_neurogram.pruning.advice import advice_in_time
 
+        clock = self.clock
+        spare = clock.granted(budget.FOR_PRUNING_CURVES)
+        most = min(clock.granted(budget.FOR_PRUNING), max(clock.left_of(budget.FOR_EPOCHS), spare))
         try:
-            return quick_curves(ready, seconds)
+            return advice_in_time(ready, most, spare, clock.per_pass)
         except NeurogramError as error:
             return str(error)
 

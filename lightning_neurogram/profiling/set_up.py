@@ -124,8 +124,12 @@ class SetUp:
 
 
 def left_out_remark(reasons: dict[str, str]) -> str:
-    by_reason = {why: [name for name in reasons if reasons[name] == why] for why in reasons.values()}
-    return "left out: " + ", ".join(f"{shortlist(names, 5)} ({why})" for why, names in by_reason.items())
+    return f"left out: {by_reason(reasons)}"
+
+
+def by_reason(reasons: dict[str, str]) -> str:
+    names = {why: [name for name in reasons if reasons[name] == why] for why in reasons.values()}
+    return ", ".join(f"{shortlist(own, 5)} ({why})" for why, own in names.items())
 
 
 def set_up(

@@ -1,12 +1,16 @@
 """Which units to keep."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
+from typing import Literal, get_args
 
 import numpy as np
+import torch
 from torch import Tensor
 
-CRITERIA = ("redundancy", "entropy", "entropy_per_layer", "profile", "weight_norm", "random")
+Criterion = Literal["redundancy", "entropy", "entropy_per_layer", "profile", "weight_norm", "random"]
+CRITERIA: tuple[Criterion, ...] = get_args(Criterion)
 BEST = CRITERIA[0]
+_NEGLIGIBLE = 1e-8  # Of what the first unit explains.
 
 
 def counts_to_keep(units: Sequence[int], amount: float) -> list[int]:
@@ -15,37 +19,62 @@ def counts_to_keep(units: Sequence[int], amount: float) -> list[int]:
     return [max(count - gone, 1) for count, gone in zip(units, removed.tolist(), strict=True)]
 
 
-def lowest_over_all_layers(scores: Mapping[str, np.ndarray], amount: float) -> dict[str, np.ndarray]:
-    """By layer, the units that stay when the highest-scoring share of all goes. Each layer keeps its lowest."""
-    protected = [np.where(np.arange(len(score)) == score.argmin(), -np.inf, score) for score in scores.values()]
-    everything = np.concatenate(protected)
+def highest_of_each_layer(scores: Sequence[np.ndarray], blocks: Sequence[int], amount: float) -> list[np.ndarray]:
+    """For each layer, the units or heads that stay when the same share of each goes."""
+    counts = counts_to_keep([len(score) for score in scores], amount)
+    return [np.argsort(-score, kind="stable")[:count] for score, count in zip(scores, counts, strict=True)]
+
+
+def highest_over_all_layers(scores: Sequence[np.ndarray], blocks: Sequence[int], amount: float) -> list[np.ndarray]:
+    """Likewise when the lowest-scoring share of all units goes. Each layer keeps its highest."""
+    lengths = [len(score) for score in scores]
+    everything = np.concatenate([np.where(np.arange(len(one)) == one.argmax(), np.inf, one) for one in scores])
+    order, sizes = np.argsort(everything, kind="stable")[: -len(scores)], np.repeat(blocks, lengths)
     stays = np.ones(len(everything), bool)
-    stays[
-        np.argsort(-everything, kind="stable")[: min(round(amount * len(everything)), len(everything) - len(scores))]
-    ] = False
-    by_layer = np.split(stays, np.cumsum([len(score) for score in protected])[:-1])
-    return {name: np.flatnonzero(mask) for name, mask in zip(scores, by_layer, strict=True)}
+    stays[order[sizes[order].cumsum() <= round(amount * sizes.sum())]] = False
+    return [np.flatnonzero(mask) for mask in np.split(stays, np.cumsum(lengths)[:-1])]
 
 
-def by_redundancy(covariance: Tensor, weights: Tensor) -> Iterator[int]:
+def by_redundancy(readers: Sequence[tuple[Tensor, Tensor]], block: int = 1) -> tuple[np.ndarray, np.ndarray]:
     """One at a time, the unit that explains most of what the readers still lack: a pivoted Cholesky factorisation.
 
     Args:
-        covariance: [units, units].
-        weights: [units, outputs]: what each unit adds to all that is computed from the layer.
+        readers: For each, the covariance of the units, and [units, any]: what each unit adds to the outputs.
+        block: So many neighbouring units count as one.
+
+    Returns:
+        The blocks in that order, and what each explained.
     """
-    spread, reach = covariance.numpy(), (weights @ weights.T).numpy()
-    felt = spread @ reach
-    unexplained, variances = (felt * spread).sum(1), spread.diagonal().copy()
-    factor, open_units = np.zeros_like(spread), np.ones(len(spread), bool)
-    floor = 1e-4 * variances.mean() + 1e-30  # As in refitting, which cannot lean on a unit that hardly varies.
-    for taken in range(len(spread)):
-        unit = int(np.where(open_units, unexplained / (variances.clip(min=0) + floor), -np.inf).argmax())
-        yield unit
-        open_units[unit], known = False, factor[:taken]
-        column = (spread[unit] - known[:, unit] @ known) / np.sqrt(max(variances[unit], 0) + floor)
-        most = np.sqrt(variances.clip(min=0))  # Holds in exact arithmetic; without it, rounding errors multiply.
-        factor[taken] = column = column.clip(-most, most)
-        reached = reach @ column
-        unexplained += column**2 * (column @ reached) - 2 * column * (felt @ column - (known @ reached) @ known)
-        variances -= column**2
+    spread, reach = (torch.stack(part).float() for part in zip(*readers, strict=True))
+    count, units = spread.shape[:2]
+    lacking, factor, variances = spread @ reach, torch.zeros_like(spread), spread.diagonal(0, 1, 2).clone()
+    floor = 1e-4 * variances.mean(1, keepdim=True) + 1e-30  # As in refitting, which cannot lean on what hardly varies.
+    within = spread.view(count, -1, block, units // block, block).diagonal(0, 1, 3).movedim(-1, 1).clone()
+    is_open = np.ones(units // block, bool)
+    order: list[int] = []
+    gains: list[float] = []
+    for taken in range(0, units, block):
+        if block == 1:
+            offers = (lacking.norm(dim=2).square() / (variances.clamp(min=0) + floor)).sum(0).numpy()
+        else:
+            parts = lacking.unflatten(1, (-1, block))
+            offers = parts * torch.linalg.solve(within + torch.diag_embed(floor[..., None].expand(-1, 1, block)), parts)
+            offers = offers.sum((0, 2, 3)).numpy()
+        best = int(np.where(is_open, offers, -np.inf).argmax())
+        if gains and offers[best] < _NEGLIGIBLE * gains[0]:
+            rest = np.flatnonzero(is_open)[np.argsort(-offers[is_open], kind="stable")]
+            return np.r_[order, rest], np.r_[gains, offers[rest] / len(rest)].clip(min=0)
+        is_open[best] = False
+        order.append(best)
+        gains.append(offers[best])
+        for row, unit in enumerate(range(best * block, (best + 1) * block), taken):
+            most = variances.clamp(min=0).sqrt()  # Holds in exact arithmetic; without it, rounding errors multiply.
+            scale = (most[:, unit, None].square() + floor).rsqrt()
+            known = factor[:, :row]
+            column = ((spread[:, unit] - (known[:, None, :, unit] @ known)[:, 0]) * scale).clamp(-most, most)
+            factor[:, row] = column
+            lacking.baddbmm_(column[..., None], (lacking[:, unit] * scale)[:, None], alpha=-1)
+            variances -= column.square()
+            if block > 1:
+                within -= column.view(count, -1, block, 1) * column.view(count, -1, 1, block)
+    return np.array(order), np.array(gains).clip(min=0)

@@ -1,28 +1,24 @@
-"""A smaller copy of a model, and the way back to it from a checkpoint."""
+"""A smaller copy of a model."""
 
-import pickle
-from collections.abc import Mapping
-from os import PathLike
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar, cast
 
-import fsspec
-import torch
-from torch import Tensor, nn
+import numpy as np
+from torch import nn
 
-from lightning_neurogram.errors import NeurogramError, log, shortlist
-from lightning_neurogram.integrations.torch_internals import plain_path
+from lightning_neurogram.errors import NeurogramError, log, shortlist, unknown
 from lightning_neurogram.options import Options
-from lightning_neurogram.progress import with_progress
-from lightning_neurogram.pruning.comparison import Trials, check_request, for_pruning
-from lightning_neurogram.pruning.criteria import BEST
-from lightning_neurogram.pruning.pruner import Pruner
-from lightning_neurogram.pruning.structure import RESIZABLE, copy_of, is_depthwise, resize
-from lightning_neurogram.pruning.transposed import as_in, as_linear, is_transposed
+from lightning_neurogram.profiling.set_up import by_reason
+from lightning_neurogram.pruning.comparison import check_request
+from lightning_neurogram.pruning.criteria import Criterion
+from lightning_neurogram.pruning.operations import times_as_fast
+from lightning_neurogram.pruning.plain_copy import as_in
+from lightning_neurogram.pruning.pruner import Kept, Pruner
+from lightning_neurogram.pruning.search import smallest_within
+from lightning_neurogram.pruning.trials import Trials, for_pruning, halves_of, parameters_of
 from lightning_neurogram.tasks.classification.task import Task
 
 Model = TypeVar("Model", bound=nn.Module)
-
-_BISECTIONS = 6
 
 
 def prune(
@@ -31,83 +27,103 @@ def prune(
     amount: float | None = None,
     *,
     max_loss: float | None = None,
-    criterion: str = BEST,
+    speedup: float | None = None,
+    remove: Mapping[str, Iterable[int]] | None = None,
+    criterion: Criterion = "redundancy",
     refit: bool = True,
     task: Task | None = None,
     options: Options | None = None,
 ) -> Model:
-    """A copy of the model with fewer hidden units. The model itself is left as it was.
+    """A copy of the model with fewer hidden units. Give one of `amount`, `max_loss`, `speedup` and `remove`.
 
     Args:
-        model: Layers that cannot shrink safely are left alone, and the log lists them.
+        model: It is left as it was. Layers that cannot shrink safely are left alone, and the log says why.
         data: A DataLoader, a Dataset or a DataModule. It needs no labels, unless there is a `max_loss`.
-        amount: The share of units to remove from the layers that can shrink.
-        max_loss: Instead of `amount`: remove as many as cost at most this much. 0.01 is one point of accuracy or
-            overlap, or 1% of a perplexity or a loss. Units are then chosen on half of the data and scored on the rest.
-        criterion: "redundancy", "entropy", "entropy_per_layer", "profile", "weight_norm" or "random".
-        refit: Make up for the removed units in the next layer's weights.
+        amount: The share of units to remove, of those that can go.
+        max_loss: Save as many operations as cost at most this much, also on data that it has not seen. 0.01 is one
+            point of accuracy or overlap, or 1% of a perplexity or a loss. Half of the data is then kept for scoring.
+        speedup: Take so many times fewer operations.
+        remove: These units of these layers, such as `run.pruning.removable()`.
+        criterion: How the units are chosen.
+        refit: Make up for the removed units in the weights that remain.
         task: As for `Neurogram`.
         options: `max_examples` and `seed` choose the sample.
+
+    Returns:
+        A model of the same class, whose layers are really smaller. `load_pruned` loads its checkpoints.
+
+    Raises:
+        NeurogramError: If no layer can shrink, or not by as much as `speedup` or `remove` ask for.
     """
-    if (amount is None) == (max_loss is None):
-        raise NeurogramError("Give either amount, the share of units to remove, or max_loss, the accuracy to give up.")
+    if sum(one is not None for one in (amount, max_loss, speedup, remove)) != 1:
+        raise NeurogramError(
+            "Give either amount, the share of units to remove; max_loss, the accuracy to give up; speedup, how many "
+            "times fewer operations to take; or remove, the units themselves."
+        )
     check_request([criterion], [share for share in (amount, max_loss) if share is not None])
-    with for_pruning(model, data, task, options or Options(), halved=amount is None) as ready:
-        if amount is not None:
+    if speedup is not None and (isinstance(speedup, bool) or not isinstance(speedup, int | float) or not speedup >= 1):
+        raise NeurogramError(f"speedup is a factor of at least 1, such as 3; not {speedup!r}.")
+    if remove is not None and not isinstance(remove, Mapping):
+        raise NeurogramError('remove has a list of units for each layer, such as {"dense.relu": [0, 4]}.')
+    with for_pruning(model, data, task, options or Options(), halved=max_loss is not None) as ready:
+        if max_loss is not None:
+            trials = Trials(*halves_of(ready))
+            pruner, smaller = trials.pruner, smallest_within(trials, criterion, refit, max_loss)
+        else:
             pruner = Pruner(ready)
-            smaller = pruner.smaller(pruner.kept(criterion, amount), refit)
-        else:
-            trials = Trials.on_halves(ready)
-            pruner, smaller = trials.pruner, _smallest_within(trials, criterion, refit, max_loss or 0)
-    sizes = (f"{one.name} {len(smaller.get_parameter(f'{one.name}.weight'))} of {one.units}" for one in pruner.layers)
-    others = "; ".join(f"{name} ({reason})" for name, reason in pruner.left_alone.items())
-    log.info(f"Neurogram: kept {shortlist(sizes, 20)}. Left alone: {others}.")
-    smaller = as_in(model, smaller)
-    modes = {plain_path(path): module.training for path, module in model.named_modules()}
-    for path, module in smaller.named_modules():
-        module.training = modes[path]
-    return cast(Model, smaller)
+            if remove is not None:
+                kept = _without(pruner, remove)
+            else:
+                kept = (
+                    pruner.kept(criterion, amount or 0) if speedup is None else _for_speedup(pruner, criterion, speedup)
+                )
+            smaller = pruner.smaller(kept, refit)
+        log.info(_summary(pruner, smaller))
+    return cast(Model, as_in(model, smaller))
 
 
-def load_pruned(model: Model, checkpoint: str | PathLike[str] | Mapping[str, Any]) -> Model:
-    """A copy of the full-size `model`, shrunk to fit a pruned one's checkpoint or state dict, with its weights."""
-    if not isinstance(checkpoint, Mapping):
-        try:
-            with fsspec.open(str(checkpoint), "rb") as file:
-                checkpoint = dict(torch.load(file, map_location="cpu", weights_only=True))
-        except (pickle.UnpicklingError, RuntimeError, EOFError) as error:
-            raise NeurogramError(
-                f"{checkpoint} is damaged, or holds objects that are unsafe to load. If you trust it, pass "
-                "torch.load(path, weights_only=False) instead of its path."
-            ) from error
-    state, smaller = checkpoint.get("state_dict", checkpoint), as_linear(copy_of(model))
-    transposed = {plain_path(path) for path, module in model.named_modules() if is_transposed(module)}
-    for path, module in smaller.named_modules():
-        stored = state.get(f"{path}.weight", state.get(f"{path}.running_mean"))
-        if isinstance(module, RESIZABLE) and stored is not None:
-            _fit_to(module, stored.T if path in transposed else stored, has_bias=f"{path}.bias" in state)
-    smaller = as_in(model, smaller)
-    try:
-        smaller.load_state_dict(state)
-    except RuntimeError as error:
-        raise NeurogramError(f"This is not a pruned {type(model).__name__}'s checkpoint. {error}") from error
-    return cast(Model, smaller)
+def _for_speedup(pruner: Pruner, criterion: str, speedup: float) -> Kept:
+    kept = pruner.kept_for_speedup(criterion, speedup)
+    if (reached := pruner.speedup(kept)) < speedup:
+        raise NeurogramError(
+            f"Even with one unit left in each layer, this model takes only {reached:.2f} times fewer operations. "
+            f"Left alone: {by_reason(pruner.left_alone)}."
+        )
+    return kept
 
 
-def _smallest_within(trials: Trials, criterion: str, refit: bool, loss: float) -> nn.Module:
-    best, low, high = copy_of(trials.pruner.runner.model), 0.0, 1.0
-    for _ in with_progress(range(_BISECTIONS), "pruning"):
-        model, point = trials.measured(criterion, refit, (low + high) / 2)
-        if trials.measure.cost(trials.score, point.score) <= loss:
-            best, low = model, point.amount
-        else:
-            high = point.amount
-    return best
+def _without(pruner: Pruner, remove: Mapping[str, Iterable[int]]) -> Kept:
+    layers = {name: layer for layer in pruner.layers for name in (*layer.maps, *layer.makers)}
+    stays = {layer.name: np.ones(layer.units, bool) for layer in pruner.layers}
+    for name, given in remove.items():
+        if name in pruner.left_alone:
+            raise NeurogramError(f"{name} cannot shrink: {pruner.left_alone[name]}.")
+        if name not in layers:
+            raise unknown("layer that can shrink", name, layers)
+        layer, units = layers[name], np.array(list(given) if isinstance(given, Iterable) else given)
+        if units.ndim != 1 or (
+            units.size and (units.dtype.kind not in "iu" or not 0 <= units.min() <= units.max() < layer.units)
+        ):
+            raise NeurogramError(f"The units of {name} must be a list of whole numbers from 0 to {layer.units - 1}.")
+        stays[layer.name][units.astype(int)] = False
+        blocks = stays[layer.name].reshape(-1, layer.block)
+        if (blocks.any(1) != blocks.all(1)).any():
+            raise NeurogramError(f"The units of {name} are attention heads of {layer.block} each, which go whole.")
+        if not blocks.any():
+            raise NeurogramError(f"That would leave {name} without a unit.")
+    return {name: np.flatnonzero(mask) for name, mask in stays.items()}
 
 
-def _fit_to(module: Any, stored: Tensor, has_bias: bool) -> None:
-    own = module.running_mean if module.weight is None else module.weight
-    inputs = range(stored.shape[1], own.shape[1]) if stored.ndim == own.ndim > 1 and not is_depthwise(module) else ()
-    resize(module, outputs=range(len(stored), len(own)), inputs=inputs)
-    if has_bias and getattr(module, "bias", False) is None:  # Refitting gave it one.
-        module.bias = nn.Parameter(own.new_zeros(len(stored)), own.requires_grad)
+def _summary(pruner: Pruner, smaller: nn.Module) -> str:
+    whole, sizes = pruner.runner.model, []
+    for layer in pruner.layers:
+        before, after = (len(one.get_parameter(f"{layer.name}.weight")) for one in (whole, smaller))
+        count = layer.units // layer.block
+        sizes.append(f"{layer.name} {count * after // before} of {count}{' heads' * bool(layer.heads)}")
+    fewer = pruner.operations.whole / max(pruner.operations.of(smaller), 1e-9)
+    faster = pruner.sample.first(lambda batch: times_as_fast(pruner.outputs, smaller, batch))
+    return (
+        f"Neurogram: the pruned model takes {fewer:.2f} times fewer operations, ran {faster:.1f} times as fast on one "
+        f"batch, and has {parameters_of(smaller):,} of {parameters_of(whole):,} parameters. "
+        f"Kept: {shortlist(sizes, 30)}. Left alone: {by_reason(pruner.left_alone)}."
+    )

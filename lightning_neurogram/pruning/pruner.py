@@ -1,156 +1,159 @@
 """Makes smaller copies of one model, choosing on one sample."""
 
-import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
-import torch
 from torch import nn
 
-from lightning_neurogram.capture.data.batches import Batch
 from lightning_neurogram.capture.groups.groupings import Label, Predicted
 from lightning_neurogram.capture.groups.groups import Groups
-from lightning_neurogram.capture.model.layers import Layer
 from lightning_neurogram.errors import NeurogramError, shortlist
 from lightning_neurogram.profiling.replay import replay
 from lightning_neurogram.profiling.set_up import SetUp
 from lightning_neurogram.progress import with_progress
-from lightning_neurogram.pruning import criteria, refitting
-from lightning_neurogram.pruning.moments import Moments, inputs_and_outputs, output_rows, patch_rows, unit_rows
-from lightning_neurogram.pruning.structure import Hidden, copy_of, find_hidden, shrink
+from lightning_neurogram.pruning import criteria
+from lightning_neurogram.pruning.allocation import removal_order
+from lightning_neurogram.pruning.distillation import Distillation
+from lightning_neurogram.pruning.operations import Operations
+from lightning_neurogram.pruning.plain_copy import copy_of
+from lightning_neurogram.pruning.proof import find_prunable
+from lightning_neurogram.pruning.refitting import predict_removed
+from lightning_neurogram.pruning.resizing import Hidden, in_blocks, shrink
+from lightning_neurogram.pruning.statistics import Reading, readings_of
 from lightning_neurogram.results.profiles import LayerProfile
 
 MOST_UNITS = 8192  # Choosing among them takes their square in memory, and their cube in time.
-_MOST_FEATURES = (
-    6000  # With more inputs or outputs, a reader keeps the first refit alone: the second needs their square.
-)
-_ROWS_PER_FEATURE = 40  # Beyond that, more rows cost time and change nothing.
+PASSES_FOR_DISTILLING = 14
+_PASSES_IN_A_STEP, _MOST_EPOCHS = 3, 8
+
+Kept = dict[str, np.ndarray]  # By layer, the units that stay.
+Saving = Literal["units", "operations"]
+
+
+class Unprofiled(NeurogramError):
+    """A layer that can shrink has no profile, as a translator's encoder has none."""
 
 
 class Pruner:
-    """Use inside `isolated`. The set-up's model must come from `copy_of`, so that its paths are those of the copies."""
+    """Use inside `isolated`. The set-up's model must come from `make_plain`."""
 
     def __init__(self, ready: SetUp, check: Callable[[], None] = lambda: None, most_units: int = MOST_UNITS) -> None:
         self.ready, self.runner, self.sample, self.options = ready, ready.runner, ready.sample, ready.request.options
-        self._check = check
-        self.layers, self.left_alone = find_hidden(ready.task, check, most_units)
+        self._check, found = check, find_prunable(ready.task, check, most_units)
+        self.layers, self.left_alone, self.outputs = found.layers, found.left_alone, found.outputs
         if not self.layers:
             reasons = shortlist((f"{name}: {reason}" for name, reason in self.left_alone.items()), 5)
             raise NeurogramError(f"No layer of this model can be pruned safely ({reasons}).")
-        self._orders: dict[str, tuple[list[int], Iterator[int]]] = {}
+        self.units = np.array([layer.units for layer in self.layers])
+        self._removal_orders: dict[Saving, np.ndarray] = {}
 
-    def kept(self, criterion: str, amount: float) -> dict[str, np.ndarray]:
-        """By layer, the units that stay."""
-        if criterion == "entropy":
-            return criteria.lowest_over_all_layers(
-                {name: np.nan_to_num(p.entropy) for name, p in self._profiles.items()}, amount
-            )
-        counts = criteria.counts_to_keep([layer.units for layer in self.layers], amount)
-        return {
-            layer.name: np.sort(self._best(criterion, layer, n)) for layer, n in zip(self.layers, counts, strict=True)
-        }
+    @cached_property
+    def operations(self) -> Operations:
+        return Operations(self.outputs, self.layers)
 
-    def smaller(self, kept: dict[str, np.ndarray], refit: bool, thorough: bool = True) -> nn.Module:
-        """`thorough` adds a second refit, against the original's outputs, for a pass over the sample per layer."""
+    def kept(self, criterion: str, amount: float, saving: Saving = "units") -> Kept:
+        """`saving` is what the default criterion weighs a unit's cost against."""
+        if criterion == criteria.BEST:
+            steps = self._removal_order(saving)
+            left = steps[
+                min(np.searchsorted(-steps.sum(1), round(amount * self.units.sum()) - self.units.sum()), len(steps) - 1)
+            ]
+            chosen = [
+                order[: count // layer.block]
+                for (order, _), count, layer in zip(self._redundancy, left, self.layers, strict=True)
+            ]
+        else:
+            scores = [self._scores(criterion, layer).reshape(-1, layer.block).mean(1) for layer in self.layers]
+            choose = criteria.highest_over_all_layers if criterion == "entropy" else criteria.highest_of_each_layer
+            chosen = choose(scores, [layer.block for layer in self.layers], amount)
+        return {one.name: in_blocks(np.sort(own), one.block) for one, own in zip(self.layers, chosen, strict=True)}
+
+    def speedup(self, kept: Mapping[str, np.ndarray]) -> float:
+        """At least so many times fewer operations."""
+        shares = np.array([len(kept[layer.name]) for layer in self.layers]) / self.units
+        return self.operations.whole / max(self.operations.expected(shares), 1e-9)
+
+    def kept_for_speedup(self, criterion: str, speedup: float) -> Kept:
+        """The most units that reach it; or else the fewest that there can be."""
+        low, high = 0.0, 1.0
+        while (high - low) * self.units.sum() > 0.25:
+            middle = (low + high) / 2
+            is_enough = self.speedup(self.kept(criterion, middle, "operations")) >= speedup
+            low, high = (low, middle) if is_enough else (middle, high)
+        return self.kept(criterion, high, "operations")
+
+    def smaller(self, kept: Kept, refit: bool, passes: float = PASSES_FOR_DISTILLING) -> nn.Module:
+        """`passes` are for distillation, in the whole model's forward passes. The rest of a refit takes none."""
         model, shrinking = copy_of(self.runner.model), [one for one in self.layers if len(kept[one.name]) < one.units]
         for layer in shrinking if refit else ():
             for path in layer.readers:
-                refitting.predict_removed(model.get_submodule(path), self._moments[layer.name, path], kept[layer.name])
+                predict_removed(model.get_submodule(path), self._readings[path].moments, kept[layer.name])
         for layer in shrinking:
             shrink(model, layer, kept[layer.name])
-        for layer in shrinking if refit and thorough else ():
-            for path in layer.readers:
-                self._correct(model, path, kept.get(path))
+        if shrinking and refit and passes:
+            paths = dict.fromkeys(path for one in self.layers for path in (*one.makers, *one.passing, *one.readers))
+            epochs = min(int(passes * self.speedup(kept) / _PASSES_IN_A_STEP), _MOST_EPOCHS)
+            self._distillation.improve(model, paths, epochs)
         return model
 
-    def _correct(self, model: nn.Module, path: str, kept_outputs: np.ndarray | None) -> None:
-        """Earlier layers are already corrected, so this one also makes up for what they still get wrong."""
-        reader, moments = model.get_submodule(path), Moments()
-        features = reader.get_parameter("weight")[0].numel()
-        if max(features, len(reader.get_parameter("weight"))) > _MOST_FEATURES:
-            return
-
-        def add(batch: Batch) -> None:
-            inputs, outputs = inputs_and_outputs(self.runner.on(model), batch, [path])[path]
-            wanted = output_rows(reader, inputs_and_outputs(self.runner, batch, [path])[path][1])
-            errors = (wanted if kept_outputs is None else wanted[:, kept_outputs]) - output_rows(reader, outputs)
-            # Thinned evenly, rather than cut off, since the sample may be sorted by class.
-            per_example = len(errors) / len(inputs)
-            share = _ROWS_PER_FEATURE * features / (per_example * len(self.sample))
-            rows = torch.randperm(len(errors), device=errors.device)[: max(round(share * len(errors)), 1)]
-            moments.add(torch.cat([patch_rows(reader, inputs)[rows], errors[rows]], 1))
-
-        self.sample.map(add)
-        refitting.correct(reader, moments)
-
-    def _best(self, criterion: str, layer: Hidden, count: int) -> np.ndarray:
-        if criterion == "redundancy":
-            self._check()
-            if layer.name not in self._orders:
-                self._orders[layer.name] = [], self._by_redundancy(layer)
-            order, rest = self._orders[layer.name]
-            order += with_progress(itertools.islice(rest, max(count - len(order), 0)), f"ranking {layer.name}")
-            return np.array(order[:count])
+    def _scores(self, criterion: str, layer: Hidden) -> np.ndarray:
+        """For each unit; the highest stay."""
         if criterion == "random":
-            scores = np.random.default_rng([self.options.seed, self.layers.index(layer)]).random(layer.units)
-        elif criterion == "weight_norm":
-            weight = self.runner.model.get_parameter(f"{layer.name}.weight")
-            scores = weight.detach().float().flatten(1).abs().sum(1).cpu().numpy()
-        elif criterion == "profile":
-            scores = np.nansum(self._profiles[layer.name].values ** 2, 0)
-        else:
-            scores = -self._profiles[layer.name].entropy
-        return np.argsort(-scores, kind="stable")[:count]
+            return np.random.default_rng([self.options.seed, self.layers.index(layer)]).random(layer.units)
+        if criterion == "weight_norm":
+            makers, scores = map(self.runner.model.get_submodule, layer.makers), np.zeros(layer.units)
+            for maker in makers:
+                norms = maker.get_parameter("weight").detach().float().flatten(1).abs().sum(1).cpu().numpy()
+                starts = np.arange(0, layer.units, layer.block)
+                scores += np.repeat(
+                    [norms[layer.rows_of(maker, start + np.arange(layer.block))].sum() for start in starts], layer.block
+                )
+            return scores
+        profile = self._profiles[layer.name]
+        return np.nansum(profile.values**2, 0) if criterion == "profile" else -np.nan_to_num(profile.entropy)
 
-    def _by_redundancy(self, layer: Hidden) -> Iterator[int]:
-        weights = [self.runner.model.get_parameter(f"{path}.weight").detach().cpu().double() for path in layer.readers]
-        outgoing = torch.cat([w.reshape(len(w), layer.units, -1).transpose(0, 1).flatten(1) for w in weights], 1)
-        return criteria.by_redundancy(self._moments[layer.name, layer.readers[0]].covariance, outgoing)
+    def _removal_order(self, saving: Saving) -> np.ndarray:
+        if saving not in self._removal_orders:
+            gains, operations = (
+                [gain for _, gain in self._redundancy],
+                self.operations if saving == "operations" else None,
+            )
+            self._removal_orders[saving] = removal_order(self.layers, gains, operations)
+        return self._removal_orders[saving]
 
     @cached_property
-    def _moments(self) -> dict[tuple[str, str], Moments]:
-        moments = {(layer.name, path): Moments() for layer in self.layers for path in layer.readers}
-
-        def add(batch: Batch) -> None:
+    def _redundancy(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        found = []
+        for layer in with_progress(self.layers, "ranking the units"):
             self._check()
-            seen = inputs_and_outputs(self.runner, batch, {path for _, path in moments})
-            for layer in self.layers:
-                for path in layer.readers:
-                    rows = unit_rows(self.runner.model.get_submodule(path), seen[path][0], layer.units)
-                    moments[layer.name, path].add(rows)
-
-        self.sample.map(add)
-        return moments
+            readings = [self._readings[path] for path in layer.readers]
+            found.append(criteria.by_redundancy([(one.moments.covariance, one.reach) for one in readings], layer.block))
+        return found
 
     @cached_property
-    def unprofiled(self) -> list[str]:
-        """The layers that can shrink and have no profile, such as a translator's encoder."""
-        return [layer.name for layer in self.layers if layer.name not in {site.name for site in self._sites}]
+    def _readings(self) -> dict[str, Reading]:
+        return readings_of(self.layers, self.outputs, self.sample, self._check)
 
     @cached_property
-    def _sites(self) -> list[Layer]:
-        task = self.ready.task
-        return [site for site in task.trial.seen.layers(task.has_head)[0] if not task.usable(site)]
+    def _distillation(self) -> Distillation:
+        return Distillation(self.outputs, self.sample)
 
     @cached_property
     def _profiles(self) -> dict[str, LayerProfile]:
         """Of the activation that follows each layer, or else of the layer itself."""
-        if self.unprofiled:
-            raise NeurogramError(
-                f"Entropy and profiles cannot rank the units of {shortlist(self.unprofiled, 3)}, which cannot be "
+        task = self.ready.task
+        sites = {site.name: site for site in task.trial.seen.layers(task.has_head)[0] if not task.usable(site)}
+        chosen = {layer.name: sites[name] for layer in self.layers for name in layer.maps[::-1] if name in sites}
+        if unprofiled := [layer.name for layer in self.layers if layer.name not in chosen]:
+            raise Unprofiled(
+                f"Entropy and profiles cannot rank the units of {shortlist(unprofiled, 3)}, which cannot be "
                 'profiled. Use "redundancy", "weight_norm" or "random".'
             )
-        task, info, sites = self.ready.task, self.ready.groups.info, self._sites
-        chosen = {}
-        for layer in self.layers:
-            start = [site.name for site in sites].index(layer.name)
-            following = itertools.takewhile(lambda site, layer=layer: site.name not in layer.readers, sites[start:])  # type: ignore[misc]
-            activations = (site for site in following if site.activation and site.units == layer.units)
-            chosen[layer.name] = next(activations, sites[start])
         task = task.for_layers(list(chosen.values()), self.sample)
-        groups = Groups([Label() if task.labelled else Predicted()], info)
+        groups = Groups([Label() if task.labelled else Predicted()], self.ready.groups.info)
         plans = [task.plan(site, False, False).without_maps() for site in chosen.values()]
         profiles = replay(replace(self.ready, task=task, groups=groups, layers=plans, columns={})).profiles
         assert profiles is not None

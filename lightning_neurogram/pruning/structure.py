@@ -1,219 +1,192 @@
-"""Which units of a model can be removed, what else goes with them, and the removal itself."""
+"""Which units of a model go together, as far as its graph tells; and why the others cannot go."""
 
-import warnings
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import cast
 
-import numpy as np
-import torch
-import torch_pruning
 from torch import Tensor, nn
 
-from lightning_neurogram.capture.model.copying import Copier
-from lightning_neurogram.capture.model.runner import PrivateModel
-from lightning_neurogram.capture.observer import Focus, observed
-from lightning_neurogram.errors import NeurogramError
-from lightning_neurogram.integrations.torch_pruning_internals import dependency_edges
+from lightning_neurogram.pruning.graph import Call, Graph, Node
+from lightning_neurogram.pruning.resizing import Heads, Hidden, PerUnit, Weighted, head_size, is_depthwise
 from lightning_neurogram.tasks.bound import BoundTask
-
-Weighted = nn.Linear | nn.Conv1d | nn.Conv2d
-_PER_UNIT = (nn.BatchNorm1d, nn.BatchNorm2d, nn.SyncBatchNorm, nn.PReLU)
-RESIZABLE = (nn.Linear, nn.Conv1d, nn.Conv2d, *_PER_UNIT)
-_MISFITS = (RuntimeError, ValueError, AssertionError, IndexError)
 
 
 @dataclass(frozen=True)
-class Hidden:
-    """A layer's units, by the paths of the modules that make them, pass them on one by one, and read them.
+class Structure:
+    """By the path of a layer: units that may be able to go, or why its own cannot.
 
-    A reader has a whole number of inputs for each unit, side by side: several where feature maps were flattened.
+    Attributes:
+        suspicions: What the graph suggests as the cause, should a trial show that they cannot.
+        side_readers: Those that the scored output does not depend on, such as a second head.
     """
 
-    name: str
-    units: int
-    passing: tuple[str, ...]
-    readers: tuple[str, ...]
+    layers: dict[str, Hidden | str]
+    suspicions: dict[str, str]
+    side_readers: set[str]
 
 
-def copy_of(model: nn.Module) -> nn.Module:
-    """An eager one, without a Trainer: what torch.compile wrapped would go on running the original."""
-    copier = Copier(keeps_connections=True)
-    for module in model.modules():
-        if (trainer := vars(module).get("_trainer")) is not None:
-            copier.replace(trainer, None)
-    twin = copier.copy(model)
-    for module in twin.modules():
-        if getattr(module, "_compiler_ctx", None) is not None:
-            for method in ("forward", "training_step", "validation_step", "test_step", "predict_step"):
-                vars(module).pop(method, None)
-            module._compiler_ctx = None
-    return twin
+@dataclass
+class _Connected:
+    """All that lies between the layers that make some units and those that read them."""
+
+    makers: list[Call]
+    readers: list[Call] = field(default_factory=list)
+    between: dict[Node, None] = field(default_factory=dict)
+
+    @property
+    def passing(self) -> list[Call]:
+        """A PReLU may have one slope for all units."""
+        return [one for one in self.between if isinstance(one, Call) and getattr(one.module, "num_parameters", 0) != 1]
+
+    def has(self, operation: str) -> bool:
+        return any(operation in node.name() for node in self.between if not isinstance(node, Call))
+
+    @property
+    def attends(self) -> bool:
+        return self.has("ScaledDotProduct") or (self.has("Softmax") and self.has("Bmm"))
 
 
-def find_hidden(task: BoundTask, check: Callable[[], None], most_units: int) -> tuple[list[Hidden], dict[str, str]]:
-    """The layers that can shrink, in the order in which they run; and the others, each with the reason.
-
-    Args:
-        task: Its model must come from `copy_of`.
-        check: Is called before each pass, and may raise.
-    """
-    check()
-    found = task.runner.privately(partial(_trace, task))
-    too_wide = (one for one in found.values() if isinstance(one, Hidden) and one.units > most_units)
-    found |= {one.name: f"it has {one.units} units, and the limit is {most_units}" for one in too_wide}
-    safe = _proven([layer for layer in found.values() if isinstance(layer, Hidden)], task, check)
-    doubted = "the model depends on how many units it has"
-    return safe, {
-        name: layer if isinstance(layer, str) else doubted for name, layer in found.items() if layer not in safe
-    }
+def structure_of(task: BoundTask) -> Structure:
+    return task.runner.privately(lambda private: _Reading(task, private.model, Graph(task, private)).structure())
 
 
-def _trace(task: BoundTask, private: PrivateModel) -> dict[str, Hidden | str]:
-    model, called = private.model.requires_grad_(True), []
-    paths = {module: path for path, module in model.named_modules()}
-    for module in paths:
-        if isinstance(module, Weighted | nn.RNNBase | nn.MultiheadAttention):
-            module.register_forward_pre_hook(lambda module, args: called.append(module))
+class _Reading:
+    def __init__(self, task: BoundTask, model: nn.Module, graph: Graph) -> None:
+        self.model, self.graph, self.scored = model, graph, graph.behind_the_output()
+        self.calls = Counter(call.module for call in graph.calls)
+        self.runs = Counter(seen.site.name.partition("#")[0] for seen in task.trial.seen.sightings)
+        self.owners = Counter(id(parameter) for _, parameter in model.named_parameters(remove_duplicate=False))
+        self.sites = task.trial.seen.layers(task.has_head)[0]
 
-    def logits(*unused: Any) -> Tensor | None:
-        return observed(private, Focus(task.output_readout, attached=True), task.trial.batch).logits
-
-    with warnings.catch_warnings(), torch.enable_grad():
-        warnings.simplefilter("ignore")  # About parameters outside modules, which `_proven` deals with.
-        try:
-            graph = dependency_edges(model, logits)
-        except (*_MISFITS, AttributeError, TypeError, KeyError) as error:
-            raise NeurogramError(f"Torch-Pruning cannot trace this model ({error!r}).") from error
-    found = {paths[module]: _hidden(graph, module, paths, called) for module in dict.fromkeys(called)}
-    runs = Counter(seen.site.name.partition("#")[0] for seen in task.trial.seen.sightings)
-    for layer in [one for one in found.values() if isinstance(one, Hidden)]:
-        if any(runs[path] > runs[layer.name] for path in layer.readers):
-            found[layer.name] = "a layer that reads it also reads something else"
-    idle = (path for module, path in paths.items() if isinstance(module, Weighted) and module not in called)
-    return found | dict.fromkeys(idle, "it does not run, as a module of its own, on the way to the output")
-
-
-def shrink(model: nn.Module, layer: Hidden, kept: np.ndarray) -> None:
-    """In place. Torch-Pruning's functions make the new weights."""
-    removed = np.setdiff1d(np.arange(layer.units), kept)
-    for path in (layer.name, *layer.passing):
-        resize(model.get_submodule(path), outputs=removed)
-    for path in layer.readers:
-        reader = model.get_submodule(path)
-        resize(reader, inputs=columns_of(removed, reader.get_parameter("weight").shape[1] // layer.units))
-
-
-def resize(
-    module: nn.Module, outputs: Sequence[int] | np.ndarray = (), inputs: Sequence[int] | np.ndarray = ()
-) -> None:
-    functions = torch_pruning.function
-    if isinstance(module, _PER_UNIT):
-        pruner = functions.PReLUPruner() if isinstance(module, nn.PReLU) else functions.BatchnormPruner()
-    elif is_depthwise(module):
-        pruner = functions.DepthwiseConvPruner()
-    else:
-        pruner = functions.LinearPruner() if isinstance(module, nn.Linear) else functions.ConvPruner()
-    frozen = [name for name, parameter in module.named_parameters() if not parameter.requires_grad]
-    if len(outputs):
-        pruner.prune_out_channels(module, list(map(int, outputs)))
-    if len(inputs):
-        pruner.prune_in_channels(module, list(map(int, inputs)))
-    for name in frozen:
-        module.get_parameter(name).requires_grad_(False)
-
-
-def columns_of(units: np.ndarray, each: int) -> np.ndarray:
-    return (units[:, None] * each + np.arange(each)).ravel()
-
-
-def is_depthwise(module: nn.Module) -> bool:
-    return isinstance(module, nn.Conv1d | nn.Conv2d) and 1 < module.groups == module.in_channels == module.out_channels
-
-
-def _hidden(graph: Any, module: nn.Module, paths: Mapping[nn.Module, str], called: list[nn.Module]) -> Hidden | str:
-    if not _is_plain(module):
-        return "it is grouped, recurrent, attention or reparametrised"
-    if module not in graph.module2node:
-        return "the output does not depend on it"
-    # Along the graph's edges, not by its index mappings, which can grow without bound over reshapes.
-    start = graph.module2node[module]
-    units, passing, readers, reached = len(module.get_parameter("weight")), [], [], [start]
-    for node in reached:
-        for following in (following for following in node.outputs if following not in reached):
-            other = following.module
-            if _is_plain(other):
-                readers.append(other)
+    def structure(self) -> Structure:
+        layers: dict[str, Hidden | str] = {}
+        suspicions, side_readers = {}, set()
+        for call in self.graph.calls:
+            if call.path in layers or not _mixes_units(call) or _normalises(call):
                 continue
-            if isinstance(other, _PER_UNIT) or is_depthwise(other):
-                passing.append(paths[other])
-            elif other in paths:
-                return f"its units are tied to those of {paths[other]}"
-            reached.append(following)
-    operations = (node for node in reached[1:] if node.module not in paths)
-    sources = (source for node in operations for source in node.inputs if source.inputs or source.module in paths)
-    if readers and any(source not in reached for source in sources):
-        return "its units are combined with those of another layer, as on a residual path"
-    if not readers:
-        return "it is the output"
-    if units < 2 or any(called.count(one) != 1 for one in (module, *readers)):
-        return "it has one unit, or it or a layer that reads it runs more than once"
-    return Hidden(
-        paths[module], units, tuple(dict.fromkeys(passing)), tuple(dict.fromkeys(paths[one] for one in readers))
-    )
+            if obstacle := self._obstacle(call):
+                layers[call.path] = f"it {obstacle}"
+                continue
+            connected = self._connected(call)
+            found = self._reason(connected) or self._hidden(connected)
+            layers |= {maker.path: found for maker in connected.makers if not self._obstacle(maker)}
+            side_readers |= {reader.path for reader in connected.readers if reader not in self.scored}
+            if isinstance(found, Hidden) and connected.attends and not found.heads:
+                suspicions[found.name] = "it is attention, and no attribute tells the number or the size of its heads"
+            elif isinstance(found, Hidden) and connected.has("CatBackward") and not found.heads:
+                suspicions[found.name] = "its units are concatenated with others"
+        inside = tuple(f"{call.path}." for call in self.graph.calls)
+        for path, module in self.model.named_modules():
+            if isinstance(module, Weighted) and module not in self.calls and not path.startswith(inside):
+                layers[path] = "it does not run, as a module of its own, when the model is evaluated"
+        return Structure(layers, suspicions, side_readers)
+
+    def _connected(self, start: Call) -> _Connected:
+        found, reached = _Connected([start]), [start]
+        for node in reached:
+            forwards = ((one, found.readers) for one in self.graph.outputs[node])
+            backwards = ((one, found.makers) for one in self.graph.inputs[node] if node in found.between)
+            for other, ends in chain(forwards, backwards):
+                if not _mixes_units(other):
+                    reached += [other] * (other not in found.between)
+                    found.between[other] = None
+                elif other not in ends and not (ends is found.makers and _is_one_gate(other)):
+                    ends.append(other)
+                    reached += [other] * (ends is found.makers)
+        for ends in (found.makers, found.readers):
+            ends.sort(key=self.graph.calls.index)
+        return found
+
+    def _obstacle(self, call: Call) -> str | None:
+        """Why the module cannot be resized."""
+        module = call.module
+        own = dict(module.named_parameters())
+        if not isinstance(module, Weighted | PerUnit):
+            return f"is of a kind that cannot be resized ({type(module).__name__})"
+        if isinstance(module, Weighted) and "weight" not in own:
+            return "computes its weight from other tensors, as under weight norm or a mask"
+        if others := sorted(set(own) - {"weight", "bias"}):
+            return f"has further parameters, such as an adapter's ({others[0]})"
+        if getattr(module, "groups", 1) > 1 and not is_depthwise(module):
+            return "is a grouped convolution"
+        if self.calls[module] > 1:
+            return "runs more than once"
+        if any(self.owners[id(parameter)] > 1 for parameter in own.values()):
+            holders = (one for one in self.model.modules() if one is not module)
+            if any(one is mine for holder in holders for one in holder.parameters(False) for mine in own.values()):
+                return "shares its weights with another layer"
+        return None
+
+    def _reason(self, connected: _Connected) -> str | None:
+        makers, readers = connected.makers, connected.readers
+        if not readers:
+            return "it is an output: no layer reads it"
+        if self.graph.output in (*makers, *connected.between):
+            return "its units are part of the output"
+        if not all(maker in self.scored for maker in makers):
+            return "the scored output does not depend on it"
+        if norm := next(filter(_normalises, (*readers, *makers)), None):
+            return f"its units are normalised together, by a {type(norm.module).__name__}"
+        roles = {"are joined with those of": makers, "pass through": connected.passing, "are read by": readers}
+        for role, calls in roles.items():
+            for call in calls:
+                if obstacle := self._obstacle(call):
+                    return f"its units {role} {call.path}, which {obstacle}"
+        if name := next(
+            (self.graph.parameters[one] for one in connected.between if one in self.graph.parameters), None
+        ):
+            return f"its units meet the parameter {name} outside any layer"
+        if busy := next((one for one in readers if self.runs[one.path] > self.runs[makers[0].path]), None):
+            return f"its units are read by {busy.path}, which also reads something else"
+        units = _units_of(connected)
+        if units < 2:
+            return "it has one unit"
+        sizes = [*map(_outputs_of, makers), *map(_inputs_of, readers)]
+        if connected.attends and any(size % _inputs_of(readers[0]) for size in sizes):
+            return "it is attention whose heads share their keys or values"
+        if any(size % units for size in sizes):
+            return f"its units are {'concatenated' if connected.has('CatBackward') else 'regrouped'} with others"
+        return None
+
+    def _hidden(self, connected: _Connected) -> Hidden:
+        units, nodes = _units_of(connected), {*connected.makers, *connected.between}
+        makers, passing, readers = (
+            tuple(call.path for call in calls) for calls in (connected.makers, connected.passing, connected.readers)
+        )
+        sites = [one for one in self.sites if self.graph.sites.get(one.name) in nodes and one.units == units]
+        sites.sort(key=lambda site: (not site.natural, not site.activation))
+        heads = next(self._heads(makers[0], units), None) if connected.attends else None
+        return Hidden(units, makers, passing, readers, tuple(site.name for site in sites), heads)
+
+    def _heads(self, path: str, units: int) -> Iterator[Heads]:
+        for _ in range(2):  # The layers may stand in a list.
+            path = path.rpartition(".")[0]
+            if (size := head_size(self.model.get_submodule(path), units)) and size < units:
+                yield Heads(path, size)
 
 
-def _is_plain(module: Any) -> bool:
-    return (
-        isinstance(module, Weighted) and getattr(module, "groups", 1) == 1 and isinstance(module.weight, nn.Parameter)
-    )
+def _mixes_units(node: Node) -> bool:
+    return isinstance(node, Call) and not isinstance(node.module, PerUnit) and not is_depthwise(node.module)
 
 
-def _proven(layers: list[Hidden], task: BoundTask, check: Callable[[], None]) -> list[Hidden]:
-    """Those whose removal changes the output exactly as silencing the units at their readers does."""
-    check()
-    if not layers or _removal_equals_silencing(layers, task):
-        return layers
-    halves = (layers[: len(layers) // 2], layers[len(layers) // 2 :]) if len(layers) > 1 else ()
-    return [layer for half in halves for layer in _proven(half, task, check)]
+def _normalises(call: Call) -> bool:
+    return "Norm" in type(call.module).__name__
 
 
-def _removal_equals_silencing(layers: list[Hidden], task: BoundTask) -> bool:
-    smaller, silenced = copy_of(task.runner.model), copy_of(task.runner.model)
-    tasks = [task.with_runner(task.runner.on(model)) for model in (smaller, silenced)]
-    try:
-        with torch.no_grad():
-            for layer in layers:
-                kept = np.flatnonzero(np.arange(layer.units) % 3)
-                shrink(smaller, layer, kept)
-                for path in layer.readers:
-                    weight: Tensor = silenced.get_parameter(f"{path}.weight")
-                    weight.view(len(weight), layer.units, -1)[:, ::3] = 0
-            found, wanted = (one.trial.repeated(Focus(task.output_readout)).logits for one in tasks)
-    except NeurogramError:
-        raise
-    except _MISFITS:
-        return False
-    if found is None or wanted is None or (_trains(tasks[1]) and not _trains(tasks[0])):
-        return False
-    precision = max(torch.finfo(seen.tensor.dtype).eps for seen in task.trial.seen.sightings)
-    tolerance = max(1e-3, 8 * precision) * wanted.abs().max()
-    return found.shape == wanted.shape and bool((found - wanted).abs().max() <= tolerance)
+def _is_one_gate(call: Call) -> bool:
+    """Its single output is spread over all units."""
+    return isinstance(call.module, Weighted) and _outputs_of(call) == 1
 
 
-def _trains(task: BoundTask) -> bool:
-    """An auxiliary head may read a layer in training only."""
+def _units_of(connected: _Connected) -> int:
+    return min(*map(_outputs_of, connected.makers), *map(_inputs_of, connected.readers))
 
-    def run(private: PrivateModel) -> None:
-        for module in private.model.modules():
-            module.training = True
-        observed(private, Focus(task.output_readout), task.trial.batch)
 
-    step = task.runner.harness.training_step if isinstance(task.runner.call, str) else None
-    try:
-        replace(task.runner, call=step or task.runner.call).privately(run)
-    except (*_MISFITS, AttributeError, TypeError):
-        return False
-    return True
+def _outputs_of(call: Call) -> int:
+    return cast(Tensor, call.module.weight).shape[0]
+
+
+def _inputs_of(call: Call) -> int:
+    return cast(Tensor, call.module.weight).shape[1]

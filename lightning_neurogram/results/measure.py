@@ -17,6 +17,10 @@ class Measure:
     def text(self, score: float) -> str:
         return f"{score:.1%}" if self.is_share else f"{score:.4g}"
 
+    def cost_text(self, cost: float, margin: float | None) -> str:
+        give_or_take = f" \u00b1 {100 * margin:.1f}" if margin is not None and margin < 1 else ""
+        return f"{round(100 * cost, 1) + 0.0:.1f}{give_or_take}{' points' if self.is_share else '%'}"
+
     @property
     def tolerance(self) -> str:
         """A cost of 0.01, in words."""

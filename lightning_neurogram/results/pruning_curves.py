@@ -1,6 +1,7 @@
 """What pruning costs on one model."""
 
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -17,7 +18,14 @@ ONE_POINT = 0.01
 
 @dataclass(frozen=True)
 class Pruned:
-    """One smaller model. `kept` lists, by layer, the units that it still has."""
+    """One smaller model.
+
+    Attributes:
+        amount: The share of the units that was removed.
+        kept: By the path of the layer that makes them, the units that it still has.
+        margin: Half of the 95% interval of its cost.
+        speedup: It takes at least so many times fewer operations. This and `margin` are None in a run of format 1.
+    """
 
     criterion: str
     refitted: bool
@@ -25,6 +33,8 @@ class Pruned:
     score: float
     parameters: int
     kept: dict[str, list[int]]
+    margin: float | None = None
+    speedup: float | None = None
 
     @property
     def accuracy(self) -> float:
@@ -38,7 +48,15 @@ class Pruned:
 
 @dataclass(frozen=True, repr=False)
 class PruningCurves:
-    """`score` and `parameters` are the whole model's; `units` are those of the layers that can shrink."""
+    """Smaller copies of a model, and how well each does.
+
+    Attributes:
+        score: The whole model's, as are `parameters`.
+        units: By the path of each layer that can shrink.
+        left_alone: Why each other layer cannot.
+        maps: For each of the former, the names of the maps that show its units. The first stands for it in lists.
+        examples: How many were scored.
+    """
 
     score: float
     parameters: int
@@ -46,6 +64,8 @@ class PruningCurves:
     left_alone: dict[str, str]
     points: list[Pruned]
     measure: Measure = ACCURACY
+    maps: dict[str, list[str]] = field(default_factory=dict)
+    examples: int | None = None
 
     @property
     def accuracy(self) -> float:
@@ -78,6 +98,23 @@ class PruningCurves:
                     break
                 good.append(point)
         return max(good, key=lambda point: (point.amount, -self.measure.cost(self.score, point.score)), default=None)
+
+    def removable(self, point: Pruned | None = None) -> dict[str, list[int]]:
+        """By layer, named as its maps are, the units that a point lacks; by default, `within()`. `prune` takes it."""
+        point = point or self.within()
+        lists = {
+            self.name_of(layer): sorted(set(range(self.units[layer])) - set(kept))
+            for layer, kept in (point.kept if point else {}).items()
+        }
+        return {name: units for name, units in lists.items() if units}
+
+    def name_of(self, layer: str) -> str:
+        return next(iter(self.maps.get(layer, ())), layer)
+
+    def named_as(self, shown: Collection[str]) -> "PruningCurves":
+        """For a run that has the maps of these layers."""
+        maps = {layer: sorted(names, key=lambda name: name not in shown) for layer, names in self.maps.items()}
+        return replace(self, maps=maps)
 
     def plot(self, kind: str = "accuracy", *, ax: "Axes | None" = None) -> "Figure":
         """Its "accuracy", or whatever the score is, against the share removed, or what "remains" of each layer."""

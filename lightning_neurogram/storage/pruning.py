@@ -6,9 +6,19 @@ from typing import IO, Any
 
 from lightning_neurogram.results.measure import ACCURACY, Measure
 from lightning_neurogram.results.pruning_curves import Pruned, PruningCurves
+from lightning_neurogram.results.spreadsheet import csv_bytes
+from lightning_neurogram.storage.folder import CANDIDATES, PRUNING, Folder
 
 
-def encode_pruning(step: int, curves: PruningCurves) -> bytes:
+def write_pruning(folder: Folder, step: int, curves: PruningCurves) -> None:
+    """Also as a spreadsheet, with a row for each unit that can go."""
+    best = curves.within()
+    rows = [(name, unit, best.method) for name, units in curves.removable().items() for unit in units] if best else []
+    folder.write(CANDIDATES, csv_bytes(["layer", "unit", "criterion"], rows))
+    folder.write(PRUNING, _encoded(step, curves))
+
+
+def _encoded(step: int, curves: PruningCurves) -> bytes:
     fields = _renamed(asdict(curves), "score", "accuracy")
     fields["points"] = [_renamed(point, "score", "accuracy") for point in fields["points"]]
     return json.dumps({"step": step, "measure": fields.pop("measure"), "curves": fields}).encode()

@@ -9,7 +9,6 @@ import numpy as np
 
 from lightning_neurogram.options import Views
 from lightning_neurogram.results.example_table import ExampleTable
-from lightning_neurogram.results.pruning_curves import PruningCurves
 from lightning_neurogram.results.run_info import RunInfo
 from lightning_neurogram.results.snapshot import Snapshot
 from lightning_neurogram.storage.examples import StoredExamples
@@ -27,7 +26,6 @@ from lightning_neurogram.storage.folder import (
     Manifest,
     file_name,
 )
-from lightning_neurogram.storage.pruning import encode_pruning
 from lightning_neurogram.storage.run import Run
 from lightning_neurogram.storage.snapshot import FORMAT, encode, encode_maps
 
@@ -108,10 +106,6 @@ class Store:
 
     def add_examples_csv(self, table: ExampleTable) -> None:
         self.folder.write(EXAMPLES_CSV, table.as_csv())
-
-    def add_pruning(self, step: int, curves: PruningCurves, candidates: bytes) -> None:
-        self.folder.write(CANDIDATES, candidates)
-        self.folder.write(PRUNING, encode_pruning(step, curves))
 
     def _write(self, step: int, content: bytes) -> None:
         self.folder.write(file_name(step), content)

@@ -1,18 +1,16 @@
-"""Entropy profiles, and the units that entropy marks for pruning."""
+"""Entropy profiles and maps."""
 
 from collections.abc import Collection, Iterator
 
 import numpy as np
 
-from lightning_neurogram.analysis.candidates import CANDIDATE_SHARE, pruning_candidates
 from lightning_neurogram.drawing.charts import line_chart
 from lightning_neurogram.drawing.map_page import MapPage
 from lightning_neurogram.drawing.sheet import Sheet
-from lightning_neurogram.errors import shortlist
 from lightning_neurogram.results.profiles import Profiles
 from lightning_neurogram.results.snapshot import Snapshot
 from lightning_neurogram.views.maps import at_step
-from lightning_neurogram.views.records import Histogram, Record, Table
+from lightning_neurogram.views.records import Histogram, Record
 
 
 def entropy_scalars(snapshot: Snapshot) -> Iterator[Record]:
@@ -22,37 +20,27 @@ def entropy_scalars(snapshot: Snapshot) -> Iterator[Record]:
         yield Record(("entropy", "dead_units", name), snapshot.logged_step, float(layer.dead.sum()))
 
 
-def entropy_records(snapshot: Snapshot) -> Iterator[Record]:
-    profiles, step = snapshot.profiles, snapshot.logged_step
-    entropies = _entropies(profiles)
-    if not entropies:
-        return
-    candidates, rows = pruning_candidates(entropies, profiles), []
-    for name, entropy in entropies.items():
-        layer, units = profiles[name], candidates[name]
-        yield Record(("entropy", "histogram", name), step, Histogram(entropy))
-        rows.append([name, layer.units, layer.dead.sum(), layer.rare.sum(), len(units), shortlist(units, 40)])
-    caption = (
-        f"The {CANDIDATE_SHARE:.0%} of units with the highest entropy over all layers, and all dead ones. "
-        "Entropy alone can choose worse than chance, and the cost of removing these is not yet measured: "
-        "when the fit ends, see the table 'measured'."
-    )
-    header = ["layer", "units", "dead", "rare", "candidates", "highest entropy first"]
-    yield Record(("pruning", "candidates"), step, Table(caption, header, rows))
+def entropy_histograms(snapshot: Snapshot) -> Iterator[Record]:
+    for name, entropy in _entropies(snapshot.profiles).items():
+        yield Record(("entropy", "histogram", name), snapshot.logged_step, Histogram(entropy))
 
 
 def entropy_pictures(snapshot: Snapshot, layers: Collection[str], has_profile: bool) -> Iterator[Record]:
     profiles, step = snapshot.profiles, snapshot.logged_step
-    if not (entropies := _entropies(profiles)):
+    if not _entropies(profiles):
         return
     if has_profile:
         yield Record(("entropy", "profile"), step, entropy_profile(profiles, step))
-    candidates = pruning_candidates(entropies, profiles)
     for name in layers:
-        subtitle = f"purple: {len(candidates[name])} of {profiles[name].units} units, candidates for pruning"
-        sheet = MapPage(name, subtitle, at_step(step))
-        sheet.entropy_map(snapshot.layouts[name], entropies[name], candidates[name])
-        yield Record(("pruning", "map", name), step, sheet.finish())
+        unused = np.flatnonzero(profiles[name].dead | profiles[name].rare)
+        yield Record(("entropy", "map", name), step, entropy_map(snapshot, name, unused, "are dead or rare"))
+
+
+def entropy_map(snapshot: Snapshot, name: str, marked: np.ndarray, what: str) -> Sheet:
+    layer = snapshot.profiles[name]
+    sheet = MapPage(name, f"purple: {len(marked)} of {layer.units} units that {what}", at_step(snapshot.logged_step))
+    sheet.entropy_map(snapshot.layouts[name], np.nan_to_num(layer.entropy, nan=1), marked)
+    return sheet.finish()
 
 
 def entropy_profile(profiles: Profiles, step: int | None = None) -> Sheet:

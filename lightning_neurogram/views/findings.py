@@ -49,7 +49,7 @@ def tag_of(finding: Finding, profiles: Profiles, prefix: Sequence[str]) -> str:
     to = pointer_for(finding, profiles, profiles.training is not None)
     paths = {
         "layers": ("layers", "by_step"),
-        "entropy": ("pruning", "map", to.layer),
+        "entropy": ("entropy", "map", to.layer),
         "training": ("training", to.layer),
         "confidence": ("confidence", to.layer, to.outcome),
         "examples": ("findings", "list"),

@@ -11,7 +11,7 @@ from lightning_neurogram.views import maps
 from lightning_neurogram.views.arrangement import MOST_PAGES, Arrangement
 from lightning_neurogram.views.confidence import confidence_maps
 from lightning_neurogram.views.confusion import confusion_maps
-from lightning_neurogram.views.entropy import entropy_pictures, entropy_records
+from lightning_neurogram.views.entropy import entropy_histograms, entropy_pictures
 from lightning_neurogram.views.findings import findings_views
 from lightning_neurogram.views.pointers import marked_by_problems, pointer_for
 from lightning_neurogram.views.records import Record
@@ -37,7 +37,7 @@ class LiveView:
             for layer in profiles.by(grouping).values():
                 yield from (self._confusion if grouping == CONFUSION else self._topomaps)(snapshot, layer, marked)
         yield from all_layers(snapshot, self.views) if has_all else ()
-        yield from entropy_records(snapshot)
+        yield from entropy_histograms(snapshot)
         yield from entropy_pictures(snapshot, self._layers_for("entropy", profiles, has_last=False), has_all)
         yield from silhouette_scalars(snapshot)
         yield from self.training(snapshot)

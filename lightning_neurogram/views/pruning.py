@@ -1,4 +1,4 @@
-"""What pruning was measured to cost."""
+"""What pruning was measured to cost, as tables and pictures."""
 
 from collections.abc import Iterator
 
@@ -7,32 +7,41 @@ import numpy as np
 from lightning_neurogram.drawing.charts import line_chart
 from lightning_neurogram.drawing.scan import remains
 from lightning_neurogram.drawing.sheet import Sheet
-from lightning_neurogram.errors import shortlist
 from lightning_neurogram.options import Views
-from lightning_neurogram.results.pruning_curves import PruningCurves
+from lightning_neurogram.results.pruning_curves import Pruned, PruningCurves
+from lightning_neurogram.results.run_info import RunInfo
+from lightning_neurogram.results.snapshot import Snapshot
+from lightning_neurogram.views import pruning_advice as advice
+from lightning_neurogram.views.entropy import entropy_map
 from lightning_neurogram.views.records import Record, Table
 
-FULL_COMPARISON = "For the full comparison, call compare_pruning(model, data)."
+_HEADER = ["layer", "units", "can go", "which"]
 
 
-def pruning_views(measured: PruningCurves | str, step: int, views: Views) -> Iterator[Record]:
+def pruning_views(
+    measured: PruningCurves | str, last: Snapshot, info: RunInfo | None, views: Views
+) -> Iterator[Record]:
     """`measured` is the curves, or why there are none."""
+    step = last.logged_step
     if isinstance(measured, str):
-        yield Record(("pruning", "measured"), step, Table(unmeasured(measured), [], []))
+        table = Table(advice.unmeasured(measured), [], [], advice.line_to_measure(info, None))
+        yield Record(("pruning", "measured"), step, table)
         return
-    yield Record(("pruning", "measured"), step, _summary(measured))
+    best, line = measured.within(), advice.line_to_prune(measured, info)
+    left_alone = [[name, "", 0, f"left alone: {reason}"] for name, reason in measured.left_alone.items()]
+    table = Table(advice.verdict(measured), _HEADER, [*_rows(measured, best), *left_alone], line)
+    yield Record(("pruning", "measured"), step, table)
+    if (by_entropy := advice.entropy_candidates(measured)) is not None:
+        table = Table(
+            advice.entropy_verdict(measured), [*_HEADER[:2], "candidates", "which"], _rows(measured, by_entropy)
+        )
+        yield Record(("pruning", "candidates"), step, table)
     yield Record(("pruning", measured.measure.name.replace(" ", "_")), step, accuracy_chart(measured))
+    on_maps = advice.on_maps(measured, best, last.profiles.hidden)
+    for name in list(on_maps)[0 if views.pictures == "all" else -1 :]:
+        yield Record(("pruning", "map", name), step, entropy_map(last, name, np.array(on_maps[name]), "can go"))
     if views.pictures == "all":
         yield Record(("pruning", "remains"), step, remains_diagram(measured))
-
-
-def candidates(curves: PruningCurves) -> Table:
-    """A row for each unit that can go within one point."""
-    best = curves.within()
-    rows = (
-        [(name, unit, best.method) for name in best.kept for unit in _removed(curves, name, best.kept)] if best else []
-    )
-    return Table("", ["layer", "unit", "criterion"], rows)
 
 
 def accuracy_chart(curves: PruningCurves) -> Sheet:
@@ -49,35 +58,14 @@ def remains_diagram(curves: PruningCurves) -> Sheet:
         [[len(point.kept[name]) / units for point in methods[method]] for name, units in curves.units.items()]
     )
     return remains(
-        f"What remains, by {method}", list(curves.units), [f"{point.amount:.0%}" for point in methods[method]], shares
+        f"What remains, by {method}",
+        list(map(curves.name_of, curves.units)),
+        [f"{point.amount:.0%}" for point in methods[method]],
+        shares,
     )
 
 
-def unmeasured(reason: str) -> str:
-    return f"The cost of pruning is unmeasured: {reason} {FULL_COMPARISON}"
-
-
-def pruning_verdict(curves: PruningCurves) -> str:
-    best, total, measure = curves.within(), sum(curves.units.values()), curves.measure
-    if best is None:
-        return (
-            f"At none of the measured shares can units go within {measure.tolerance} of {measure.text(curves.score)}."
-        )
-    going = total - sum(map(len, best.kept.values()))
-    return (
-        f"{going} of {total} hidden units ({best.amount:.0%}) can go within {measure.tolerance}, by {best.method}: "
-        f"{measure.name} {measure.text(best.score)} from {measure.text(curves.score)}, "
-        f"with {best.parameters:,} of {curves.parameters:,} parameters."
-    )
-
-
-def _summary(curves: PruningCurves) -> Table:
-    best = curves.within()
-    removed = {name: _removed(curves, name, best.kept) if best else [] for name in curves.units}
-    rows = [[name, curves.units[name], len(units), shortlist(units, 40)] for name, units in removed.items()]
-    rows += [[name, "", 0, f"left alone: {reason}"] for name, reason in curves.left_alone.items()]
-    return Table(f"{pruning_verdict(curves)} {FULL_COMPARISON}", ["layer", "units", "can go", "which"], rows)
-
-
-def _removed(curves: PruningCurves, layer: str, kept: dict[str, list[int]]) -> list[int]:
-    return sorted(set(range(curves.units[layer])) - set(kept[layer]))
+def _rows(curves: PruningCurves, point: Pruned | None) -> list[list]:
+    removed = curves.removable(point) if point else {}
+    lists = ((name := curves.name_of(layer), units, removed.get(name, [])) for layer, units in curves.units.items())
+    return [[name, units, len(going), advice.in_ranges(going)] for name, units, going in lists]

@@ -85,7 +85,7 @@ def _everything(run: Run, views: Views, class_name: str | None, most_pages: int 
     yield from closing_records(history, views, class_name, most_pages)
     yield from layers_view(history.trend, ("final", "layers"))
     if (curves := run.pruning) is not None:
-        yield from pruning_views(curves, history.last.logged_step, views)
+        yield from pruning_views(curves, history.last, run.info, views)
     for record in LiveView(views, most_pages).pictures(history.last):
         yield replace(record, path=("final", "last_step", *record.path))
 

@@ -1,6 +1,7 @@
 """What views hand to outputs."""
 
 import re
+import textwrap
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -31,6 +32,7 @@ class Table:
     caption: str
     header: Sequence[str]
     rows: Sequence[Sequence[object]]
+    code: str = ""  # Stands under the caption.
 
     def csv(self) -> bytes:
         return csv_bytes(self.header, self.rows)
@@ -38,11 +40,12 @@ class Table:
     def markdown(self) -> str:
         """TensorBoard squeezes a wide table until its numbers break in two, so such rows become lists."""
         widths = [max(len(str(cell)) + 3 for cell in column) for column in zip(self.header, *self.rows, strict=True)]
+        head = _as_text(self.caption) + ("\n\n" + textwrap.indent(self.code, "    ") if self.code else "")
         if sum(widths) > _WIDEST_TABLE:
-            return "\n\n".join([_as_text(self.caption), *map(self._as_list, self.rows)])
+            return "\n\n".join([head, *map(self._as_list, self.rows)])
         lines = [self.header, None, *self.rows] if self.rows else []
         cells = [["---"] * len(self.header) if line is None else map(_as_text, line) for line in lines]
-        return "\n".join([_as_text(self.caption), "", *(f"| {' | '.join(line)} |" for line in cells)])
+        return "\n".join([head, "", *(f"| {' | '.join(line)} |" for line in cells)])
 
     def _as_list(self, row: Sequence[object]) -> str:
         first, *rest = (

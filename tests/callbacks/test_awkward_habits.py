@@ -136,9 +136,8 @@ def test_an_unlabelled_test_set_is_still_tested():
 def test_pruning_a_padded_transformer_a_compiled_part_and_a_fitted_module():
     encoder = Encoder(batch_first=True)
     encoder.encoder.use_nested_tensor = True
-    assert (
-        prune(encoder, DataLoader(sentences(), 8, collate_fn=padded), 0.5).encoder.layers[1].linear1.out_features == 8
-    )
+    smaller = prune(encoder, DataLoader(sentences(), 8, collate_fn=padded), 0.5, criterion="weight_norm")
+    assert (smaller.encoder.layers[1].linear1.out_features, smaller.encoder.layers[1].self_attn.num_heads) == (8, 1)
     assert prune(Lit(torch.compile(mlp(), backend="eager")), images(), 0.5).net[1].out_features == 6
 
     class Attached(Lit):

@@ -1,6 +1,5 @@
 import html
 import io
-import re
 from pathlib import Path
 
 import fsspec
@@ -23,11 +22,11 @@ def test_few_pictures_by_default_and_the_overview_first():
     assert [step for step, _ in pictures["neurogram/0_overview"]] == run.steps
 
 
-def test_what_tensorboard_gets():
+def test_what_tensorboard_gets(time_to_prune):
     trainer, run = fit(Neurogram(views=Views(pictures="all")), max_epochs=9)
     tags = events(trainer.log_dir)
     for layer in ("net.2", "net.6"):
-        for tag in ("topomaps/{}/label", "confidence/{}/right", "pruning/map/{}", "entropy/histogram/{}"):
+        for tag in ("topomaps/{}/label", "confidence/{}/right", "entropy/map/{}", "entropy/histogram/{}"):
             assert [step for step, _ in tags[f"neurogram_{tag.format(layer)}"]] == run.steps
         slider = [step for step, _ in tags[f"neurogram_final/{layer}/slider"]]
         assert (len(slider), slider[0], slider[-1]) == (10, 0, 45)
@@ -36,7 +35,7 @@ def test_what_tensorboard_gets():
         )
     film = tags["neurogram_final/net.6/animation"][0][1].image.encoded_image_string
     assert Image.open(io.BytesIO(film)).n_frames == len(run.steps) == 12
-    assert b"not yet measured" in tags["neurogram_pruning/candidates"][-1][1].tensor.string_val[0]
+    assert [step for step, _ in tags["neurogram_pruning/candidates"]] == [45]  # Only once their cost is known.
     seconds = [value.simple_value for _, value in tags["neurogram_time/seconds_spent"]]
     assert 0 < seconds[0] < seconds[-1]
 
@@ -90,7 +89,7 @@ def test_a_logger_with_wandbs_log_image_gets_them_too():
     assert ("neurogram_topomaps/net.2/label", "RGB", 5) in seen
 
 
-def test_names_stay_text(tmp_path):
+def test_names_stay_text(tmp_path, time_to_prune):
     model = Lit()
     model.net._modules = {"__/a|<b>$_$" if name == "2" else name: m for name, m in model.net._modules.items()}
     names = ["=1+1", "$\\oops{$ <b>|", "中文/类"]
@@ -98,10 +97,10 @@ def test_names_stay_text(tmp_path):
     assert (run[5].groups, list(run[5])[1]) == (names, "net.__/a|<b>$_$")
     tags = events(trainer.log_dir)
     assert "neurogram_topomaps/net.__%2Fa%7C%3Cb%3E%24_%24/label" in tags
-    table = tags["neurogram_pruning/candidates"][-1][1].tensor.string_val[0].decode()
-    cells = re.findall("<td>(.*?)</td>", markdown_to_safe_html(table))
-    assert "<" not in cells[0]
-    assert html.unescape(cells[0]) == "net.__/a|<b>$_$"
+    table = tags["neurogram_pruning/measured"][-1][1].tensor.string_val[0].decode()
+    page = markdown_to_safe_html(table)
+    assert "<b>" not in page
+    assert html.unescape(page).count("net.__/a|<b>$_$") == 2  # In the line of Python, and in the list.
     main(["render", trainer.log_dir, "--out", "figures", "--format", "svg"])
     assert {path.name for path in tmp_path.iterdir()} == {"logs", "figures"}
     assert Path("figures/final/net.__%2Fa%7C%3Cb%3E%24_%24/filmstrip-step5.svg").exists()

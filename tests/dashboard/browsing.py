@@ -77,7 +77,7 @@ def pixels(canvas):
 
 
 def selected(tab):
-    return ast.literal_eval(re.search(r"\[.*\]", tab.get_by_label("Python").input_value())[0])
+    return ast.literal_eval(re.search(r"\[.*\]", tab.locator("#selection").get_by_label("Python").input_value())[0])
 
 
 def listed(tab, column=1):

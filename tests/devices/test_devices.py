@@ -103,7 +103,10 @@ def test_pruning_and_explaining(gpu):
     there, here = both(gpu, cnn(), lambda model: compare_pruning(model, images(), amounts=[0.5], refit=False))
     assert [point.kept for point in there.points] == [point.kept for point in here.points]
     smaller = prune(cnn().to(gpu.device), images(), 0.5)
-    assert (smaller[0].out_channels, {one.device.type for one in smaller.parameters()}) == (3, {gpu.device.type})
+    assert (smaller[0].out_channels + smaller[5].out_features, {one.device.type for one in smaller.parameters()}) == (
+        9,
+        {gpu.device.type},
+    )
     there, here = both(gpu, cnn(), lambda model: explain(model, images(), "6", [0], steps=2))
     assert there.indices.tolist() == here.indices.tolist()
 

@@ -11,9 +11,10 @@ from torch.nn import functional as F
 from torch.utils.data import DataLoader, TensorDataset
 from torchvision import models
 
-from lightning_neurogram import Frames, NeurogramError, compare_pruning, compute_profiles, load_pruned, prune
+from lightning_neurogram import Frames, NeurogramError, Options, compare_pruning, compute_profiles, load_pruned, prune
 from lightning_neurogram.pruning.criteria import CRITERIA, by_redundancy, counts_to_keep
-from lightning_neurogram.pruning.moments import output_rows, patch_rows
+from lightning_neurogram.pruning.pruner import Pruner
+from lightning_neurogram.pruning.trials import for_pruning
 from tests.capture import test_frames
 from tests.capture.test_sample import Counted
 from tests.support import Lit, cnn, images, loaders, make_trainer, mlp
@@ -61,7 +62,7 @@ def one_dimensional():
 def residual():
     block = models.resnet.BasicBlock(4, 4)
     model = nn.Sequential(nn.Conv2d(1, 4, 3), block, nn.Flatten(), nn.Linear(144, 3))
-    return with_twins(model, block.conv1, block.bn1)
+    return with_twins(model, model[0], block.conv1, block.bn1, block.conv2, block.bn2)
 
 
 def transformer():
@@ -114,25 +115,8 @@ def test_redundancy_is_greedy_least_squares():
         expected.append(
             min(left, key=lambda unit: np.linalg.lstsq(units[:, [*expected, unit]], units @ weights)[1].sum())
         )
-    order = list(by_redundancy(torch.tensor(units.T @ units / 500), torch.tensor(weights)))
+    order = by_redundancy([(torch.tensor(units.T @ units / 500), torch.tensor(weights))])[0].tolist()
     assert (order[:6], sorted(order)) == (expected, list(range(12)))
-
-
-@given(
-    kernel=st.integers(1, 3),
-    stride=st.integers(1, 2),
-    dilation=st.integers(1, 2),
-    padding=st.integers(0, 2),
-    mode=st.sampled_from(["zeros", "reflect"]),
-    rank=st.sampled_from([1, 2]),
-)
-def test_patches_times_weights_are_the_convolution(kernel, stride, dilation, padding, mode, rank):
-    convolution = (nn.Conv1d, nn.Conv2d)[rank - 1](
-        3, 4, kernel, stride, padding, dilation, bias=False, padding_mode=mode
-    )
-    inputs = torch.randn(2, 3, *(7, 6)[:rank])
-    computed = patch_rows(convolution, inputs) @ convolution.weight.flatten(1).T
-    torch.testing.assert_close(computed, output_rows(convolution, convolution(inputs)))
 
 
 @given(units=st.lists(st.integers(2, 50), min_size=1, max_size=6), amount=st.floats(0, 0.999))
@@ -207,6 +191,46 @@ def test_as_much_as_fits_a_loss_is_chosen_and_scored_on_different_examples():
     assert np.bincount(np.array(list(data.read), int)).mean() < 2.1  # Once to draw the sample, and once for its half.
 
 
+def test_the_removal_goes_to_the_layer_that_can_spare_it():
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Flatten(), nn.Linear(64, 16), nn.Tanh(), nn.Linear(16, 16), nn.Tanh(), nn.Linear(16, 30))
+    smaller = prune(with_twins(model, model[3]), TensorDataset(PIXELS), 0.25)
+    assert (smaller[1].out_features, smaller[3].out_features) == (16, 8)
+
+
+@pytest.mark.parametrize("criterion", ["redundancy", "weight_norm"])
+def test_a_speedup_is_reached_with_no_more_than_it_takes_and_reported(criterion, said):
+    model = nn.Sequential(nn.Flatten(), nn.Linear(64, 24), nn.ReLU(), nn.Linear(24, 30), nn.ReLU(), nn.Linear(30, 3))
+    smaller = prune(model, DATA, speedup=3, criterion=criterion, refit=False)
+    before, after = (sum(layer.weight.numel() for layer in one[1::2]) for one in (model, smaller))
+    assert 3 <= before / after < 3.4
+    assert f"takes {before / after:.2f} times fewer operations, ran " in said[-1]
+
+
+def test_distillation_mends_what_a_linear_refit_cannot():
+    model = cnn().eval()
+    pruned, fresh = prune(model, DATA, 0.6), images(300, seed=5).tensors[0]
+    with for_pruning(model, DATA, None, Options()) as ready:
+        pruner = Pruner(ready)
+        refitted = pruner.smaller(pruner.kept("redundancy", 0.6), refit=True, passes=0)
+    errors = [F.mse_loss(one(fresh).log_softmax(1), model(fresh).log_softmax(1)) for one in (pruned, refitted)]
+    assert errors[0] < 0.9 * errors[1]
+
+
+def test_max_loss_keeps_its_word_on_fresh_data_and_claims_nothing_from_little(said):
+    generator = torch.Generator().manual_seed(0)
+    inputs = torch.randn(21_000, 12, generator=generator)
+    model = nn.Sequential(nn.Linear(12, 48), nn.Tanh(), nn.Linear(48, 4)).requires_grad_(False)
+    model[0].weight *= 3
+    labels, costs = model(inputs).argmax(1), []
+    for start in range(0, 3000, 600):
+        smaller = prune(model, TensorDataset(inputs[start : start + 600], labels[start : start + 600]), max_loss=0.1)
+        costs.append(float((smaller(inputs[3000:]).argmax(1) != labels[3000:]).float().mean()))
+    assert 0.02 < min(costs) <= max(costs) < 0.1
+    assert size(prune(model, TensorDataset(inputs[:100], labels[:100]), max_loss=0.01)) == size(model)
+    assert "49 examples to score on leave too much doubt" in said[-2]
+
+
 def test_a_pruned_model_exports_trains_on_and_loads_again():
     smaller = prune(trained(), DATA, 0.75)
     buffer = io.BytesIO()
@@ -231,6 +255,13 @@ def test_a_pruned_model_exports_trains_on_and_loads_again():
         ({"amount": 80}, "from 0 to below 1"),
         ({"amount": 0.5, "max_loss": 0.01}, "either amount"),
         ({"amount": 0.5, "criterion": "entropie"}, "Did you mean 'entropy'"),
+        ({"speedup": 0.5}, "at least 1"),
+        ({"speedup": 100}, "only 12.00 times"),
+        ({"remove": [1, 2]}, "a list of units for each layer"),
+        ({"remove": {"7": [1]}}, "layer that can shrink"),
+        ({"remove": {"1": [12]}}, "from 0 to 11"),
+        ({"remove": {"1": 3}}, "from 0 to 11"),
+        ({"remove": {"1": range(6), "2": range(6, 12)}}, "without a unit"),
     ],
 )
 def test_bad_arguments_are_named(arguments, message):
@@ -242,6 +273,6 @@ def test_bad_arguments_are_named(arguments, message):
 def test_redundancy_survives_a_covariance_that_rounding_made_indefinite(seed):
     torch.manual_seed(seed)
     causes, noise = torch.randn(128, 3), 1e-3 * torch.randn(128, 128)
-    order = list(by_redundancy(causes @ causes.T + noise + noise.T, torch.randn(128, 10)))
+    order = by_redundancy([(causes @ causes.T + noise + noise.T, torch.randn(128, 10))])[0].tolist()
     assert sorted(order) == list(range(128))
     assert torch.linalg.matrix_rank(causes[order[:3]]) == 3

@@ -61,6 +61,13 @@ class Choice:
             self.indices[own], self.weights[own], self.rank_in_class[own] // 2, (self.class_size[own] + 1 - side) // 2
         )
 
+    def fewer(self, most: float) -> "Choice":
+        """The first few of each stratum, as many as give at most so many examples; but one of each."""
+        per_class = max(int(np.searchsorted(np.bincount(self.rank_in_class).cumsum(), most, "right")), 1)
+        own, size = self.rank_in_class < per_class, np.minimum(self.class_size, per_class)
+        weights = self.weights * self.class_size / size
+        return Choice(self.indices[own], weights[own], self.rank_in_class[own], size[own])
+
     def ranked_by_index(self, strata: np.ndarray) -> "Choice":
         """So that a stream's smaller samples are in its first batches."""
         order = np.argsort(strata, kind="stable")

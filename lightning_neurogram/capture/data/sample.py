@@ -80,6 +80,11 @@ class Sample:
         """
         return self._map(work, [n for n in self._numbers(per_class) if self._rounds[n].lowest_rank >= after])
 
+    def map_shuffled(self, work: Callable[[Batch], T], epochs: int, what: str) -> list[T]:
+        """`work` on all of this rank's batches, so many times over, each time in another order."""
+        rng = np.random.default_rng(self.options.seed)
+        return self._map(work, [n for _ in range(epochs) for n in rng.permutation(len(self._rounds)).tolist()], what)
+
     def first(self, work: Callable[[Batch], T]) -> T:
         """`work` on this rank's batch with the lowest indices."""
         lowest = self.ranks.broadcast(min(self._numbers(np.inf), key=lambda number: self._rounds[number].indices[0]))
@@ -97,13 +102,18 @@ class Sample:
         rounds = [self._rounds[number] for number in self._numbers(size.per_class)]
         return sum(len(one.indices) * (1 + 2 * (backwards and one.lowest_rank < size.mapped)) for one in rounds)
 
-    def halves(self, ranks: Ranks) -> tuple["Sample", "Sample"]:
-        """Two samples without an example in common. Each rank gets all of both, and `ranks` to run them with."""
+    def halves(self, ranks: Ranks, most: tuple[float, float] = (np.inf, np.inf)) -> tuple["Sample", "Sample"]:
+        """Two samples without an example in common. Each rank gets all of both, and `ranks` to run them with.
+
+        Args:
+            most: About so many examples at most, in each.
+        """
+        parts: list[tuple[Choice, Source | list[Batch]]]
         if self.source is not None:
-            parts: list[tuple[Choice, Source | list[Batch]]] = [(self.choice.half(n), self.source) for n in (0, 1)]
+            parts = [(self.choice.half(side).fewer(most[side]), self.source) for side in (0, 1)]
         else:
             batches = self.ranks.broadcast([self._kept[number][0] for number in self._numbers(np.inf)])
-            parts = [(self.choice, batches[side::2]) for side in (0, 1)]
+            parts = [(self.choice, _first_few(batches[side::2], most[side])) for side in (0, 1)]
         if not all(len(choice.indices) and data for choice, data in parts):
             raise NeurogramError(
                 "Measuring the cost of pruning takes two examples of a class, or two batches of a stream."
@@ -111,16 +121,22 @@ class Sample:
         first, second = (Sample(*part, self.batch_size, self.options, ranks, self.scale) for part in parts)
         return first, second
 
+    def in_batches_of(self, size: int) -> "Sample":
+        """Of at most so many examples, where the batches are ours to make."""
+        if self.source is None or self.source.fills_batches or size >= self.batch_size:
+            return self
+        return Sample(self.choice, self.source, size, self.options, self.ranks, self.scale)
+
     def _numbers(self, per_class: float) -> list[int]:
         return [number for number, one in enumerate(self._rounds) if one.lowest_rank < per_class]
 
-    def _map(self, work: Callable[[Batch], T], numbers: Sequence[int]) -> list[T]:
+    def _map(self, work: Callable[[Batch], T], numbers: Sequence[int], what: str = "running the sample") -> list[T]:
         def seeded(batch: Batch) -> T:
             seed_host_generators(self.options.seed + max(int(batch.indices.max()), 0))
             return work(batch)
 
         reader, results = self._read(numbers), []
-        for _ in with_progress(numbers, "running the sample", self.ranks.rank == 0):
+        for _ in with_progress(numbers, what, self.ranks.rank == 0):
             batches = self.ranks.together(lambda: next(reader))
             results += self.ranks.together(lambda batches=batches: list(map(seeded, batches)))  # type: ignore[misc]
         return results
@@ -199,6 +215,11 @@ def numbered_over_ranks(batches: list[Batch], ranks: Ranks) -> list[Batch]:
     if ranks.size > 1 and len(set(marks)) == 1:  # A stream that is not sharded.
         return share_of(ranks.broadcast(batches), ranks)
     return [replace(batch, indices=batch.indices * ranks.size + ranks.rank) for batch in batches[: min(counts)]]
+
+
+def _first_few(batches: list[Batch], examples: float) -> list[Batch]:
+    before = np.cumsum([0, *(len(batch.indices) for batch in batches)])
+    return [batch for batch, count in zip(batches, before, strict=False) if count < examples]
 
 
 def _as_filler(batch: Batch) -> Batch:

@@ -1,11 +1,9 @@
 """A run as a whole: what it has, and how it is doing."""
 
 from dataclasses import asdict
-from typing import Any
 
 import numpy as np
 
-from lightning_neurogram.analysis.candidates import pruning_candidates
 from lightning_neurogram.analysis.regions import REGION_THRESHOLD
 from lightning_neurogram.dashboard.payloads.common import Json, coarse, latest, newest
 from lightning_neurogram.drawing import palette
@@ -13,7 +11,6 @@ from lightning_neurogram.drawing.limits import colour_limit
 from lightning_neurogram.results import fading
 from lightning_neurogram.results.finding import Finding
 from lightning_neurogram.results.profiles import Profiles
-from lightning_neurogram.results.run_info import RunInfo
 from lightning_neurogram.results.spreadsheet import FORMULA_STARTS
 from lightning_neurogram.storage.folder import EXAMPLES, file_name
 from lightning_neurogram.storage.run import Run
@@ -21,7 +18,6 @@ from lightning_neurogram.views import health as words
 from lightning_neurogram.views.layers import LayersBySteps
 from lightning_neurogram.views.maps import without_common_prefix
 from lightning_neurogram.views.pointers import pointer_for
-from lightning_neurogram.views.pruning import pruning_verdict, unmeasured
 
 _MOST_BARS = 12
 _STEPS_TO_LOOK_AT = 40
@@ -54,7 +50,6 @@ def revision(run: Run) -> Json:
 def outline(run: Run) -> Json:
     last, info = newest(run), run.info
     profiles, small = last.profiles, words.spread(list(last.profiles.hidden), words.MOST_LAYERS)
-    entropies = {name: layer.entropy for name, layer in (profiles.hidden or profiles).items()}
     return {
         "newest": run.steps[-1],
         "rules": RULES,
@@ -69,9 +64,6 @@ def outline(run: Run) -> Json:
         "task": {"source": info.task, "import": info.task_import} if info else _likely_task(profiles),
         "hasEnded": info is None or info.has_ended,
         "hasTraining": _has_training(run, last.step),
-        "candidates": {name: units.tolist() for name, units in pruning_candidates(entropies, profiles).items()},
-        "candidatesStep": last.step,
-        "pruning": _pruning(run, info),
         "damaged": run.damaged_steps,
     }
 
@@ -135,13 +127,3 @@ def _likely_task(profiles: Profiles) -> Json:
     """Format 1 has no task. A LightningModule needs none, but a frame model's input profile tells its own."""
     is_of_frames = any(layer.spectrogram for layer in profiles.values())
     return {"source": "Frames()" * is_of_frames, "import": "from lightning_neurogram import Frames" * is_of_frames}
-
-
-def _pruning(run: Run, info: RunInfo | None) -> dict[str, Any]:
-    if (curves := run.pruning) is not None:
-        lines = {name: np.nan_to_num(line).T.tolist() for name, line in curves.lines().items()}
-        return {"verdict": pruning_verdict(curves), "axis": curves.measure.axis, "curves": lines}
-    if info is None:
-        return {"verdict": unmeasured("the run does not say why.")}
-    waiting = "that happens when a fit ends, and this one is still going or was cut off."
-    return {"verdict": unmeasured((info.why_no_pruning or "its file cannot be read.") if info.has_ended else waiting)}

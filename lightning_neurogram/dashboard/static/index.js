@@ -8,7 +8,16 @@ const POLL_MS = 2000;
 
 export async function render() {
   const sheets = (
-    stored ? [] : ["vendor/uPlot.min.css", "style.css", "views/maps.css", "views/overview.css", "views/examples.css"]
+    stored
+      ? []
+      : [
+          "vendor/uPlot.min.css",
+          "style.css",
+          "views/maps.css",
+          "views/overview.css",
+          "views/examples.css",
+          "views/pruning.css",
+        ]
   ).map((sheet) => {
     const link = el("link", { rel: "stylesheet", href: new URL(sheet, import.meta.url).href });
     return new Promise((resolve) => document.head.append(Object.assign(link, { onload: resolve, onerror: resolve })));

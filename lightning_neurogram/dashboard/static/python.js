@@ -2,6 +2,8 @@
 
 import { button, el, note } from "./dom.js";
 
+const FOR_FIGURES = 'In a script, add .savefig("figure.png").';
+
 /**
  * A call of one of the package's functions, after its imports.
  * @param {string} name @param {(string | number[] | string[])[]} values the arguments after the model and the data
@@ -21,7 +23,7 @@ export function call(name, values, task) {
 }
 
 /** @param {string} code @param {Record<string, string>} parts by the name of its button, what else can be copied @param {Node[]} more buttons */
-export function pythonBox(code, parts = {}, more = []) {
+export function pythonBox(code, parts = {}, more = [], hint = FOR_FIGURES) {
   const text = el("textarea", { value: code, readOnly: true, rows: 4, ariaLabel: "Python" });
   // Unlike the clipboard API, a selection can be copied on a TensorBoard that is served over plain HTTP.
   const copy = (/** @type {string} */ part) => () => {
@@ -35,6 +37,6 @@ export function pythonBox(code, parts = {}, more = []) {
     { className: "python" },
     text,
     el("p", { className: "row" }, ...buttons, ...more),
-    note('model and data are yours, the latter held out. In a script, add .savefig("figure.png").'),
+    note(`model and data are yours, the latter held out. ${hint}`),
   );
 }

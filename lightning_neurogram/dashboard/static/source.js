@@ -79,6 +79,11 @@ export class Source {
     return this.#hold("trend", { run });
   }
 
+  /** It may be added to a run at any time. @param {string} run @returns {Promise<import("./types.js").Pruning>} */
+  pruning(run) {
+    return ask("pruning", { run });
+  }
+
   /** @param {string} run @param {string} layer @returns {Promise<string[] | null>} */
   comparable(run, layer) {
     return this.#hold("comparable", { run, layer });

@@ -37,9 +37,21 @@ export interface Outline {
   task: { source: string; import: string };
   hasEnded: boolean;
   hasTraining: boolean;
-  candidates: Record<string, number[]>;
-  candidatesStep: number;
-  pruning: { verdict: string; axis?: string; curves?: Record<string, [number, number][]> };
+}
+
+export interface Pruning {
+  step: number;
+  verdict: string;
+  code: string;
+  measured?: {
+    axis: string;
+    curves: Record<string, [number, number][]>;
+    rows: { name: string; units: number; going: number; which: string }[];
+    onMaps: [string, number[]][];
+    leftAlone: [string, string][];
+    entropy: string;
+    byEntropy: [string, number[]][];
+  };
 }
 
 export interface Finding {

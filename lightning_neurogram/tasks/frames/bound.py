@@ -48,7 +48,6 @@ from lightning_neurogram.tasks.frames.task import Frames
 from lightning_neurogram.tasks.trial import Trial
 
 PHONE, SOFT_PHONE = "phone", "soft_phone"
-_USUAL_UTTERANCES = 100
 _MOST_FRAMES = 2**20
 
 
@@ -116,7 +115,7 @@ class BoundFrames(BoundTask):
         if _annotations(groupings) and self.task.annotation(self.trial.content) is None:
             raise NeurogramError('Grouping by phone needs annotations: a batch field "phones", or Frames(phones=key).')
         columns, first = self.columns(groupings, _annotations(groupings)), chain(groupings[0])[-1].name
-        total = self.task.utterances or _USUAL_UTTERANCES
+        total = self.task.utterances or request.utterances
         by_column = first if first in columns else None
         return SamplingSpec(total, self.trial.suitable_batch_size(), columns=columns, by_column=by_column)
 

@@ -1,4 +1,4 @@
-// What entropy says of the units, and what pruning was measured to cost.
+// What entropy says of the units.
 
 import { chart } from "../chart.js";
 import { legend } from "../colours.js";
@@ -24,7 +24,7 @@ function entropyMap({ maps, state }, { geometry, frame }) {
 }
 
 /** @param {Scene} scene @param {string} what @param {number[]} units */
-function selecting({ change }, what, units) {
+export function selecting({ change }, what, units) {
   const select = () => change({ units: unitsToText(units), unit: "", clicked: "" });
   return units.length
     ? button(`Select ${what}`, select)
@@ -68,39 +68,5 @@ export const entropy = {
       ],
       [`entropy over ${grouping}`],
     );
-  },
-};
-
-/** @type {import("../types.js").View} */
-export const pruning = {
-  title: "Pruning",
-  uses: ["layer"],
-  async draw(scene) {
-    const { outline, source, state } = scene;
-    const { verdict, axis, curves } = outline.pruning;
-    const layer = await source.layer(state.run, state.layer, outline.groupings[0], outline.candidatesStep);
-    const parts = [entropyMap(scene, layer)];
-    if (curves) {
-      const amounts = [...new Set(Object.values(curves).flatMap((points) => points.map(([amount]) => amount)))].sort(
-        (one, other) => one - other,
-      );
-      /** @type {[string, (number | null)[]][]} */
-      const lines = Object.entries(curves).map(([name, points]) => [
-        name,
-        amounts.map((amount) => new Map(points).get(amount) ?? null),
-      ]);
-      parts.unshift(chart("view", "hidden units removed (%)", amounts, lines, [480, 340]));
-    }
-    const nodes = [
-      el("p", {}, verdict),
-      ...(curves ? [note(`The chart has the ${axis}, with no retraining.`)] : []),
-      el("p", { className: "row" }, selecting(scene, "candidates by entropy", outline.candidates[state.layer] ?? [])),
-      el("div", { className: "gallery" }, ...parts),
-    ];
-    return {
-      ...ofLayer(scene, layer, outline.groupings[0], nodes, [state.layer]),
-      title: "Pruning",
-      step: outline.newest,
-    };
   },
 };

@@ -1,13 +1,14 @@
 // The views, in the order of their buttons.
 
 import { compare } from "./compare.js";
-import { entropy, pruning } from "./entropy.js";
+import { entropy } from "./entropy.js";
 import { examples } from "./examples.js";
 import { findings } from "./findings.js";
 import { gallery } from "./gallery.js";
 import { layers } from "./layers.js";
 import { confidence, confusion } from "./matrices.js";
 import { overview } from "./overview.js";
+import { pruning } from "./pruning.js";
 import { similarity } from "./similarity.js";
 import { training } from "./training.js";
 

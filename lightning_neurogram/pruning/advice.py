@@ -1,0 +1,128 @@
+"""Finds the most units that can go within one point: when a fit ends, or later."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from os import PathLike
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from lightning_neurogram.capture.model.isolation import isolated, seed_host_generators
+from lightning_neurogram.capture.model.runner import tensors_of
+from lightning_neurogram.errors import NeurogramError, log
+from lightning_neurogram.options import MEGABYTE, Options
+from lightning_neurogram.profiling.set_up import SetUp
+from lightning_neurogram.pruning.criteria import BEST
+from lightning_neurogram.pruning.pruner import Unprofiled
+from lightning_neurogram.pruning.trials import Trials, for_pruning, halves_of, on_a_copy
+from lightning_neurogram.results.pruning_curves import ONE_POINT, Pruned, PruningCurves
+from lightning_neurogram.storage.pruning import write_pruning
+from lightning_neurogram.storage.run import Run, load_run
+from lightning_neurogram.tasks.classification.task import Task
+from lightning_neurogram.views.pruning_advice import verdict
+
+_AMOUNTS = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.65, 0.7, 0.75, 0.8, 0.85, 0.9, 0.93, 0.96)  # Four bisections.
+_ENTROPYS_SHARE, _COMPARED_AT = 0.1, (0.5, 0.8, 0.3)
+_PASSES_TO_CHOOSE, _PASSES_TO_SCORE = 5, 4  # For each example, in forward passes of the whole model.
+_LEAST_EXAMPLES, _MOST_EXAMPLES = 150, 1000  # Of each half.
+_LEAST_POSITIONED = 16  # Utterances, texts or images with a label at each position.
+_PATIENCE_SECONDS = 2
+_COPIES, _UNITS_IN_A_SECOND, _MOST_UNITS_IN_A_FIT = 3, 1024, 2048
+
+
+def measure_pruning(
+    model: nn.Module,
+    data: Any,
+    run: Run | str | PathLike[str] | None = None,
+    *,
+    task: Task | None = None,
+    options: Options | None = None,
+) -> PruningCurves:
+    """Measure which units can go within one point, as the callback does when it has the time.
+
+    Args:
+        model: It is left as it was.
+        data: Held-out data. Units are chosen on one half and scored on the other.
+        run: A run or its folder, whose fit ended with this model. It gets the result, in place of any that it had.
+        task: As for `Neurogram`.
+        options: `max_examples` and `seed` apply to each half.
+
+    Returns:
+        The curves. Their `removable()` lists the units, and `prune(remove=...)` takes that.
+
+    Raises:
+        NeurogramError: If no layer can shrink, the model cannot be scored, or the run is of another model.
+    """
+    run = run if run is None or isinstance(run, Run) else load_run(run)
+    last = None if run is None else run.snapshot(maps=False)
+    with for_pruning(model, data, task, options or Options(), halved=True) as ready:
+        found = {site.name: site.units for site in ready.task.trial.seen.layers(ready.task.has_head)[0]}
+        for name, layer in last.profiles.hidden.items() if last else ():
+            if found.get(name) != layer.units:
+                has = f"has {found[name]}" if name in found else "has no such layer"
+                raise NeurogramError(
+                    f"The run is of another model: its {name} has {layer.units} units, and this {has}."
+                )
+        curves = _searched(Trials(*halves_of(ready)), lambda: True, lambda: True)
+    if run is not None and last is not None:
+        curves = curves.named_as(last.profiles)
+        write_pruning(run.folder, last.step, curves)
+    log.info(f"Neurogram: {verdict(curves)}")
+    return curves
+
+
+def advice_in_time(ready: SetUp, seconds: float, seconds_to_compare: float, per_pass: float) -> PruningCurves:
+    """On as many examples as the time allows. Every rank does all of it, in step, since a model may gather over them.
+
+    Args:
+        seconds_to_compare: Until then, other criteria are measured too.
+        per_pass: What a forward pass takes for one example.
+    """
+    start, ranks = time.perf_counter(), ready.sample.ranks
+    megabytes = sum(tensor.nbytes for tensor in tensors_of(ready.runner.model).values()) / MEGABYTE
+    if _COPIES * megabytes > ready.request.options.sums_mb:
+        raise NeurogramError(f"{_COPIES} copies of the model's {megabytes:.0f} MB exceed Options(sums_mb).")
+    affordable = seconds / max(per_pass * (_PASSES_TO_CHOOSE + _PASSES_TO_SCORE), 1e-9)
+    most_units = min(int(_UNITS_IN_A_SECOND * max(seconds, 1) ** (1 / 3)), _MOST_UNITS_IN_A_FIT)
+    affordable, most_units = ranks.broadcast((affordable, most_units))
+    least = min(_LEAST_EXAMPLES if ready.task.independent else _LEAST_POSITIONED, len(ready.sample) / 2)
+    if affordable < least:
+        raise NeurogramError("the callback's time budget does not allow it.")
+
+    def is_before(elapsed: float) -> bool:
+        return ranks.broadcast(ranks.together(lambda: time.perf_counter() - start < elapsed))
+
+    def check() -> None:
+        if not is_before(seconds + _PATIENCE_SECONDS):
+            raise NeurogramError("the callback's time budget ran out before it had measured anything.")
+
+    with isolated(ready.runner.model):
+        seed_host_generators(ready.request.options.seed)
+        examples = float(np.clip(affordable / 2, least, _MOST_EXAMPLES))  # Half, since each pass has its overhead.
+        trials = Trials(*halves_of(on_a_copy(ready), (examples, examples)), check, most_units)
+        return _searched(trials, lambda: is_before(seconds + _PATIENCE_SECONDS), lambda: is_before(seconds_to_compare))
+
+
+def _searched(trials: Trials, may_search: Callable[[], bool], may_compare: Callable[[], bool]) -> PruningCurves:
+    points: list[Pruned] = []
+
+    def measure(criterion: str, amount: float) -> None:
+        kept = trials.pruner.kept(criterion, amount, "operations")
+        points.append(trials.measured(criterion, kept, refit=criterion == BEST, passes=0, amount=amount)[1])
+
+    low, high = -1, len(_AMOUNTS)
+    while high - low > 1 and (not points or may_search()):
+        measure(BEST, _AMOUNTS[middle := (low + high) // 2])
+        low, high = (middle, high) if trials.cost(points[-1]) <= ONE_POINT + 1e-9 else (low, middle)
+    others = [
+        ("entropy", _ENTROPYS_SHARE),
+        *((name, share) for share in _COMPARED_AT for name in ("entropy", "random")),
+    ]
+    for number, (criterion, amount) in enumerate(others):
+        if not (may_compare() if number else may_search()):
+            break
+        with suppress(Unprofiled):
+            measure(criterion, amount)
+    return trials.curves(points)

@@ -1,0 +1,126 @@
+"""Autograd's graph of one pass, in which each call of a layer is a single node."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from lightning_neurogram.capture.data.batches import arrays_in
+from lightning_neurogram.capture.model.runner import PrivateModel
+from lightning_neurogram.capture.model.tracing import ModuleTree, Site
+from lightning_neurogram.capture.observer import Focus, Observer
+from lightning_neurogram.pruning.resizing import Weighted
+from lightning_neurogram.tasks.bound import BoundTask
+
+Node = Any  # A `Call`, or a node of autograd's.
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    path: str
+    module: nn.Module
+
+
+class Graph:
+    """Of the task's trial batch. Once the output is known, a layer that runs again is not followed.
+
+    Attributes:
+        calls: In the order in which they ran.
+        output: The node of what the task scores.
+        sites: The node behind each place that can have a map, by its name.
+        parameters: The names of the nodes that are parameters, used outside any layer.
+    """
+
+    def __init__(self, task: BoundTask, private: PrivateModel) -> None:
+        self.calls: list[Call] = []
+        self.inputs: dict[Node, list[Node]] = {}
+        self.outputs: dict[Node, list[Node]] = defaultdict(list)
+        self._call_behind: dict[Node, Call] = {}
+        self._sources: dict[Call, list[Node]] = {}
+        model, content = private.model, private.prepare(task.trial.batch)
+        for parameter in model.parameters():
+            parameter.requires_grad_(parameter.is_floating_point())
+        for path, module in _layers_in(model):
+            module.register_forward_hook(partial(self._note, path), with_kwargs=True)
+        self._observer = _SiteObserver(ModuleTree(model), Focus(task.output_readout, attached=True), content)
+        logits = logits_of_whole_step(self._observer, private, content)
+        self.output = self._node(logits.grad_fn)
+        self.sites = {name: self._node(node) for name, node in self._observer.nodes.items()}
+        self._link([self.output, *self.calls] if self.output else self.calls)
+        names = {id(parameter): name for name, parameter in model.named_parameters()}
+        self.parameters = {
+            node: names[id(node.variable)] for node in self.inputs if id(getattr(node, "variable", None)) in names
+        }
+
+    def behind_the_output(self) -> set[Node]:
+        found, waiting = {self.output}, [self.output]
+        while waiting:
+            new = set(self.inputs.get(waiting.pop(), ())) - found
+            found |= new
+            waiting += new
+        return found
+
+    def _note(self, path: str, module: nn.Module, args: tuple, kwargs: dict, output: Any) -> Any:
+        if self._observer.logits is not None and any(call.module is module for call in self.calls):
+            return None
+        call = Call(path, module)
+        self.calls.append(call)
+        self._sources[call] = _nodes_in([args, kwargs])
+        output = output.clone() if isinstance(output, Tensor) else output  # A view that is overwritten loses its node.
+        self._call_behind |= dict.fromkeys(_nodes_in([output]), call)
+        return output
+
+    def _node(self, node: Node) -> Node:
+        return self._call_behind.get(node, node)
+
+    def _link(self, waiting: Iterable[Node]) -> None:
+        waiting = list(waiting)
+        while waiting:
+            if (node := waiting.pop()) not in self.inputs:
+                sources = self._sources[node] if isinstance(node, Call) else [one for one, _ in node.next_functions]
+                self.inputs[node] = [self._node(source) for source in sources if source is not None]
+                for source in self.inputs[node]:
+                    self.outputs[source].append(node)
+                waiting += self.inputs[node]
+
+
+def logits_of_whole_step(observer: Observer, private: PrivateModel, content: Any) -> Tensor:
+    """The step goes on past them, to any other heads. What follows those may need the real Trainer."""
+    try:
+        observer.observe(lambda: private.call(content))
+    except Exception:
+        if observer.logits is None:
+            raise
+    if observer.logits is None:
+        raise observer.failure or RuntimeError("The step did not get to its output.")
+    return observer.logits
+
+
+class _SiteObserver(Observer):
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.nodes: dict[str, Node] = {}
+
+    def visit(self, site: Site, tensor: Tensor) -> Tensor:
+        self.nodes[site.name] = tensor.grad_fn
+        return super().visit(site, tensor)
+
+
+def _layers_in(module: nn.Module, path: str = "") -> Iterable[tuple[str, nn.Module]]:
+    children = list(module.named_children())
+    has_weights = next(module.parameters(recurse=False), None) is not None
+    is_leaf = not children and (has_weights or "Norm" in type(module).__name__)
+    if path and (is_leaf or isinstance(module, Weighted | nn.RNNBase | nn.MultiheadAttention)):
+        yield path, module
+        return
+    for name, child in children:
+        if not isinstance(child, torch.jit.ScriptModule):  # It takes no hooks.
+            yield from _layers_in(child, f"{path}.{name}".lstrip("."))
+
+
+def _nodes_in(values: Any) -> list[Node]:
+    return [array.grad_fn for array in arrays_in(values) if isinstance(array, Tensor) and array.grad_fn is not None]

@@ -1,0 +1,72 @@
+"""The way back to a pruned model from its checkpoint."""
+
+import pickle
+from collections.abc import Mapping
+from os import PathLike
+from typing import Any, TypeVar, cast
+
+import fsspec
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from lightning_neurogram.errors import NeurogramError
+from lightning_neurogram.integrations.torch_internals import plain_path
+from lightning_neurogram.pruning.plain_copy import as_in, copy_of, is_transposed, make_plain
+from lightning_neurogram.pruning.resizing import (
+    HEADS,
+    PerUnit,
+    Weighted,
+    is_depthwise,
+    keep_inputs,
+    keep_outputs,
+    set_heads,
+)
+
+Model = TypeVar("Model", bound=nn.Module)
+
+
+def load_pruned(model: Model, checkpoint: str | PathLike[str] | Mapping[str, Any]) -> Model:
+    """A copy of the full-size `model`, shrunk to fit a pruned one's checkpoint or state dict, with its weights.
+
+    Raises:
+        NeurogramError: If the checkpoint cannot be read safely, or is of another kind of model.
+    """
+    if not isinstance(checkpoint, Mapping):
+        try:
+            with fsspec.open(str(checkpoint), "rb") as file:
+                checkpoint = dict(torch.load(file, map_location="cpu", weights_only=True))
+        except (pickle.UnpicklingError, RuntimeError, EOFError) as error:
+            raise NeurogramError(
+                f"{checkpoint} is damaged, or holds objects that are unsafe to load. If you trust it, pass "
+                "torch.load(path, weights_only=False) instead of its path."
+            ) from error
+    state = {plain_path(name): value for name, value in checkpoint.get("state_dict", checkpoint).items()}
+    smaller = make_plain(copy_of(model))
+    transposed = {plain_path(path) for path, module in model.named_modules() if is_transposed(module)}
+    for path, module in smaller.named_modules():
+        own = {name: state.get(f"{path}.{name}".lstrip(".")) for name in ("weight", "running_mean", "bias", HEADS)}
+        stored = own["running_mean"] if own["weight"] is None else own["weight"]
+        if isinstance(module, Weighted | PerUnit) and stored is not None:
+            _fit_to(module, stored.T if path in transposed else stored, has_bias=own["bias"] is not None)
+        if (heads := own[HEADS]) is not None:
+            before, after, size = heads.tolist()
+            set_heads(module, int(getattr(module, HEADS, [0, before])[1]), after, size)
+    smaller = as_in(model, smaller)
+    try:
+        smaller.load_state_dict(state)
+    except RuntimeError as error:
+        raise NeurogramError(f"This is not a pruned {type(model).__name__}'s checkpoint. {error}") from error
+    return cast(Model, smaller)
+
+
+def _fit_to(module: Any, stored: Tensor, has_bias: bool) -> None:
+    own = module.running_mean if module.weight is None else module.weight
+    if own is None or stored.ndim != own.ndim:
+        return
+    if stored.ndim > 1 and stored.shape[1] < own.shape[1] and not is_depthwise(module):
+        keep_inputs(module, np.arange(stored.shape[1]))
+    if len(stored) < len(own):
+        keep_outputs(module, np.arange(len(stored)))
+    if has_bias and getattr(module, "bias", False) is None:  # Refitting gave it one.
+        module.bias = nn.Parameter(own.new_zeros(len(stored)), own.requires_grad)

@@ -1,0 +1,79 @@
+"""How many operations a model takes, and would take with fewer units; and how long."""
+
+import time
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
+
+from lightning_neurogram.capture.data.batches import Batch
+from lightning_neurogram.capture.model.runner import PrivateModel
+from lightning_neurogram.integrations.torch_internals import without_fused_rnns
+from lightning_neurogram.pruning.outputs import Outputs
+from lightning_neurogram.pruning.resizing import Hidden
+
+
+class Operations:
+    """Multiplications and additions for one example of the trial batch, as torch's `FlopCounterMode` counts them."""
+
+    def __init__(self, outputs: Outputs, layers: Sequence[Hidden]) -> None:
+        making = {path: n for n, layer in enumerate(layers) for path in (*layer.makers, *layer.passing)}
+        reading = {path: n for n, layer in enumerate(layers) for path in layer.readers}
+        self._outputs, self._layers = outputs, len(layers)
+        self.whole, by_path = self._counted(outputs.task.runner.model, [*making, *reading])
+        self._counts = np.array(list(by_path.values()))
+        self._making, self._reading = (
+            np.array([one.get(path, len(layers)) for path in by_path]) for one in (making, reading)
+        )
+
+    def of(self, model: nn.Module) -> float:
+        return self._counted(model, [])[0]
+
+    def expected(self, shares: np.ndarray) -> float:
+        """With these shares of each layer left. It errs upwards: the products inside attention count as they were."""
+        shares = np.append(shares, 1)
+        return self.whole - float(self._counts @ (1 - shares[self._making] * shares[self._reading]))
+
+    def slopes(self, shares: np.ndarray) -> np.ndarray:
+        """Of `expected`, for each layer."""
+        shares, making, reading = np.append(shares, 1), self._making, self._reading
+        sums = partial(np.bincount, minlength=self._layers + 1)
+        return (sums(making, self._counts * shares[reading]) + sums(reading, self._counts * shares[making]))[:-1]
+
+    def _counted(self, model: nn.Module, paths: Sequence[str]) -> tuple[float, dict[str, float]]:
+        task = self._outputs.task
+
+        def run(private: PrivateModel) -> tuple[float, dict[str, float]]:
+            counter, counts, examples = FlopCounterMode(display=False), dict.fromkeys(paths, 0.0), task.trial.examples
+
+            def note(path: str, sign: int, *unused: object) -> None:
+                counts[path] += sign * counter.get_total_flops() / examples
+
+            private.model.requires_grad_(False)
+            for path in counts:
+                private.model.get_submodule(path).register_forward_pre_hook(partial(note, path, -1))
+                private.model.get_submodule(path).register_forward_hook(partial(note, path, 1), prepend=True)
+            with sdpa_kernel(SDPBackend.MATH), without_fused_rnns(), counter:  # It cannot look into fused kernels.
+                self._outputs.of(private, task.trial.batch)
+            return counter.get_total_flops() / examples, counts
+
+        return task.runner.on(model).privately(run)
+
+
+def times_as_fast(outputs: Outputs, smaller: nn.Module, batch: Batch, rounds: int = 3) -> float:
+    """The best of a few passes of each model over one batch, in turns."""
+
+    def seconds(private: PrivateModel) -> float:
+        start = time.perf_counter()
+        output: Tensor = outputs.of(private, batch)[0]
+        output.sum().item()  # Waits for the device.
+        return time.perf_counter() - start
+
+    runners = outputs.task.runner, outputs.task.runner.on(smaller)
+    with torch.no_grad():
+        before, after = np.min([[runner.privately(seconds) for runner in runners] for _ in range(rounds)], 0)
+    return float(before / after)

@@ -1,0 +1,89 @@
+"""What a smaller model has to reproduce, and how far it is from that."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from lightning_neurogram.capture.data.batches import Batch
+from lightning_neurogram.capture.model.runner import PrivateModel
+from lightning_neurogram.capture.model.tracing import ModuleTree
+from lightning_neurogram.capture.observer import Focus, Observer, observed
+from lightning_neurogram.pruning.graph import logits_of_whole_step
+from lightning_neurogram.tasks.bound import BoundTask
+
+_TEMPERATURE = 2  # Above 1, even a sure prediction says something about the other classes.
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """The task's output, and then those of the `side_readers`."""
+
+    task: BoundTask
+    side_readers: Collection[str]
+
+    def of(self, private: PrivateModel, batch: Batch, attached: bool = False) -> list[Tensor]:
+        focus = Focus(self.task.output_readout, attached=attached)
+        if not self.side_readers:
+            logits = observed(private, focus, batch).logits
+            if logits is None:
+                raise RuntimeError("The step did not get to its output.")
+            return [logits]
+        seen: dict[str, Tensor] = {}
+
+        def note(path: str, module: nn.Module, args: tuple, output: Tensor) -> None:
+            seen.setdefault(path, output.to(torch.float32, copy=True))
+
+        for path in self.side_readers:
+            private.model.get_submodule(path).register_forward_hook(partial(note, path))
+        content = private.prepare(batch)
+        return [
+            logits_of_whole_step(Observer(ModuleTree(private.model), focus, content), private, content),
+            *seen.values(),
+        ]
+
+    def divergence(self, found: Sequence[Tensor], wanted: Sequence[Tensor]) -> Tensor:
+        """Kullback and Leibler's for scores of classes; for the rest, the squared error as a share of the variance."""
+        total = torch.zeros((), device=wanted[0].device)
+        for number, (own, other) in enumerate(zip(found, wanted, strict=True)):
+            own, other = _finite(own), _finite(other)
+            if (axis := self._class_axis(number, other)) is None:
+                total = total + F.mse_loss(own, other) / (2 * _variance(other))
+            else:
+                own, other = ((one / _TEMPERATURE).log_softmax(axis) for one in (own, other))
+                total = total + F.kl_div(own, other, reduction="none", log_target=True).sum(axis).mean()
+        return total
+
+    def probe(self, outputs: Sequence[Tensor]) -> Tensor:
+        """A random number whose gradient's covariance is the curvature of the divergence, times the examples."""
+        total = torch.zeros((), device=outputs[0].device)
+        for number, output in enumerate(map(_finite, outputs)):
+            noise, values = torch.randn(output.shape).to(output), output.detach()
+            if (axis := self._class_axis(number, values)) is None:
+                weights = noise / (_variance(values) * values.numel()).sqrt()
+            else:
+                shares = (values / _TEMPERATURE).softmax(axis)
+                noise = noise * shares.sqrt()
+                weights = (noise - shares * noise.sum(axis, keepdim=True)) / _TEMPERATURE
+                weights = weights / (values.numel() / values.shape[axis]) ** 0.5
+            total = total + (weights * output).sum()
+        return total
+
+    def _class_axis(self, number: int, output: Tensor) -> int | None:
+        task = self.task
+        if number or not task.has_predictions or task.targets in ("number", "classes") or task.classes < 2:
+            return None
+        axes = [axis for axis in range(1, output.ndim) if output.shape[axis] == task.classes]
+        return axes[0] if len(axes) == 1 else None
+
+
+def _finite(output: Tensor) -> Tensor:
+    """Models mask classes with minus infinity."""
+    return output.nan_to_num(0, 1e4, -1e4)
+
+
+def _variance(values: Tensor) -> Tensor:
+    return (values.var(correction=0) if values.numel() > 1 else values.square().sum()) + 1e-12

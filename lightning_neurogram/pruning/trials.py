@@ -1,0 +1,96 @@
+"""Smaller models that are chosen on one sample and scored on another."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from lightning_neurogram.capture.groups.groupings import Random
+from lightning_neurogram.capture.model.isolation import seed_host_generators
+from lightning_neurogram.capture.model.runner import tensors_of
+from lightning_neurogram.capture.ranks import Ranks
+from lightning_neurogram.capture.request import Request
+from lightning_neurogram.options import Options
+from lightning_neurogram.profiling.compute import set_up_alone
+from lightning_neurogram.profiling.set_up import SetUp
+from lightning_neurogram.pruning.plain_copy import copy_of, make_plain
+from lightning_neurogram.pruning.pruner import MOST_UNITS, Kept, Pruner
+from lightning_neurogram.pruning.scoring import Scorer
+from lightning_neurogram.results.pruning_curves import Pruned, PruningCurves
+
+_EXAMPLES_IN_AN_UTTERANCE = 5
+
+
+@contextmanager
+def for_pruning(model: nn.Module, data: Any, task: Any, options: Options, halved: bool = False) -> Iterator[SetUp]:
+    """As many examples as the options allow, even over the labels if there are any; twice as many if `halved`."""
+    options = replace(options, max_examples=options.max_examples * (1 + halved))
+    request = Request(
+        None,
+        Random(1),
+        None,
+        align=False,
+        options=options,
+        trusts_output=True,
+        utterances=max(options.max_examples // _EXAMPLES_IN_AN_UTTERANCE, 2),
+    )
+    with set_up_alone(model, data, task, request) as ready:
+        seed_host_generators(options.seed)
+        yield on_a_copy(ready)
+
+
+def on_a_copy(ready: SetUp) -> SetUp:
+    runner = ready.runner.with_first_ranks_buffers(ready.sample.ranks)
+    model = ready.sample.ranks.together(lambda: copy_of(runner.model))
+    for (name, _), tensor in zip(tensors_of(runner.model).items(), tensors_of(model).values(), strict=True):
+        if name in runner.tensors:
+            tensor.data = runner.tensors[name].to(tensor.device)
+    return replace(ready, task=ready.task.with_runner(runner.on(make_plain(model))).plain())
+
+
+def halves_of(ready: SetUp, most: tuple[float, float] = (np.inf, np.inf)) -> tuple[SetUp, SetUp]:
+    """One to choose on, and one to score on."""
+    choosing, scoring = (replace(ready, sample=half) for half in ready.sample.halves(Ranks(), most))
+    return choosing, scoring
+
+
+class Trials:
+    def __init__(
+        self, choosing: SetUp, scoring: SetUp, check: Callable[[], None] = lambda: None, most_units: int = MOST_UNITS
+    ) -> None:
+        self.pruner = Pruner(choosing, check, most_units)
+        self.scorer = Scorer(choosing.runner.model, scoring)
+
+    def measured(
+        self, criterion: str, kept: Kept, refit: bool, passes: float, amount: float | None = None
+    ) -> tuple[nn.Module, Pruned]:
+        """`amount` is the share that was asked for; by default, that which `kept` leaves out."""
+        pruner = self.pruner
+        model = pruner.smaller(kept, refit, passes)
+        score, margin = self.scorer.score_and_margin(model)
+        amount = 1 - sum(map(len, kept.values())) / int(pruner.units.sum()) if amount is None else amount
+        lists = {name: units.tolist() for name, units in kept.items()}
+        return model, Pruned(criterion, refit, amount, score, parameters_of(model), lists, margin, pruner.speedup(kept))
+
+    def cost(self, point: Pruned) -> float:
+        return self.scorer.measure.cost(self.scorer.score, point.score)
+
+    def curves(self, points: Sequence[Pruned]) -> PruningCurves:
+        pruner, scorer = self.pruner, self.scorer
+        return PruningCurves(
+            scorer.score,
+            parameters_of(pruner.runner.model),
+            {layer.name: layer.units for layer in pruner.layers},
+            pruner.left_alone,
+            list(points),
+            scorer.measure,
+            {layer.name: list(layer.maps) for layer in pruner.layers},
+            scorer.sample.read,
+        )
+
+
+def parameters_of(model: nn.Module) -> int:
+    return sum(parameter.numel() for parameter in model.parameters())
