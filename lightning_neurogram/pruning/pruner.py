@@ -1,6 +1,6 @@
 """Makes smaller copies of one model, choosing on one sample."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Literal
@@ -15,7 +15,7 @@ from lightning_neurogram.profiling.replay import replay
 from lightning_neurogram.profiling.set_up import SetUp
 from lightning_neurogram.progress import with_progress
 from lightning_neurogram.pruning import criteria
-from lightning_neurogram.pruning.allocation import removal_order
+from lightning_neurogram.pruning.allocation import Allocation
 from lightning_neurogram.pruning.distillation import Distillation
 from lightning_neurogram.pruning.operations import Operations
 from lightning_neurogram.pruning.plain_copy import copy_of
@@ -48,7 +48,7 @@ class Pruner:
             reasons = shortlist((f"{name}: {reason}" for name, reason in self.left_alone.items()), 5)
             raise NeurogramError(f"No layer of this model can be pruned safely ({reasons}).")
         self.units = np.array([layer.units for layer in self.layers])
-        self._removal_orders: dict[Saving, np.ndarray] = {}
+        self._allocations: dict[Saving, Allocation] = {}
 
     @cached_property
     def operations(self) -> Operations:
@@ -57,14 +57,8 @@ class Pruner:
     def kept(self, criterion: str, amount: float, saving: Saving = "units") -> Kept:
         """`saving` is what the default criterion weighs a unit's cost against."""
         if criterion == criteria.BEST:
-            steps = self._removal_order(saving)
-            left = steps[
-                min(np.searchsorted(-steps.sum(1), round(amount * self.units.sum()) - self.units.sum()), len(steps) - 1)
-            ]
-            chosen = [
-                order[: count // layer.block]
-                for (order, _), count, layer in zip(self._redundancy, left, self.layers, strict=True)
-            ]
+            counts = self._counts(amount, saving)
+            chosen = [order[:count] for (order, _), count in zip(self._redundancy, counts, strict=True)]
         else:
             scores = [self._scores(criterion, layer).reshape(-1, layer.block).mean(1) for layer in self.layers]
             choose = criteria.highest_over_all_layers if criterion == "entropy" else criteria.highest_of_each_layer
@@ -115,14 +109,11 @@ class Pruner:
         profile = self._profiles[layer.name]
         return np.nansum(profile.values**2, 0) if criterion == "profile" else -np.nan_to_num(profile.entropy)
 
-    def _removal_order(self, saving: Saving) -> np.ndarray:
-        if saving not in self._removal_orders:
-            gains, operations = (
-                [gain for _, gain in self._redundancy],
-                self.operations if saving == "operations" else None,
-            )
-            self._removal_orders[saving] = removal_order(self.layers, gains, operations)
-        return self._removal_orders[saving]
+    def _counts(self, amount: float, saving: Saving) -> Sequence[int]:
+        if saving not in self._allocations:
+            gains = [gain for _, gain in self._redundancy]
+            self._allocations[saving] = Allocation(self.layers, gains, None if saving == "units" else self.operations)
+        return self._allocations[saving].counts(amount)
 
     @cached_property
     def _redundancy(self) -> list[tuple[np.ndarray, np.ndarray]]:

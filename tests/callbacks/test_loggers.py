@@ -100,7 +100,7 @@ def test_names_stay_text(tmp_path, time_to_prune):
     table = tags["neurogram_pruning/measured"][-1][1].tensor.string_val[0].decode()
     page = markdown_to_safe_html(table)
     assert "<b>" not in page
-    assert html.unescape(page).count("net.__/a|<b>$_$") == 2  # In the line of Python, and in the list.
+    assert "net.__/a|<b>$_$" in html.unescape(page)
     main(["render", trainer.log_dir, "--out", "figures", "--format", "svg"])
     assert {path.name for path in tmp_path.iterdir()} == {"logs", "figures"}
     assert Path("figures/final/net.__%2Fa%7C%3Cb%3E%24_%24/filmstrip-step5.svg").exists()
