@@ -62,5 +62,5 @@ def logits_in(output: Any, position: int = 0) -> Tensor | None:
     if isinstance(output, Tensor):
         return output
     fields = fields_of(output)
-    logits = getattr(output, "logits", fields.get("logits", fields.get(position)))
+    logits = getattr(output, "logits", fields.get("logits", fields.get(position, fields.get("last_hidden_state"))))
     return logits if isinstance(logits, Tensor) else None

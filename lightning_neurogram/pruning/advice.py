@@ -25,7 +25,7 @@ from lightning_neurogram.views.pruning_advice import verdict
 
 _AMOUNTS = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.65, 0.7, 0.75, 0.8, 0.85, 0.9, 0.93, 0.96)  # Four bisections.
 _ENTROPYS_SHARE, _COMPARED_AT = 0.1, (0.5, 0.8, 0.3)
-_PASSES_TO_CHOOSE, _PASSES_TO_SCORE = 5, 4  # For each example, in forward passes of the whole model.
+_PASSES_TO_CHOOSE, _PASSES_TO_SCORE = 6, 4  # For each example, in forward passes of the whole model.
 _LEAST_EXAMPLES, _MOST_EXAMPLES = 150, 1000  # Of each half.
 _LEAST_POSITIONED = 16  # Utterances, texts or images with a label at each position.
 _PATIENCE_SECONDS = 2
@@ -101,21 +101,27 @@ def advice_in_time(ready: SetUp, seconds: float, seconds_to_compare: float, per_
     with isolated(ready.runner.model):
         seed_host_generators(ready.request.options.seed)
         examples = float(np.clip(affordable / 2, least, _MOST_EXAMPLES))  # Half, since each pass has its overhead.
-        trials = Trials(*halves_of(on_a_copy(ready), (examples, examples)), check, most_units)
+        trials = Trials(*halves_of(on_a_copy(ready), examples), check, most_units)
         return _searched(trials, lambda: is_before(seconds + _PATIENCE_SECONDS), lambda: is_before(seconds_to_compare))
 
 
 def _searched(trials: Trials, may_search: Callable[[], bool], may_compare: Callable[[], bool]) -> PruningCurves:
     points: list[Pruned] = []
 
-    def measure(criterion: str, amount: float) -> None:
+    def measure(criterion: str, amount: float) -> bool:
+        """Whether it is within one point. What harms another head is left out, since its score does not show that."""
         kept = trials.pruner.kept(criterion, amount, "operations")
-        points.append(trials.measured(criterion, kept, refit=criterion == BEST, passes=0, amount=amount)[1])
+        model, point = trials.measured(criterion, kept, refit=criterion == BEST, passes=0, amount=amount)
+        is_within = trials.cost(point) <= ONE_POINT + 1e-9
+        if is_within and not trials.spares_other_heads(model, ONE_POINT):
+            return False
+        points.append(point)
+        return is_within
 
     low, high = -1, len(_AMOUNTS)
-    while high - low > 1 and (not points or may_search()):
-        measure(BEST, _AMOUNTS[middle := (low + high) // 2])
-        low, high = (middle, high) if trials.cost(points[-1]) <= ONE_POINT + 1e-9 else (low, middle)
+    while high - low > 1 and (high - low > len(_AMOUNTS) or may_search()):
+        middle = (low + high) // 2
+        low, high = (middle, high) if measure(BEST, _AMOUNTS[middle]) else (low, middle)
     others = [
         ("entropy", _ENTROPYS_SHARE),
         *((name, share) for share in _COMPARED_AT for name in ("entropy", "random")),

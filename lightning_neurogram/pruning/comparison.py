@@ -1,6 +1,6 @@
 """The score against the share of units removed, for several criteria."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -59,8 +59,14 @@ def compare_pruning(
 
 
 def check_request(criteria: Sequence[str], amounts: Sequence[float]) -> None:
+    if isinstance(criteria, str) or not isinstance(amounts, Iterable):
+        raise NeurogramError('criteria and amounts are lists, such as ["random"] and [0.5].')
     for criterion in criteria:
         check_choice("criterion", criterion, CRITERIA)
     for amount in amounts:
-        if isinstance(amount, bool) or not isinstance(amount, int | float) or not 0 <= amount < 1:
+        if not is_share(amount):
             raise NeurogramError(f"An amount is a share, from 0 to below 1, such as 0.8; not {amount!r}.")
+
+
+def is_share(value: object) -> bool:
+    return not isinstance(value, bool) and isinstance(value, int | float) and 0 <= value < 1

@@ -13,7 +13,7 @@ from lightning_neurogram.capture.data.batches import arrays_in
 from lightning_neurogram.capture.model.runner import PrivateModel
 from lightning_neurogram.capture.model.tracing import ModuleTree, Site
 from lightning_neurogram.capture.observer import Focus, Observer
-from lightning_neurogram.pruning.resizing import Weighted
+from lightning_neurogram.pruning.resizing import Weighted, is_per_unit
 from lightning_neurogram.tasks.bound import BoundTask
 
 Node = Any  # A `Call`, or a node of autograd's.
@@ -70,9 +70,9 @@ class Graph:
         call = Call(path, module)
         self.calls.append(call)
         self._sources[call] = _nodes_in([args, kwargs])
-        output = output.clone() if isinstance(output, Tensor) else output  # A view that is overwritten loses its node.
-        self._call_behind |= dict.fromkeys(_nodes_in([output]), call)
-        return output
+        twin = output.clone() if isinstance(output, Tensor) else output  # A view that is overwritten loses its node.
+        self._call_behind |= {node: call for node in _nodes_in([output, twin]) if node not in self._sources[call]}
+        return twin
 
     def _node(self, node: Node) -> Node:
         return self._call_behind.get(node, node)
@@ -113,7 +113,7 @@ class _SiteObserver(Observer):
 def _layers_in(module: nn.Module, path: str = "") -> Iterable[tuple[str, nn.Module]]:
     children = list(module.named_children())
     has_weights = next(module.parameters(recurse=False), None) is not None
-    is_leaf = not children and (has_weights or "Norm" in type(module).__name__)
+    is_leaf = is_per_unit(module) or (not children and (has_weights or "Norm" in type(module).__name__))
     if path and (is_leaf or isinstance(module, Weighted | nn.RNNBase | nn.MultiheadAttention)):
         yield path, module
         return

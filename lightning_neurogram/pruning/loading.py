@@ -15,9 +15,9 @@ from lightning_neurogram.integrations.torch_internals import plain_path
 from lightning_neurogram.pruning.plain_copy import as_in, copy_of, is_transposed, make_plain
 from lightning_neurogram.pruning.resizing import (
     HEADS,
-    PerUnit,
     Weighted,
     is_depthwise,
+    is_per_unit,
     keep_inputs,
     keep_outputs,
     set_heads,
@@ -32,6 +32,8 @@ def load_pruned(model: Model, checkpoint: str | PathLike[str] | Mapping[str, Any
     Raises:
         NeurogramError: If the checkpoint cannot be read safely, or is of another kind of model.
     """
+    if not isinstance(model, nn.Module):
+        raise NeurogramError(f"load_pruned takes a model of the full size, such as MyModel(), and not {model!r}.")
     if not isinstance(checkpoint, Mapping):
         try:
             with fsspec.open(str(checkpoint), "rb") as file:
@@ -47,7 +49,7 @@ def load_pruned(model: Model, checkpoint: str | PathLike[str] | Mapping[str, Any
     for path, module in smaller.named_modules():
         own = {name: state.get(f"{path}.{name}".lstrip(".")) for name in ("weight", "running_mean", "bias", HEADS)}
         stored = own["running_mean"] if own["weight"] is None else own["weight"]
-        if isinstance(module, Weighted | PerUnit) and stored is not None:
+        if (isinstance(module, Weighted) or is_per_unit(module)) and stored is not None:
             _fit_to(module, stored.T if path in transposed else stored, has_bias=own["bias"] is not None)
         if (heads := own[HEADS]) is not None:
             before, after, size = heads.tolist()

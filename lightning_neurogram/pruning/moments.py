@@ -43,10 +43,10 @@ class Moments:
 
 
 def thinned(weights: Tensor, most: float) -> tuple[Tensor, Tensor]:
-    """The numbers of about so many rows at most, drawn by their weights, and the weights that make up for the rest."""
+    """The numbers of about so many rows at most, drawn by their weights, and how many each stands for."""
     chances = weights * (most / weights.sum()) if most < len(weights) else (weights > 0).float()
     rows = (torch.rand(len(weights)).to(weights) < chances).nonzero()[:, 0]
-    return rows, weights[rows] / chances[rows].clamp(max=1)
+    return rows, 1 / chances[rows].clamp(max=1)
 
 
 def unit_rows(reader: nn.Module, inputs: Tensor, units: int, examples: int) -> Tensor:

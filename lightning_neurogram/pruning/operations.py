@@ -14,7 +14,7 @@ from lightning_neurogram.capture.data.batches import Batch
 from lightning_neurogram.capture.model.runner import PrivateModel
 from lightning_neurogram.integrations.torch_internals import without_fused_rnns
 from lightning_neurogram.pruning.outputs import Outputs
-from lightning_neurogram.pruning.resizing import Hidden
+from lightning_neurogram.pruning.resizing import Hidden, Weighted
 
 
 class Operations:
@@ -23,18 +23,22 @@ class Operations:
     def __init__(self, outputs: Outputs, layers: Sequence[Hidden]) -> None:
         making = {path: n for n, layer in enumerate(layers) for path in (*layer.makers, *layer.passing)}
         reading = {path: n for n, layer in enumerate(layers) for path in layer.readers}
-        self._outputs, self._layers = outputs, len(layers)
-        self.whole, by_path = self._counted(outputs.task.runner.model, [*making, *reading])
-        self._counts = np.array(list(by_path.values()))
+        self._outputs, self._layers, model = outputs, len(layers), outputs.task.runner.model
+        owners = {layer.heads.owner: number for number, layer in enumerate(layers) if layer.heads}
+        weighted = [path for path, module in model.named_modules() if isinstance(module, Weighted)]
+        self.whole, counts = self._counted(model, [*weighted, *owners])
+        for owner in owners:  # What is left is the products of its queries, keys and values.
+            counts[owner] -= sum(counts[path] for path in weighted if path.startswith(f"{owner}.".lstrip(".")))
+        self._counts = np.array(list(counts.values()))
         self._making, self._reading = (
-            np.array([one.get(path, len(layers)) for path in by_path]) for one in (making, reading)
+            np.array([one.get(path, len(layers)) for path in counts]) for one in (making | owners, reading)
         )
 
     def of(self, model: nn.Module) -> float:
         return self._counted(model, [])[0]
 
     def expected(self, shares: np.ndarray) -> float:
-        """With these shares of each layer left. It errs upwards: the products inside attention count as they were."""
+        """With these shares of each layer left."""
         shares = np.append(shares, 1)
         return self.whole - float(self._counts @ (1 - shares[self._making] * shares[self._reading]))
 

@@ -8,10 +8,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from lightning_neurogram.capture.data.batches import Batch
+from lightning_neurogram.capture.data.batches import Batch, checksum
+from lightning_neurogram.capture.model.isolation import same_generators_afterwards
 from lightning_neurogram.capture.model.runner import PrivateModel
 from lightning_neurogram.capture.model.tracing import ModuleTree
 from lightning_neurogram.capture.observer import Focus, Observer, observed
+from lightning_neurogram.options import MEGABYTE, Options
 from lightning_neurogram.pruning.graph import logits_of_whole_step
 from lightning_neurogram.tasks.bound import BoundTask
 
@@ -78,6 +80,34 @@ class Outputs:
             return None
         axes = [axis for axis in range(1, output.ndim) if output.shape[axis] == task.classes]
         return axes[0] if len(axes) == 1 else None
+
+
+class Originals:
+    """The whole model's outputs, which are kept while the cache has room."""
+
+    def __init__(self, outputs: Outputs, options: Options) -> None:
+        self._outputs, self._runner, self._room = outputs, outputs.task.runner, options.cache_mb * MEGABYTE
+        self._kept: dict[tuple[bytes, float], list[Tensor]] = {}
+
+    def of(self, batch: Batch) -> list[Tensor]:
+        key = batch.indices.tobytes(), float(checksum(batch.content))  # A batch that is read again may differ.
+        if (found := self._kept.get(key)) is None:
+            with same_generators_afterwards():  # The smaller model has to draw the same numbers.
+                found = self._runner.privately(lambda private: self._outputs.of(private, batch))
+            if (size := sum(one.nbytes for one in found)) <= self._room:
+                self._kept[key], self._room = found, self._room - size
+        return found
+
+    def divergence_of(self, model: nn.Module, batch: Batch) -> float:
+        wanted, outputs = self.of(batch), self._outputs
+        return float(outputs.divergence(self._runner.on(model).privately(lambda own: outputs.of(own, batch)), wanted))
+
+    def change_of_other_heads(self, model: nn.Module, batch: Batch) -> list[float]:
+        """For each, the squared change of its outputs as a share of their variance."""
+        wanted, found = self.of(batch), self._runner.on(model).privately(lambda own: self._outputs.of(own, batch))
+        return [
+            float(F.mse_loss(own, other) / _variance(other)) for own, other in zip(found[1:], wanted[1:], strict=True)
+        ]
 
 
 def _finite(output: Tensor) -> Tensor:

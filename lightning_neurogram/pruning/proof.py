@@ -1,5 +1,6 @@
 """A trial of each removal that the graph suggests: it must change the outputs exactly as silencing the units does."""
 
+import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -43,7 +44,7 @@ def find_prunable(task: BoundTask, check: Callable[[], None], most_units: int) -
 
     def proven(layers: list[Hidden]) -> list[Hidden]:
         check()
-        if not layers or (reason := _failure(layers, outputs)) is None:
+        if not layers or (reason := _failure(layers, outputs) or _failure_apart(layers, outputs)) is None:
             return layers
         if len(layers) > 1:
             return proven(layers[: len(layers) // 2]) + proven(layers[len(layers) // 2 :])
@@ -85,7 +86,7 @@ def _failure(layers: list[Hidden], outputs: Outputs) -> str | None:
     except _MISFITS as error:
         if is_out_of_memory(error):
             raise
-        return f"the model's code fails with fewer {what}"
+        return f"the model's code fails with fewer {what}: {textwrap.shorten(str(error), 100)}"
     if [one.shape for one in found] != [one.shape for one in wanted]:
         return f"the model's code depends on the number of its {what}"
     precision = max(torch.finfo(seen.tensor.dtype).eps for seen in task.trial.seen.sightings)
@@ -94,8 +95,16 @@ def _failure(layers: list[Hidden], outputs: Outputs) -> str | None:
         if not torch.allclose(own, other, rtol=0, atol=tolerance):
             return f"the model's code mixes its {what}, so removing some changes the others"
     if not _trains(task, smaller) and _trains(task, silenced):
-        return f"training fails with fewer {what}, as it would if an auxiliary head read them"
+        return f"code that runs only in training fails with fewer {what}"
     return None
+
+
+def _failure_apart(layers: list[Hidden], outputs: Outputs) -> str | None:
+    """Attentions that share a mask or a bias need equal numbers of heads. These few trials part every pair."""
+    attentions = [layer for layer in layers if layer.heads]
+    bits = range(max(len(attentions) - 1, 0).bit_length())
+    parts = ([layer for number, layer in enumerate(attentions) if number >> bit & 1] for bit in bits)
+    return next(filter(None, (_failure(part, outputs) for part in parts)), None)
 
 
 def _irregular_choice(count: int) -> np.ndarray:

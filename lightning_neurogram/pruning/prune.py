@@ -9,7 +9,7 @@ from torch import nn
 from lightning_neurogram.errors import NeurogramError, log, shortlist, unknown
 from lightning_neurogram.options import Options
 from lightning_neurogram.profiling.set_up import by_reason
-from lightning_neurogram.pruning.comparison import check_request
+from lightning_neurogram.pruning.comparison import check_request, is_share
 from lightning_neurogram.pruning.criteria import Criterion
 from lightning_neurogram.pruning.operations import times_as_fast
 from lightning_neurogram.pruning.plain_copy import as_in
@@ -60,7 +60,9 @@ def prune(
             "Give either amount, the share of units to remove; max_loss, the accuracy to give up; speedup, how many "
             "times fewer operations to take; or remove, the units themselves."
         )
-    check_request([criterion], [share for share in (amount, max_loss) if share is not None])
+    check_request([criterion], [] if amount is None else [amount])
+    if max_loss is not None and not is_share(max_loss):
+        raise NeurogramError(f"max_loss is from 0 to below 1, such as 0.01 for one point; not {max_loss!r}.")
     if speedup is not None and (isinstance(speedup, bool) or not isinstance(speedup, int | float) or not speedup >= 1):
         raise NeurogramError(f"speedup is a factor of at least 1, such as 3; not {speedup!r}.")
     if remove is not None and not isinstance(remove, Mapping):
@@ -99,7 +101,7 @@ def _without(pruner: Pruner, remove: Mapping[str, Iterable[int]]) -> Kept:
         if name in pruner.left_alone:
             raise NeurogramError(f"{name} cannot shrink: {pruner.left_alone[name]}.")
         if name not in layers:
-            raise unknown("layer that can shrink", name, layers)
+            raise unknown("prunable layer", name, layers)
         layer, units = layers[name], np.array(list(given) if isinstance(given, Iterable) else given)
         if units.ndim != 1 or (
             units.size and (units.dtype.kind not in "iu" or not 0 <= units.min() <= units.max() < layer.units)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Literal
 
 import numpy as np
@@ -18,6 +18,7 @@ from lightning_neurogram.pruning import criteria
 from lightning_neurogram.pruning.allocation import Allocation
 from lightning_neurogram.pruning.distillation import Distillation
 from lightning_neurogram.pruning.operations import Operations
+from lightning_neurogram.pruning.outputs import Originals
 from lightning_neurogram.pruning.plain_copy import copy_of
 from lightning_neurogram.pruning.proof import find_prunable
 from lightning_neurogram.pruning.refitting import predict_removed
@@ -28,6 +29,7 @@ from lightning_neurogram.results.profiles import LayerProfile
 MOST_UNITS = 8192  # Choosing among them takes their square in memory, and their cube in time.
 PASSES_FOR_DISTILLING = 14
 _PASSES_IN_A_STEP, _MOST_EPOCHS = 3, 8
+_CALIBRATED_AT, _EXAMPLES_TO_CALIBRATE = 0.6, (32, 256)
 
 Kept = dict[str, np.ndarray]  # By layer, the units that stay.
 Saving = Literal["units", "operations"]
@@ -66,7 +68,7 @@ class Pruner:
         return {one.name: in_blocks(np.sort(own), one.block) for one, own in zip(self.layers, chosen, strict=True)}
 
     def speedup(self, kept: Mapping[str, np.ndarray]) -> float:
-        """At least so many times fewer operations."""
+        """So many times fewer operations."""
         shares = np.array([len(kept[layer.name]) for layer in self.layers]) / self.units
         return self.operations.whole / max(self.operations.expected(shares), 1e-9)
 
@@ -111,9 +113,32 @@ class Pruner:
 
     def _counts(self, amount: float, saving: Saving) -> Sequence[int]:
         if saving not in self._allocations:
-            gains = [gain for _, gain in self._redundancy]
-            self._allocations[saving] = Allocation(self.layers, gains, None if saving == "units" else self.operations)
+            operations = None if saving == "units" else self.operations
+            self._allocations[saving] = Allocation(self.layers, self._gains, operations)
         return self._allocations[saving].counts(amount)
+
+    @cached_property
+    def _gains(self) -> list[np.ndarray]:
+        """The estimates are off by a factor for each layer, so each is pruned once by itself, on a few examples."""
+        gains = [gain for _, gain in self._redundancy]
+        if len(gains) == 1:
+            return gains
+        allocation, whole = (
+            Allocation(self.layers, gains, None),
+            {one.name: np.arange(one.units) for one in self.layers},
+        )
+        few = self.sample.fewer(np.clip(len(self.sample) / len(gains), *_EXAMPLES_TO_CALIBRATE))
+        originals, counts, pairs = Originals(self.outputs, self.options), allocation.counts(_CALIBRATED_AT), []
+        for layer, (order, gain), count in zip(self.layers, self._redundancy, counts, strict=True):
+            self._check()
+            count = min(count, len(order) - 1)
+            model = self.smaller(whole | {layer.name: in_blocks(np.sort(order[:count]), layer.block)}, True, passes=0)
+            measured = np.mean(few.map(partial(originals.divergence_of, model)))
+            pairs.append((measured, np.sort(gain)[: len(gain) - count].sum() / self.sample.read))
+        measured, estimated = np.nan_to_num(np.array(pairs).T).clip(min=0)
+        # Both are noisy, so the correction is cautious: its root, and little where a layer costs far less than most.
+        factors = (measured + measured.mean() / 10 + 1e-30) / (estimated + estimated.mean() / 10 + 1e-30)
+        return [gain * factor**0.5 for gain, factor in zip(gains, factors, strict=True)]
 
     @cached_property
     def _redundancy(self) -> list[tuple[np.ndarray, np.ndarray]]:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 Convolution = nn.Conv1d | nn.Conv2d | nn.Conv3d
 Weighted = nn.Linear | Convolution
-PerUnit = (
+_PerUnit = (
     nn.BatchNorm1d | nn.BatchNorm2d | nn.BatchNorm3d | nn.SyncBatchNorm
     | nn.InstanceNorm1d | nn.InstanceNorm2d | nn.InstanceNorm3d | nn.PReLU
 )  # fmt: skip
@@ -118,6 +118,11 @@ def set_heads(owner: nn.Module, before: int, after: int, size: int) -> None:
 
 def in_blocks(blocks: np.ndarray, size: int) -> np.ndarray:
     return (blocks[:, None] * size + np.arange(size)).ravel()
+
+
+def is_per_unit(module: nn.Module) -> bool:
+    """It has a weight or a statistic for each unit. Libraries each have a frozen batch norm of their own."""
+    return isinstance(module, _PerUnit) or type(module).__name__.startswith("FrozenBatchNorm")
 
 
 def is_depthwise(module: nn.Module) -> bool:

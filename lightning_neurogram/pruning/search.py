@@ -24,22 +24,23 @@ def smallest_within(trials: Trials, criterion: str, refit: bool, limit: float) -
     low = high = 1.0
     has_missed, least_margin = False, np.inf
 
-    def attempt(speedup: float, passes: float) -> tuple[nn.Module, float, float]:
+    def attempt(speedup: float, passes: float) -> tuple[nn.Module, float, bool]:
         nonlocal least_margin
         model, point = trials.measured(criterion, pruner.kept_for_speedup(criterion, speedup), refit, passes)
         least_margin = min(least_margin, point.margin or 0)
-        return model, trials.cost(point), point.margin or 0
+        cost = trials.cost(point)
+        return model, cost, cost + (point.margin or 0) <= limit and trials.spares_other_heads(model, limit)
 
     most = pruner.speedup(pruner.kept(criterion, 1, "operations"))
     for high in with_progress([*_SPEEDUPS[most > _SPEEDUPS].tolist(), most], "scoring smaller models"):
-        model, cost, margin = attempt(high, 0)
-        has_missed |= not cost + margin <= limit
+        model, cost, is_within = attempt(high, 0)
+        has_missed |= not is_within
         best, low = (best, low) if has_missed else (model, high)
         if has_missed and not (refit and cost <= min(_RECOVERABLE * limit, max(_MOST_RECOVERABLE, 2 * limit))):
             break
     for _ in range(_BISECTIONS * (low < high)):
-        model, cost, margin = attempt(middle := (low * high) ** 0.5, _PASSES_FOR_EACH)
-        best, low, high = (model, middle, high) if cost + margin <= limit else (best, low, middle)
+        model, _, is_within = attempt(middle := (low * high) ** 0.5, _PASSES_FOR_EACH)
+        best, low, high = (model, middle, high) if is_within else (best, low, middle)
     if best is None:
         scorer = trials.scorer
         is_unsure = least_margin > limit / 2

@@ -17,6 +17,7 @@ from lightning_neurogram.pruning.resizing import Hidden
 
 _ROWS_PER_UNIT, _LEAST_ROWS = 20, 20_000  # More rows cost time and change nothing.
 _SKETCH_COLUMNS = 256
+_EMPHASIS = 0.5  # More would leave too few positions that count.
 
 
 class Reading:
@@ -34,12 +35,13 @@ class Reading:
 
     def add(self, inputs: Tensor, gradients: Tensor, examples: int) -> None:
         values, slopes = (unit_rows(self._reader, one.float(), self._units, examples) for one in (inputs, gradients))
-        rows, weights = thinned(slopes.norm(dim=2).flatten(), self._rows_per_example * examples)
+        weights = slopes.norm(dim=2).flatten() ** _EMPHASIS
+        rows, counts = thinned(weights, self._rows_per_example * examples)
         if not len(rows):
             return
-        self.moments.add(values.flatten(0, 1)[rows], weights)
+        self.moments.add(values.flatten(0, 1)[rows], weights[rows] * counts)
         chosen = slopes.flatten(0, 1)[rows]
-        scales = torch.randn(len(rows)).sign().to(chosen) * (weights / chosen.norm(dim=1)).sqrt()
+        scales = torch.randn(len(rows)).sign().to(chosen) * counts.sqrt()
         self._sketch.index_add_(0, torch.randint(_SKETCH_COLUMNS, (len(rows),)), (chosen * scales[:, None]).cpu())
         changes = (slopes * values).sum(1) - slopes.sum(1) * self.moments.mean.float().to(values.device)
         self._loss_without_each += examples * float(changes.square().sum()) / 2

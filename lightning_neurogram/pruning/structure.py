@@ -9,7 +9,7 @@ from typing import cast
 from torch import Tensor, nn
 
 from lightning_neurogram.pruning.graph import Call, Graph, Node
-from lightning_neurogram.pruning.resizing import Heads, Hidden, PerUnit, Weighted, head_size, is_depthwise
+from lightning_neurogram.pruning.resizing import Heads, Hidden, Weighted, head_size, is_depthwise, is_per_unit
 from lightning_neurogram.tasks.bound import BoundTask
 
 
@@ -103,7 +103,7 @@ class _Reading:
         """Why the module cannot be resized."""
         module = call.module
         own = dict(module.named_parameters())
-        if not isinstance(module, Weighted | PerUnit):
+        if not (isinstance(module, Weighted) or is_per_unit(module)):
             return f"is of a kind that cannot be resized ({type(module).__name__})"
         if isinstance(module, Weighted) and "weight" not in own:
             return "computes its weight from other tensors, as under weight norm or a mask"
@@ -121,15 +121,16 @@ class _Reading:
 
     def _reason(self, connected: _Connected) -> str | None:
         makers, readers = connected.makers, connected.readers
+        if not all(maker in self.scored for maker in makers):
+            return "the scored output does not depend on it"
         if not readers:
             return "it is an output: no layer reads it"
         if self.graph.output in (*makers, *connected.between):
             return "its units are part of the output"
-        if not all(maker in self.scored for maker in makers):
-            return "the scored output does not depend on it"
         if norm := next(filter(_normalises, (*readers, *makers)), None):
             return f"its units are normalised together, by a {type(norm.module).__name__}"
-        roles = {"are joined with those of": makers, "pass through": connected.passing, "are read by": readers}
+        joined = "concatenated" if connected.has("CatBackward") else "joined"
+        roles = {f"are {joined} with those of": makers, "pass through": connected.passing, "are read by": readers}
         for role, calls in roles.items():
             for call in calls:
                 if obstacle := self._obstacle(call):
@@ -142,11 +143,12 @@ class _Reading:
             return f"its units are read by {busy.path}, which also reads something else"
         units = _units_of(connected)
         if units < 2:
-            return "it has one unit"
+            return "it has one unit" if _outputs_of(makers[0]) == 1 else "its units are merged into one before a layer"
         sizes = [*map(_outputs_of, makers), *map(_inputs_of, readers)]
         if connected.attends and any(size % _inputs_of(readers[0]) for size in sizes):
             return "it is attention whose heads share their keys or values"
-        if any(size % units for size in sizes):
+        is_flattened = (isinstance(one.module, nn.Linear) or _inputs_of(one) == units for one in readers)
+        if any(size % units for size in sizes) or not all(is_flattened):
             return f"its units are {'concatenated' if connected.has('CatBackward') else 'regrouped'} with others"
         return None
 
@@ -168,7 +170,7 @@ class _Reading:
 
 
 def _mixes_units(node: Node) -> bool:
-    return isinstance(node, Call) and not isinstance(node.module, PerUnit) and not is_depthwise(node.module)
+    return isinstance(node, Call) and not is_per_unit(node.module) and not is_depthwise(node.module)
 
 
 def _normalises(call: Call) -> bool:

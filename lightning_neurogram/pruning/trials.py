@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from lightning_neurogram.capture.request import Request
 from lightning_neurogram.options import Options
 from lightning_neurogram.profiling.compute import set_up_alone
 from lightning_neurogram.profiling.set_up import SetUp
+from lightning_neurogram.pruning.outputs import Originals
 from lightning_neurogram.pruning.plain_copy import copy_of, make_plain
 from lightning_neurogram.pruning.pruner import MOST_UNITS, Kept, Pruner
 from lightning_neurogram.pruning.scoring import Scorer
@@ -51,9 +53,9 @@ def on_a_copy(ready: SetUp) -> SetUp:
     return replace(ready, task=ready.task.with_runner(runner.on(make_plain(model))).plain())
 
 
-def halves_of(ready: SetUp, most: tuple[float, float] = (np.inf, np.inf)) -> tuple[SetUp, SetUp]:
-    """One to choose on, and one to score on."""
-    choosing, scoring = (replace(ready, sample=half) for half in ready.sample.halves(Ranks(), most))
+def halves_of(ready: SetUp, most: float = np.inf) -> tuple[SetUp, SetUp]:
+    """One to choose on, and one to score on, each of at most about so many examples."""
+    choosing, scoring = (replace(ready, sample=half.fewer(most)) for half in ready.sample.halves(Ranks()))
     return choosing, scoring
 
 
@@ -63,6 +65,7 @@ class Trials:
     ) -> None:
         self.pruner = Pruner(choosing, check, most_units)
         self.scorer = Scorer(choosing.runner.model, scoring)
+        self._originals = Originals(self.pruner.outputs, self.pruner.options)
 
     def measured(
         self, criterion: str, kept: Kept, refit: bool, passes: float, amount: float | None = None
@@ -77,6 +80,13 @@ class Trials:
 
     def cost(self, point: Pruned) -> float:
         return self.scorer.measure.cost(self.scorer.score, point.score)
+
+    def spares_other_heads(self, model: nn.Module, limit: float) -> bool:
+        """Those have no score, so the limit is on the change of their outputs."""
+        if not self.pruner.outputs.side_readers:
+            return True
+        changes = self.scorer.sample.map(partial(self._originals.change_of_other_heads, model))
+        return bool(np.mean(changes, 0).max() <= limit)
 
     def curves(self, points: Sequence[Pruned]) -> PruningCurves:
         pruner, scorer = self.pruner, self.scorer

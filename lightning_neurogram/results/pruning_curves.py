@@ -24,7 +24,7 @@ class Pruned:
         amount: The share of the units that was removed.
         kept: By the path of the layer that makes them, the units that it still has.
         margin: Half of the 95% interval of its cost.
-        speedup: It takes at least so many times fewer operations. This and `margin` are None in a run of format 1.
+        speedup: It takes so many times fewer operations. This and `margin` are None in a run of format 1.
     """
 
     criterion: str

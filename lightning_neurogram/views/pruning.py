@@ -7,6 +7,7 @@ import numpy as np
 from lightning_neurogram.drawing.charts import line_chart
 from lightning_neurogram.drawing.scan import remains
 from lightning_neurogram.drawing.sheet import Sheet
+from lightning_neurogram.errors import NeurogramError
 from lightning_neurogram.options import Views
 from lightning_neurogram.results.pruning_curves import Pruned, PruningCurves
 from lightning_neurogram.results.run_info import RunInfo
@@ -40,7 +41,7 @@ def pruning_views(
     on_maps = advice.on_maps(measured, best, last.profiles.hidden)
     for name in list(on_maps)[0 if views.pictures == "all" else -1 :]:
         yield Record(("pruning", "map", name), step, entropy_map(last, name, np.array(on_maps[name]), "can go"))
-    if views.pictures == "all":
+    if views.pictures == "all" and measured.points:
         yield Record(("pruning", "remains"), step, remains_diagram(measured))
 
 
@@ -53,6 +54,8 @@ def accuracy_chart(curves: PruningCurves) -> Sheet:
 def remains_diagram(curves: PruningCurves) -> Sheet:
     """Sim's diagram, for his criterion where that was measured."""
     methods = curves.by_method()
+    if not methods:
+        raise NeurogramError("No smaller model was measured.")
     method = "entropy" if "entropy" in methods else next(iter(methods))
     shares = np.array(
         [[len(point.kept[name]) / units for point in methods[method]] for name, units in curves.units.items()]

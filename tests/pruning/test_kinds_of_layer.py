@@ -8,12 +8,15 @@ import torch
 import transformers
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from timm.layers import BatchNormAct2d
 from timm.models import VisionTransformer
 from torch import nn
 from torch.nn import functional as F
 from torch.nn.utils import parametrizations
 from torch.nn.utils import prune as masks
 from torch.utils.data import TensorDataset
+from torch.utils.flop_counter import FlopCounterMode
+from torchvision.ops import FrozenBatchNorm2d
 
 from lightning_neurogram import NeurogramError, compare_pruning, load_pruned, prune
 from lightning_neurogram.pruning.attention import PrunedAttention
@@ -65,6 +68,11 @@ def excited():
     return Wired(wiring, stem=nn.Conv2d(1, 8, 3), depthwise=nn.Conv2d(8, 8, 3, groups=8), **linear)
 
 
+def fused_norms():
+    stages = nn.Conv2d(1, 6, 3), BatchNormAct2d(6), nn.Conv2d(6, 4, 3), FrozenBatchNorm2d(4)
+    return nn.Sequential(*stages, nn.Flatten(), nn.Linear(64, 3))
+
+
 def volumes():
     stages = nn.Conv3d(1, 6, 2), nn.BatchNorm3d(6), nn.ReLU(), nn.Conv3d(6, 4, 2), nn.InstanceNorm3d(4, affine=True)
     return nn.Sequential(
@@ -76,6 +84,7 @@ def volumes():
     ("build", "units", "readers"),
     [
         (residual, {"stem": 8, "first": 6}, {"stem": ["first", "head"], "first": ["second"]}),
+        (fused_norms, {"0": 6, "2": 4}, {"0": ["2"], "2": ["5"]}),
         (gated, {"gate": 10}, {"gate": ["head"]}),
         (excited, {"stem": 8, "squeeze": 4}, {"stem": ["squeeze", "head"], "squeeze": ["excite"]}),
         (volumes, {"2": 6, "5": 4}, {"2": ["5"], "5": ["9"]}),
@@ -152,6 +161,54 @@ def test_heads_go_whole_and_the_model_trains_exports_and_loads(layer):
     torch.testing.assert_close(load_pruned(model, smallest.state_dict())(TOKENS), smallest.eval()(TOKENS))
     with pytest.raises(NeurogramError, match="heads of 4 each, which go whole"):
         prune(model, data, remove={layer: [5]})
+
+
+def test_a_speedup_counts_the_products_inside_attention():
+    model, tokens = Pooled(OwnAttention()), TOKENS.repeat(1, 20)
+    smaller, counts = prune(model, TensorDataset(tokens), speedup=1.9, refit=False), []
+    for one in (model, smaller):
+        with FlopCounterMode(display=False) as counter:
+            one(tokens)
+        counts.append(counter.get_total_flops())
+    assert (smaller.body.n_head, counts[0] / counts[1]) == (2, pytest.approx(2, abs=0.1))
+
+
+def test_attentions_that_need_equal_numbers_of_heads_are_left_alone():
+    def call(body, x):
+        x = x + body["second"](x + body["first"](x)) + body["third"](x)
+        assert body["first"].n_head == body["third"].n_head
+        return x
+
+    model = Pooled(nn.ModuleDict({name: OwnAttention() for name in ("first", "second", "third")}), call)
+    assert list(structure(model, TensorDataset(TOKENS, torch.arange(48) % 3)).units) == ["body.second.qkv"]
+
+
+def test_channels_that_are_concatenated_and_shuffled_are_left_alone():
+    def wiring(m, x):
+        return m.head(m.mix(torch.stack([m.left(x), m.right(x)], 2).flatten(1, 2)).relu().flatten(1))
+
+    sides = {name: nn.Conv2d(1, 4, 3) for name in ("left", "right")}
+    found = structure(Wired(wiring, **sides, mix=nn.Conv2d(8, 4, 6), head=nn.Linear(4, 3)))
+    assert (list(found.units), found.left_alone["left"]) == (["mix"], "its units are regrouped with others")
+
+
+def test_max_loss_spares_a_head_that_is_not_scored():
+    def wiring(m, x):
+        features = m.trunk(x.flatten(1)).tanh()
+        return m.head(features), m.other(features)
+
+    model = Wired(wiring, trunk=nn.Linear(64, 32), head=nn.Linear(32, 3), other=nn.Linear(32, 20))
+    smaller = prune(model, images(1200), max_loss=0.1)
+    wanted = model(PIXELS)[1]
+    assert smaller.trunk.out_features < 32
+    assert F.mse_loss(smaller(PIXELS)[1], wanted) < 0.11 * wanted.var()
+
+
+def test_a_hugging_face_model_without_a_head_keeps_its_hidden_states():
+    model = transformers.BertModel(transformers.BertConfig(**SIZES)).eval()
+    smaller = prune(model, [{"input_ids": tokens} for tokens in TOKENS], 0.3)
+    assert smaller.encoder.layer[0].intermediate.dense.out_features < 24
+    torch.testing.assert_close(smaller(TOKENS)[0], model(TOKENS)[0], atol=0.05, rtol=0)
 
 
 def test_torchs_attention_stays_its_own_while_it_has_all_heads():

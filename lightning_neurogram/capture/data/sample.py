@@ -102,24 +102,28 @@ class Sample:
         rounds = [self._rounds[number] for number in self._numbers(size.per_class)]
         return sum(len(one.indices) * (1 + 2 * (backwards and one.lowest_rank < size.mapped)) for one in rounds)
 
-    def halves(self, ranks: Ranks, most: tuple[float, float] = (np.inf, np.inf)) -> tuple["Sample", "Sample"]:
-        """Two samples without an example in common. Each rank gets all of both, and `ranks` to run them with.
-
-        Args:
-            most: About so many examples at most, in each.
-        """
-        parts: list[tuple[Choice, Source | list[Batch]]]
+    def halves(self, ranks: Ranks) -> tuple["Sample", "Sample"]:
+        """Two samples without an example in common. Each rank gets all of both, and `ranks` to run them with."""
         if self.source is not None:
-            parts = [(self.choice.half(side).fewer(most[side]), self.source) for side in (0, 1)]
+            parts: list[tuple[Choice, Source | list[Batch]]] = [(self.choice.half(n), self.source) for n in (0, 1)]
         else:
             batches = self.ranks.broadcast([self._kept[number][0] for number in self._numbers(np.inf)])
-            parts = [(self.choice, _first_few(batches[side::2], most[side])) for side in (0, 1)]
+            parts = [(self.choice, batches[side::2]) for side in (0, 1)]
         if not all(len(choice.indices) and data for choice, data in parts):
             raise NeurogramError(
                 "Measuring the cost of pruning takes two examples of a class, or two batches of a stream."
             )
         first, second = (Sample(*part, self.batch_size, self.options, ranks, self.scale) for part in parts)
         return first, second
+
+    def fewer(self, most: float) -> "Sample":
+        """Of about so many examples at most. Only for a sample that each rank has all of."""
+        if most >= self.read:
+            return self
+        if self.source is not None:
+            return Sample(self.choice.fewer(most), self.source, self.batch_size, self.options, self.ranks, self.scale)
+        batches = _first_few(self.kept_batches, most)
+        return Sample(self.choice, batches, self.batch_size, self.options, self.ranks, self.scale)
 
     def in_batches_of(self, size: int) -> "Sample":
         """Of at most so many examples, where the batches are ours to make."""
