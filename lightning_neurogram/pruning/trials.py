@@ -24,6 +24,7 @@ from lightning_neurogram.pruning.scoring import Scorer
 from lightning_neurogram.results.pruning_curves import Pruned, PruningCurves
 
 _EXAMPLES_IN_AN_UTTERANCE = 5
+_CHANGE_PER_COST = 3  # A change of 3% of their spread turns about 1% of a classifier's decisions.
 
 
 @contextmanager
@@ -86,7 +87,7 @@ class Trials:
         if not self.pruner.outputs.side_readers:
             return True
         changes = self.scorer.sample.map(partial(self._originals.change_of_other_heads, model))
-        return bool(np.mean(changes, 0).max() <= limit)
+        return bool(np.mean(changes, 0).max() ** 0.5 <= _CHANGE_PER_COST * limit)
 
     def curves(self, points: Sequence[Pruned]) -> PruningCurves:
         pruner, scorer = self.pruner, self.scorer

@@ -201,7 +201,7 @@ def test_max_loss_spares_a_head_that_is_not_scored():
     smaller = prune(model, images(1200), max_loss=0.1)
     wanted = model(PIXELS)[1]
     assert smaller.trunk.out_features < 32
-    assert F.mse_loss(smaller(PIXELS)[1], wanted) < 0.11 * wanted.var()
+    assert F.mse_loss(smaller(PIXELS)[1], wanted) < 0.31**2 * wanted.var()
 
 
 def test_a_hugging_face_model_without_a_head_keeps_its_hidden_states():
