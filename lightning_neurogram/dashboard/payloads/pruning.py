@@ -27,6 +27,7 @@ def pruning(run: Run, folder: str | None) -> Json:
         "axis": curves.measure.axis,
         "curves": {name: np.nan_to_num(line).round(6).T.tolist() for name, line in curves.lines().items()},
         "rows": rows,
+        "knowsMaps": bool(curves.maps),  # Format 1 does not tell which map shows a layer's units.
         "onMaps": list(advice.on_maps(curves, best, shown).items()),
         "leftAlone": list(curves.left_alone.items()),
         "entropy": advice.entropy_verdict(curves),

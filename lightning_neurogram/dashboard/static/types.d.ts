@@ -47,6 +47,7 @@ export interface Pruning {
     axis: string;
     curves: Record<string, [number, number][]>;
     rows: { name: string; units: number; going: number; which: string }[];
+    knowsMaps: boolean;
     onMaps: [string, number[]][];
     leftAlone: [string, string][];
     entropy: string;

@@ -25,13 +25,14 @@ export const pruning = {
     if (!measured) return { title: "Pruning", details: [], step, nodes: answer };
     const layer = await source.layer(state.run, state.layer, outline.groupings[0], step);
     const [going, byEntropy] = [measured.onMaps, measured.byEntropy].map((one) => new Map(one).get(state.layer) ?? []);
+    const [map, select] = measured.knowsMaps
+      ? [[goingMap(scene, layer, going)], [selecting(scene, "candidates by entropy", byEntropy)]]
+      : [[], []];
     const nodes = [
       ...answer,
-      el("div", { className: "gallery" }, goingMap(scene, layer, going), costChart(measured)),
+      el("div", { className: "gallery" }, ...map, costChart(measured)),
       list(scene, measured),
-      ...(measured.entropy
-        ? [el("p", { id: "by-entropy" }, `${measured.entropy} `, selecting(scene, "candidates by entropy", byEntropy))]
-        : []),
+      ...(measured.entropy ? [el("p", { id: "by-entropy" }, `${measured.entropy} `, ...select)] : []),
     ];
     return { ...ofLayer(scene, layer, outline.groupings[0], nodes, [state.layer]), title: "Pruning", step };
   },
