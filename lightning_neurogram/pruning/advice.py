@@ -15,8 +15,8 @@ from lightning_neurogram.errors import NeurogramError, log
 from lightning_neurogram.options import MEGABYTE, Options
 from lightning_neurogram.profiling.set_up import SetUp
 from lightning_neurogram.pruning.criteria import BEST
-from lightning_neurogram.pruning.pruner import Unprofiled
 from lightning_neurogram.pruning.trials import Trials, for_pruning, halves_of, on_a_copy
+from lightning_neurogram.pruning.unit_scores import Unprofiled
 from lightning_neurogram.results.pruning_curves import ONE_POINT, Pruned, PruningCurves
 from lightning_neurogram.storage.pruning import write_pruning
 from lightning_neurogram.storage.run import Run, load_run

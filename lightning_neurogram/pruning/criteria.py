@@ -19,7 +19,7 @@ def counts_to_keep(units: Sequence[int], amount: float) -> list[int]:
     return [max(count - gone, 1) for count, gone in zip(units, removed.tolist(), strict=True)]
 
 
-def highest_of_each_layer(scores: Sequence[np.ndarray], blocks: Sequence[int], amount: float) -> list[np.ndarray]:
+def highest_of_each_layer(scores: Sequence[np.ndarray], amount: float) -> list[np.ndarray]:
     """For each layer, the units or heads that stay when the same share of each goes."""
     counts = counts_to_keep([len(score) for score in scores], amount)
     return [np.argsort(-score, kind="stable")[:count] for score, count in zip(scores, counts, strict=True)]

@@ -1,17 +1,13 @@
 """Makes smaller copies of one model, choosing on one sample."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property, partial
 from typing import Literal
 
 import numpy as np
 from torch import nn
 
-from lightning_neurogram.capture.groups.groupings import Label, Predicted
-from lightning_neurogram.capture.groups.groups import Groups
 from lightning_neurogram.errors import NeurogramError, shortlist
-from lightning_neurogram.profiling.replay import replay
 from lightning_neurogram.profiling.set_up import SetUp
 from lightning_neurogram.progress import with_progress
 from lightning_neurogram.pruning import criteria
@@ -22,9 +18,9 @@ from lightning_neurogram.pruning.outputs import Originals
 from lightning_neurogram.pruning.plain_copy import copy_of
 from lightning_neurogram.pruning.proof import find_prunable
 from lightning_neurogram.pruning.refitting import predict_removed
-from lightning_neurogram.pruning.resizing import Hidden, in_blocks, shrink
+from lightning_neurogram.pruning.resizing import in_blocks, shrink
 from lightning_neurogram.pruning.statistics import Reading, readings_of
-from lightning_neurogram.results.profiles import LayerProfile
+from lightning_neurogram.pruning.unit_scores import UnitScores
 
 MOST_UNITS = 8192  # Choosing among them takes their square in memory, and their cube in time.
 PASSES_FOR_DISTILLING = 14
@@ -35,21 +31,18 @@ Kept = dict[str, np.ndarray]  # By layer, the units that stay.
 Saving = Literal["units", "operations"]
 
 
-class Unprofiled(NeurogramError):
-    """A layer that can shrink has no profile, as a translator's encoder has none."""
-
-
 class Pruner:
     """Use inside `isolated`. The set-up's model must come from `make_plain`."""
 
     def __init__(self, ready: SetUp, check: Callable[[], None] = lambda: None, most_units: int = MOST_UNITS) -> None:
-        self.ready, self.runner, self.sample, self.options = ready, ready.runner, ready.sample, ready.request.options
+        self.runner, self.sample, self.options = ready.runner, ready.sample, ready.request.options
         self._check, found = check, find_prunable(ready.task, check, most_units)
         self.layers, self.left_alone, self.outputs = found.layers, found.left_alone, found.outputs
         if not self.layers:
             reasons = shortlist((f"{name}: {reason}" for name, reason in self.left_alone.items()), 5)
             raise NeurogramError(f"No layer of this model can be pruned safely ({reasons}).")
         self.units = np.array([layer.units for layer in self.layers])
+        self._unit_scores = UnitScores(ready, self.layers)
         self._allocations: dict[Saving, Allocation] = {}
 
     @cached_property
@@ -62,9 +55,11 @@ class Pruner:
             counts = self._counts(amount, saving)
             chosen = [order[:count] for (order, _), count in zip(self._redundancy, counts, strict=True)]
         else:
-            scores = [self._scores(criterion, layer).reshape(-1, layer.block).mean(1) for layer in self.layers]
-            choose = criteria.highest_over_all_layers if criterion == "entropy" else criteria.highest_of_each_layer
-            chosen = choose(scores, [layer.block for layer in self.layers], amount)
+            scores = [self._unit_scores.of(layer, criterion) for layer in self.layers]
+            if criterion == "entropy":
+                chosen = criteria.highest_over_all_layers(scores, [layer.block for layer in self.layers], amount)
+            else:
+                chosen = criteria.highest_of_each_layer(scores, amount)
         return {one.name: in_blocks(np.sort(own), one.block) for one, own in zip(self.layers, chosen, strict=True)}
 
     def speedup(self, kept: Mapping[str, np.ndarray]) -> float:
@@ -95,22 +90,6 @@ class Pruner:
             self._distillation.improve(model, paths, epochs)
         return model
 
-    def _scores(self, criterion: str, layer: Hidden) -> np.ndarray:
-        """For each unit; the highest stay."""
-        if criterion == "random":
-            return np.random.default_rng([self.options.seed, self.layers.index(layer)]).random(layer.units)
-        if criterion == "weight_norm":
-            makers, scores = map(self.runner.model.get_submodule, layer.makers), np.zeros(layer.units)
-            for maker in makers:
-                norms = maker.get_parameter("weight").detach().float().flatten(1).abs().sum(1).cpu().numpy()
-                starts = np.arange(0, layer.units, layer.block)
-                scores += np.repeat(
-                    [norms[layer.rows_of(maker, start + np.arange(layer.block))].sum() for start in starts], layer.block
-                )
-            return scores
-        profile = self._profiles[layer.name]
-        return np.nansum(profile.values**2, 0) if criterion == "profile" else -np.nan_to_num(profile.entropy)
-
     def _counts(self, amount: float, saving: Saving) -> Sequence[int]:
         if saving not in self._allocations:
             operations = None if saving == "units" else self.operations
@@ -123,10 +102,8 @@ class Pruner:
         gains = [gain for _, gain in self._redundancy]
         if len(gains) == 1:
             return gains
-        allocation, whole = (
-            Allocation(self.layers, gains, None),
-            {one.name: np.arange(one.units) for one in self.layers},
-        )
+        allocation = Allocation(self.layers, gains, None)
+        whole = {layer.name: np.arange(layer.units) for layer in self.layers}
         few = self.sample.fewer(np.clip(len(self.sample) / len(gains), *_EXAMPLES_TO_CALIBRATE))
         originals, counts, pairs = Originals(self.outputs, self.options), allocation.counts(_CALIBRATED_AT), []
         for layer, (order, gain), count in zip(self.layers, self._redundancy, counts, strict=True):
@@ -156,21 +133,3 @@ class Pruner:
     @cached_property
     def _distillation(self) -> Distillation:
         return Distillation(self.outputs, self.sample)
-
-    @cached_property
-    def _profiles(self) -> dict[str, LayerProfile]:
-        """Of the activation that follows each layer, or else of the layer itself."""
-        task = self.ready.task
-        sites = {site.name: site for site in task.trial.seen.layers(task.has_head)[0] if not task.usable(site)}
-        chosen = {layer.name: sites[name] for layer in self.layers for name in layer.maps[::-1] if name in sites}
-        if unprofiled := [layer.name for layer in self.layers if layer.name not in chosen]:
-            raise Unprofiled(
-                f"Entropy and profiles cannot rank the units of {shortlist(unprofiled, 3)}, which cannot be "
-                'profiled. Use "redundancy", "weight_norm" or "random".'
-            )
-        task = task.for_layers(list(chosen.values()), self.sample)
-        groups = Groups([Label() if task.labelled else Predicted()], self.ready.groups.info)
-        plans = [task.plan(site, False, False).without_maps() for site in chosen.values()]
-        profiles = replay(replace(self.ready, task=task, groups=groups, layers=plans, columns={})).profiles
-        assert profiles is not None
-        return {name: profiles[site.name] for name, site in chosen.items()}

@@ -17,8 +17,8 @@ _PASSES_FOR_EACH = 10  # Over the half that chooses.
 def smallest_within(trials: Trials, criterion: str, refit: bool, limit: float) -> nn.Module:
     """Ever smaller models are scored with the quick refit alone. That brackets the few that are distilled too.
 
-    A model counts only if the upper end of its cost's interval is within the limit. Trying several then errs no more
-    often than trying one: the rising series ends at its first miss, and the bisections are few.
+    A model counts only if the upper end of its cost's interval is within the limit, which errs once in 40 times.
+    There are four chances to err: one for the rising series, which counts up to its first miss, and one a bisection.
     """
     pruner, best = trials.pruner, None
     low = high = 1.0
