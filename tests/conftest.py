@@ -58,4 +58,4 @@ def time_to_prune(monkeypatch):
     from lightning_neurogram.monitor import budget
 
     monkeypatch.setattr(budget, "FOR_PRUNING", budget.Allowance(0, 20))
-    monkeypatch.setattr(budget, "FOR_EPOCHS", budget.Allowance(0, 60))
+    monkeypatch.setattr(budget, "FOR_ALL", budget.Allowance(0, 60))

@@ -22,7 +22,8 @@ FOR_LAST_MAPS = Allowance(0.002, 1)
 FOR_MEASURING = Allowance(0.001, 1)  # The separation and the findings of all snapshots but the last.
 FOR_COMPARISONS = Allowance(0.002, 1.5)  # With training examples; but for the last, and those that a symptom calls for.
 FOR_ONE_COMPARISON = Allowance(0.0005, 0.6)
-FOR_PRUNING = Allowance(0.003, 4)  # Out of what the epochs' snapshots have left.
+FOR_ALL = Allowance(0.04, 12)  # Here the larger of the two counts, and not their sum.
+FOR_PRUNING = Allowance(0.003, 4)  # As far as `FOR_ALL` leaves that.
 FOR_PRUNING_CURVES = Allowance(0.0005, 1)  # Beyond it, only the answer itself is measured, and no comparison.
 
 
@@ -68,6 +69,9 @@ class Clock:
     def granted(self, allowance: Allowance) -> float:
         """In seconds, whatever has been spent."""
         return allowance.share * (self.now() - self.started - self.spent) + allowance.seconds
+
+    def left_in_all(self) -> float:
+        return max(self.granted(FOR_ALL) - FOR_ALL.seconds, FOR_ALL.seconds) - self.spent
 
     def left_of(self, allowance: Allowance) -> float:
         return self.granted(allowance) - (self.spent - self._excluded)

@@ -328,7 +328,7 @@ class RunMonitor:
 
         clock = self.clock
         spare = clock.granted(budget.FOR_PRUNING_CURVES)
-        most = min(clock.granted(budget.FOR_PRUNING), max(clock.left_of(budget.FOR_EPOCHS), spare))
+        most = min(clock.granted(budget.FOR_PRUNING), max(clock.left_in_all(), spare))
         try:
             return advice_in_time(ready, most, spare, clock.per_pass)
         except NeurogramError as error:
