@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from lightning_neurogram.errors import NeurogramError
 from lightning_neurogram.profiling.set_up import SetUp
 
-_LEAST_BATCHES = 16  # The spread among them gives the error.
+_LEAST_BATCHES = 10  # The spread among them gives the error.
 _UNSEEN_CHANGES = 2  # A sample in which no prediction changed does not show that none does.
 
 
