@@ -15,6 +15,7 @@ from lightning_neurogram.errors import NeurogramError, log
 from lightning_neurogram.options import MEGABYTE, Options
 from lightning_neurogram.profiling.set_up import SetUp
 from lightning_neurogram.pruning.criteria import BEST
+from lightning_neurogram.pruning.pruner import Limits
 from lightning_neurogram.pruning.resizing import Weighted
 from lightning_neurogram.pruning.trials import Trials, for_pruning, halves_of, on_a_copy
 from lightning_neurogram.pruning.unit_scores import Unprofiled
@@ -27,7 +28,7 @@ from lightning_neurogram.views.pruning_advice import verdict
 _AMOUNTS = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.65, 0.7, 0.75, 0.8, 0.85, 0.9, 0.93, 0.96)  # Four bisections.
 _ENTROPYS_SHARE, _COMPARED_AT = 0.1, (0.5, 0.8, 0.3)
 _PASSES_TO_CHOOSE, _PASSES_TO_SCORE = 6, 4  # For each example, in forward passes of the whole model.
-_BATCHES, _BATCHES_FOR_EACH_LAYER = 80, 3
+_BATCHES, _BATCHES_TO_CALIBRATE = 80, 3  # In all; and for each layer.
 _LEAST_EXAMPLES, _MOST_EXAMPLES = 150, 1000  # Of each half.
 _LEAST_POSITIONED = 16  # Utterances, texts or images with a label at each position.
 _PATIENCE_SECONDS = 2
@@ -86,9 +87,12 @@ def advice_in_time(ready: SetUp, seconds: float, seconds_to_compare: float, per_
     megabytes = sum(tensor.nbytes for tensor in tensors_of(ready.runner.model).values()) / MEGABYTE
     if _COPIES * megabytes > ready.request.options.sums_mb:
         raise NeurogramError(f"{_COPIES} copies of the model's {megabytes:.0f} MB exceed Options(sums_mb).")
-    affordable = (seconds - _overhead(ready)) / max(per_pass * (_PASSES_TO_CHOOSE + _PASSES_TO_SCORE), 1e-9)
+    per_batch = _seconds_to_copy(ready)
+    layers = sum(isinstance(module, Weighted) for module in ready.runner.model.modules())
+    calibrates = per_batch * layers * _BATCHES_TO_CALIBRATE < seconds / 8
+    affordable = (seconds - per_batch * _BATCHES) / max(per_pass * (_PASSES_TO_CHOOSE + _PASSES_TO_SCORE), 1e-9)
     most_units = min(int(_UNITS_IN_A_SECOND * max(seconds, 1) ** (1 / 3)), _MOST_UNITS_IN_A_FIT)
-    affordable, most_units = ranks.broadcast((affordable, most_units))
+    affordable, most_units, calibrates = ranks.broadcast((affordable, most_units, calibrates))
     least = min(_LEAST_EXAMPLES if ready.task.independent else _LEAST_POSITIONED, len(ready.sample) / 2)
     if affordable < least:
         raise NeurogramError("the callback's time budget does not allow it.")
@@ -103,17 +107,16 @@ def advice_in_time(ready: SetUp, seconds: float, seconds_to_compare: float, per_
     with isolated(ready.runner.model):
         seed_host_generators(ready.request.options.seed)
         examples = float(np.clip(affordable / 2, least, _MOST_EXAMPLES))  # Half, since each pass has its overhead.
-        trials = Trials(*halves_of(on_a_copy(ready), examples), check, most_units)
+        trials = Trials(*halves_of(on_a_copy(ready), examples), Limits(check, most_units, calibrates))
         return _searched(trials, lambda: is_before(seconds + _PATIENCE_SECONDS), lambda: is_before(seconds_to_compare))
 
 
-def _overhead(ready: SetUp) -> float:
+def _seconds_to_copy(ready: SetUp) -> float:
     """Each batch runs on a new copy of the model, which takes long if that has many modules."""
     start = time.perf_counter()
     with isolated(ready.runner.model):
         ready.runner.privately(lambda private: None)
-    layers = sum(isinstance(module, Weighted) for module in ready.runner.model.modules())
-    return (time.perf_counter() - start) * (_BATCHES + _BATCHES_FOR_EACH_LAYER * layers)
+    return time.perf_counter() - start
 
 
 def _searched(trials: Trials, may_search: Callable[[], bool], may_compare: Callable[[], bool]) -> PruningCurves:

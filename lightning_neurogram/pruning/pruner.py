@@ -1,6 +1,7 @@
 """Makes smaller copies of one model, choosing on one sample."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Literal
 
@@ -22,7 +23,6 @@ from lightning_neurogram.pruning.resizing import in_blocks, shrink
 from lightning_neurogram.pruning.statistics import Reading, readings_of
 from lightning_neurogram.pruning.unit_scores import UnitScores
 
-MOST_UNITS = 8192  # Choosing among them takes their square in memory, and their cube in time.
 PASSES_FOR_DISTILLING = 14
 _PASSES_IN_A_STEP, _MOST_EPOCHS = 3, 8
 _CALIBRATED_AT, _EXAMPLES_TO_CALIBRATE = 0.6, (32, 256)
@@ -31,12 +31,25 @@ Kept = dict[str, np.ndarray]  # By layer, the units that stay.
 Saving = Literal["units", "operations"]
 
 
+@dataclass(frozen=True)
+class Limits:
+    """`check` is called before each longer piece of work, and may raise."""
+
+    check: Callable[[], None] = lambda: None
+    most_units: int = 8192  # Choosing among them takes their square in memory, and their cube in time.
+    calibrates: bool = True
+
+
+NO_HURRY = Limits()
+
+
 class Pruner:
     """Use inside `isolated`. The set-up's model must come from `make_plain`."""
 
-    def __init__(self, ready: SetUp, check: Callable[[], None] = lambda: None, most_units: int = MOST_UNITS) -> None:
+    def __init__(self, ready: SetUp, limits: Limits = NO_HURRY) -> None:
         self.runner, self.sample, self.options = ready.runner, ready.sample, ready.request.options
-        self._check, found = check, find_prunable(ready.task, check, most_units)
+        self._check, self._calibrates = limits.check, limits.calibrates
+        found = find_prunable(ready.task, limits.check, limits.most_units)
         self.layers, self.left_alone, self.outputs = found.layers, found.left_alone, found.outputs
         if not self.layers:
             reasons = shortlist((f"{name}: {reason}" for name, reason in self.left_alone.items()), 5)
@@ -100,7 +113,7 @@ class Pruner:
     def _gains(self) -> list[np.ndarray]:
         """The estimates are off by a factor for each layer, so each is pruned once by itself, on a few examples."""
         gains = [gain for _, gain in self._redundancy]
-        if len(gains) == 1:
+        if len(gains) == 1 or not self._calibrates:
             return gains
         allocation = Allocation(self.layers, gains, None)
         whole = {layer.name: np.arange(layer.units) for layer in self.layers}

@@ -1,6 +1,6 @@
 """Smaller models that are chosen on one sample and scored on another."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -19,7 +19,7 @@ from lightning_neurogram.profiling.compute import set_up_alone
 from lightning_neurogram.profiling.set_up import SetUp
 from lightning_neurogram.pruning.outputs import Originals
 from lightning_neurogram.pruning.plain_copy import copy_of, make_plain
-from lightning_neurogram.pruning.pruner import MOST_UNITS, Kept, Pruner
+from lightning_neurogram.pruning.pruner import NO_HURRY, Kept, Limits, Pruner
 from lightning_neurogram.pruning.scoring import Scorer
 from lightning_neurogram.results.pruning_curves import Pruned, PruningCurves
 
@@ -61,10 +61,8 @@ def halves_of(ready: SetUp, most: float = np.inf) -> tuple[SetUp, SetUp]:
 
 
 class Trials:
-    def __init__(
-        self, choosing: SetUp, scoring: SetUp, check: Callable[[], None] = lambda: None, most_units: int = MOST_UNITS
-    ) -> None:
-        self.pruner = Pruner(choosing, check, most_units)
+    def __init__(self, choosing: SetUp, scoring: SetUp, limits: Limits = NO_HURRY) -> None:
+        self.pruner = Pruner(choosing, limits)
         self.scorer = Scorer(choosing.runner.model, scoring)
         self._originals = Originals(self.pruner.outputs, self.pruner.options)
 
