@@ -46,9 +46,7 @@ def pruning_views(
 
 
 def accuracy_chart(curves: PruningCurves) -> Sheet:
-    return line_chart(
-        "Pruning, with no retraining", "", curves.lines(), ("hidden units removed (%)", curves.measure.axis)
-    )
+    return line_chart("What pruning costs", "", curves.lines(), ("hidden units removed (%)", curves.measure.axis))
 
 
 def remains_diagram(curves: PruningCurves) -> Sheet:
