@@ -94,25 +94,30 @@ def pretrained(
     root: Path,
     seeds: tuple[int, ...] = (1, 2, 3),
     examples: int = 5000,
+    max_loss: float | None = None,
+    part: str = "train",
     others: bool = True,
 ) -> None:
     """Each seed draws another sample to prune by. All figures are from test data that pruning never saw.
 
     Args:
-        network: ResNet-18 is asked for max_loss=0.01, and DistilBERT for speedup=3.
-        root: Fashion-MNIST's folder, or that of SST-2's train.tsv and test.tsv.
+        network: Fine-tuned ResNet-18, or DistilBERT.
+        root: Fashion-MNIST's folder, or that of SST-2's .tsv files.
         seeds: Of the samples.
         examples: In each sample.
+        max_loss: To ask for, in place of speedup=3.
+        part: Of SST-2, to prune by. The model was trained on "train", and not on "dev".
         others: Also try Torch-Pruning's criteria, at three times fewer operations.
     """
     if network == "resnet":
         model, unseen, test_set = fine_tuned_resnet(str(root))
-        data, test, goal = DataLoader(unseen, 100), list(DataLoader(test_set, 100)), {"max_loss": 0.01}
+        data, test = DataLoader(unseen, 100), list(DataLoader(test_set, 100))
         output, inner = "net.fc", ()
     else:
-        model, data, goal = distilbert(), Sentences(root, "train").loader(), {"speedup": 3}
+        model, data = distilbert(), Sentences(root, part).loader()
         test = [(batch, batch.pop("labels")) for batch in Sentences(root, "test").loader()]
         output, inner = "classifier", ("out_lin", "lin2")
+    goal = {"speedup": 3} if max_loss is None else {"max_loss": max_loss}
     example, whole = test[len(test) // 2][0], _accuracy(model, test)
 
     def row(name: str, smaller: nn.Module, seconds: float) -> None:
