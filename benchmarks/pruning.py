@@ -157,7 +157,7 @@ def pretrained(
 
 
 def speech(
-    log_dir: Path, amounts: tuple[float, ...] = (0.4, 0.6), seeds: tuple[int, ...] = (1, 2, 3), utterances: int = 1000
+    log_dir: Path, amounts: tuple[float, ...] = (0.4,), seeds: tuple[int, ...] = (1, 2, 3), utterances: int = 1000
 ) -> None:
     """Each seed draws training utterances to prune by. The score is of the held-out ones; for CTC, silences count."""
     model, data = load_model(log_dir).eval(), SpeechData(**data_settings(log_dir))
