@@ -53,9 +53,10 @@ def recipe(monkeypatch):
 
 
 @pytest.fixture
-def time_to_prune(monkeypatch):
-    """So that a busy machine does not decide whether the callback measures it."""
+def ample_time(monkeypatch):
+    """So that a busy machine does not decide what the callback does."""
     from lightning_neurogram.monitor import budget
 
-    monkeypatch.setattr(budget, "FOR_PRUNING", budget.Allowance(0, 20))
-    monkeypatch.setattr(budget, "FOR_ALL", budget.Allowance(0, 60))
+    for name, allowance in list(vars(budget).items()):
+        if isinstance(allowance, budget.Allowance) and name != "FOR_PRUNING_CURVES":
+            monkeypatch.setattr(budget, name, budget.Allowance(allowance.share, allowance.seconds + 20))

@@ -22,7 +22,7 @@ def test_few_pictures_by_default_and_the_overview_first():
     assert [step for step, _ in pictures["neurogram/0_overview"]] == run.steps
 
 
-def test_what_tensorboard_gets(time_to_prune):
+def test_what_tensorboard_gets(ample_time):
     trainer, run = fit(Neurogram(views=Views(pictures="all")), max_epochs=9)
     tags = events(trainer.log_dir)
     for layer in ("net.2", "net.6"):
@@ -89,7 +89,7 @@ def test_a_logger_with_wandbs_log_image_gets_them_too():
     assert ("neurogram_topomaps/net.2/label", "RGB", 5) in seen
 
 
-def test_names_stay_text(tmp_path, time_to_prune):
+def test_names_stay_text(tmp_path, ample_time):
     model = Lit()
     model.net._modules = {"__/a|<b>$_$" if name == "2" else name: m for name, m in model.net._modules.items()}
     names = ["=1+1", "$\\oops{$ <b>|", "中文/类"]

@@ -16,6 +16,7 @@ from lightning_neurogram import (
     prune,
     settled_steps,
 )
+from lightning_neurogram.analysis.order import order_of
 from lightning_neurogram.analysis.similarity import Dendrogram
 from lightning_neurogram.cli import main
 from lightning_neurogram.layouts.steadiness import roughness
@@ -29,10 +30,9 @@ from tests.support import Lit, events, fit, images, loaders, mlp
 def test_very_many_groups_are_ordered_by_a_sample_and_all_shown():
     kinds = np.arange(1500) % 3
     layer = profile_of(10 * np.eye(3)[kinds] + np.random.default_rng(0).normal(size=(1500, 3)), np.arange(1500), 1500)
-    tree = Dendrogram.of(layer)
-    assert tree.distances.shape == (512, 512)
-    assert sorted(tree.whole_order) == list(range(1500))
-    assert np.count_nonzero(np.diff(kinds[tree.whole_order])) == 2
+    assert Dendrogram.of(layer).distances.shape == (512, 512)
+    assert sorted(order := order_of(layer)) == list(range(1500))
+    assert np.count_nonzero(np.diff(kinds[order])) == 2
     for most_pages in (3, None):
         slots = [slot for page in Arrangement.of(layer, most_pages=most_pages).pages for slot in page]
         assert sorted(np.concatenate([slot.groups for slot in slots])) == list(range(1500))
@@ -50,7 +50,7 @@ def test_a_report_reads_each_snapshot_once_or_so(monkeypatch):
     ("units", "options", "reason"),
     [(3072, Options(), "it has 3072 units, and the limit is"), (600, Options(sums_mb=0.4), "copies of the model")],
 )
-def test_pruning_that_would_break_its_budget_is_left_out_with_the_reason(units, options, reason, time_to_prune):
+def test_pruning_that_would_break_its_budget_is_left_out_with_the_reason(units, options, reason, ample_time):
     trainer, run = fit(Neurogram(options=options, every_n_epochs=1), Lit(mlp(units=units)))
     assert run.pruning is None
     assert reason in events(trainer.log_dir)["neurogram_pruning/measured"][-1][1].tensor.string_val[0].decode()

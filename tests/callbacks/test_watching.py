@@ -166,7 +166,7 @@ class Contrastive(Lit):
 
 
 @pytest.mark.parametrize(("kind", "outputs"), [(Autoencoder, 64), (Contrastive, 3)])
-def test_a_model_without_classes_gets_maps_by_label_and_no_claims(kind, outputs, time_to_prune):
+def test_a_model_without_classes_gets_maps_by_label_and_no_claims(kind, outputs, ample_time):
     model = kind(mlp(outputs))
     run = fit(model=model)[1]
     last, hidden = run[5], model.net[:3](PIXELS.sigmoid() if kind is Autoencoder else PIXELS).detach()

@@ -229,7 +229,7 @@ def test_every_view_works_for_frames(windows):
 
 
 @pytest.mark.parametrize("windows", [False, True])
-def test_a_model_that_predicts_only_blanks(windows):
+def test_a_model_that_predicts_only_blanks(windows, ample_time):
     model = network()
     model[4].bias.data[0] = 50
     callback = Neurogram(layers=["input", "auto"], groups="predicted", task=Frames(windows=windows))

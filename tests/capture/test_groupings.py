@@ -94,7 +94,7 @@ def test_random_groups_are_seeded_and_faint():
     assert abs(first["2"].values).max() < 0.3 * abs(first.by("label")["2"].values).max()
 
 
-def test_subgroups_find_hidden_kinds_and_keep_their_numbers():
+def test_subgroups_find_hidden_kinds_and_keep_their_numbers(ample_time):
     pixels, kinds = images(120, classes=4).tensors
     pixels = pixels + 3 * (torch.arange(8) == kinds[:, None])[:, None, :, None]
     data = TensorDataset(pixels, kinds // 2)

@@ -148,8 +148,12 @@ def test_a_clicked_unit_stays_chosen_and_a_selection_has_its_history(site):
     expect(tab.locator("#unit h2")).to_have_text(f"Unit {unit}")
     expect(tab.locator("#unit .u-label").nth(1)).to_have_text(weakest)
     tab = site.open(view="maps", units="0f")
-    tab.locator("#selection .u-over").hover(position={"x": 1, "y": 9})
     group, value = (tab.locator(f"#selection .u-{part}").nth(1) for part in ("label", "value"))
+    for attempt in range(100):  # The chart is drawn again once the earlier steps have come.
+        tab.locator("#selection .u-over").hover(position={"x": 1, "y": 9 + attempt % 2})
+        tab.wait_for_timeout(200)
+        if "." in value.inner_text():
+            break
     expect(value).to_contain_text(".")
     assert float(value.inner_text()) == pytest.approx(
         run[0]["net.2"].values[int(group.inner_text()), :4].mean(), abs=1e-3

@@ -32,7 +32,7 @@ def run_the_line(tab, model, data):
     return variables
 
 
-def test_from_the_list_to_a_smaller_model_with_the_stated_accuracy(site, time_to_prune):
+def test_from_the_list_to_a_smaller_model_with_the_stated_accuracy(site, ample_time):
     model, data = fitted(site)
     tab = site.open(view="pruning", layer="net.6")
     going, margin, stated, whole = map(

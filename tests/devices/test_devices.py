@@ -67,7 +67,7 @@ def test_profiles(gpu, model, data, settings):
 
 
 @pytest.mark.parametrize("deterministic", [False, True])
-def test_the_callback(gpu, deterministic, monkeypatch):
+def test_the_callback(gpu, deterministic, ample_time):
     model = Lit()
     try:
         run = fit(Neurogram(strict=True), model, deterministic=deterministic, **gpu.settings())[1]

@@ -35,7 +35,7 @@ def follow(line, model, data):
     )
 
 
-def test_the_log_the_tags_and_the_csv_give_one_answer(time_to_prune, said):
+def test_the_log_the_tags_and_the_csv_give_one_answer(ample_time, said):
     model, data = Lit(mlp(units=60)), (DataLoader(images(600, seed=1), 32), DataLoader(images(600), 100))
     trainer, run = fit(Neurogram(every_n_epochs=9), model, data, max_epochs=3)
     curves, (line,) = run.pruning, [line for line in said if "can go" in line]
@@ -73,7 +73,7 @@ def test_what_had_no_time_is_measured_later_by_the_line_in_the_log(monkeypatch, 
     assert len(listed(run)) == len(curves.removable()["net.2"]) > 50
 
 
-def test_a_model_that_cannot_shrink_is_told_why(time_to_prune):
+def test_a_model_that_cannot_shrink_is_told_why(ample_time):
     trainer, run = fit(Neurogram(every_n_epochs=1), Lit(nn.Sequential(nn.Flatten(), nn.Linear(64, 3))))
     assert run.pruning is None
     assert "unmeasured: No layer" in text(trainer)

@@ -42,7 +42,7 @@ def test_the_maps_are_plain_means_of_the_real_validation(kind, said):
 
 
 @pytest.mark.parametrize("kind", ONE_OF_EACH)
-def test_everything_that_applies_is_there_and_nothing_else(kind, time_to_prune):
+def test_everything_that_applies_is_there_and_nothing_else(kind, ample_time):
     model, trainer = trained(kind, Neurogram(strict=True))
     tags, run = events(trainer.log_dir), load_run(trainer.log_dir)
     assert {"neurogram/0_overview", f"neurogram_pruning/{model.measure}"} < set(tags)

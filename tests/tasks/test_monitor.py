@@ -36,7 +36,7 @@ def train(model, monitor, loss=None, epochs=range(3), data=None, backward=torch.
     return losses
 
 
-def test_the_same_run_and_pictures_as_the_callbacks_and_training_as_without_it(said, time_to_prune):
+def test_the_same_run_and_pictures_as_the_callbacks_and_training_as_without_it(said, ample_time):
     expected = train(cnn(), None)
     model = cnn()
     monitor = Monitor(model, "own", strict=True)
@@ -64,7 +64,7 @@ def test_every_task(kind, epochs):
     models.assert_plain_means(load_run("own")[5 * epochs], model, models.validated(model, data))
 
 
-def test_an_autoencoder_gets_clusters_and_is_pruned_by_its_loss(time_to_prune):
+def test_an_autoencoder_gets_clusters_and_is_pruned_by_its_loss(ample_time):
     model = models.Autoencoder()
     train(model, monitor := Monitor(model, "own", strict=True), model.loss)
     monitor.finish()
