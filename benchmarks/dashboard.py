@@ -28,6 +28,10 @@ ONE_STEP = """async place => {
   await new Promise(done => requestAnimationFrame(() => setTimeout(done)));
   return performance.now() - start;
 }"""
+# Playwright's own waits look only every half second.
+FIRST_MAP = """async () => {
+  while (!document.querySelector("#small-maps canvas")) await new Promise(requestAnimationFrame);
+}"""
 ONE_CLICK = """async id => {
   const [view, start] = [document.querySelector("#view"), performance.now()];
   const drawn = new Promise(done => new MutationObserver(done).observe(view, {childList: true, subtree: true}));
@@ -53,7 +57,8 @@ def figures(settings: Settings) -> Iterator[Figure]:
                 start = time.perf_counter()
                 page.get_by_role("tab", name="Neurogram").click()
                 tab = page.locator("iframe[src*=neurogram]").element_handle().content_frame()
-                tab.wait_for_selector("#small-maps canvas")
+                tab.wait_for_url("**/plugin_entry*")
+                tab.evaluate(FIRST_MAP)
                 first = time.perf_counter() - start
                 yield Figure(f"{name}: first picture", first, "loading TensorBoard's page", first / loaded)
                 moments = (("in the overview", 0), ("in Maps, at once", 0), ("in Maps, with the history loaded", 20))
