@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Literal
 
+from threadpoolctl import threadpool_limits
 from torch import nn
 
 from lightning_neurogram.analysis.order import with_order
@@ -52,7 +53,8 @@ def compute_profiles(
         remarks.insert(0, f"the data is a stream, so the sample comes from its first {ready.sample.read} examples")
     log.info(f"Neurogram: {'; '.join([f'read from {ready.task.readout.description}', *remarks])}.")
     assert result.profiles is not None
-    return diagnosed(with_order(result.profiles), result.evidence, request.options.seed)
+    with threadpool_limits(1, "blas"):  # On small arrays, NumPy's and SciPy's threads only wait for each other.
+        return diagnosed(with_order(result.profiles), result.evidence, request.options.seed)
 
 
 @contextmanager
