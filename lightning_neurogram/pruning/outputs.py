@@ -47,6 +47,9 @@ class Outputs:
             *seen.values(),
         ]
 
+    def of_model(self, model: nn.Module, batch: Batch) -> list[Tensor]:
+        return self.task.runner.on(model).privately(lambda private: self.of(private, batch))
+
     def divergence(self, found: Sequence[Tensor], wanted: Sequence[Tensor]) -> Tensor:
         """Kullback and Leibler's for scores of classes; for the rest, the squared error as a share of the variance."""
         total = torch.zeros((), device=wanted[0].device)
@@ -86,25 +89,25 @@ class Originals:
     """The whole model's outputs, which are kept while the cache has room."""
 
     def __init__(self, outputs: Outputs, options: Options) -> None:
-        self._outputs, self._runner, self._room = outputs, outputs.task.runner, options.cache_mb * MEGABYTE
+        self._outputs, self._room = outputs, options.cache_mb * MEGABYTE
         self._kept: dict[tuple[bytes, float], list[Tensor]] = {}
 
     def of(self, batch: Batch) -> list[Tensor]:
         key = batch.indices.tobytes(), float(checksum(batch.content))  # A batch that is read again may differ.
         if (found := self._kept.get(key)) is None:
             with same_generators_afterwards():  # The smaller model has to draw the same numbers.
-                found = self._runner.privately(lambda private: self._outputs.of(private, batch))
+                found = self._outputs.of_model(self._outputs.task.runner.model, batch)
             if (size := sum(one.nbytes for one in found)) <= self._room:
                 self._kept[key], self._room = found, self._room - size
         return found
 
     def divergence_of(self, model: nn.Module, batch: Batch) -> float:
-        wanted, outputs = self.of(batch), self._outputs
-        return float(outputs.divergence(self._runner.on(model).privately(lambda own: outputs.of(own, batch)), wanted))
+        wanted, found = self.of(batch), self._outputs.of_model(model, batch)
+        return float(self._outputs.divergence(found, wanted))
 
     def change_of_other_heads(self, model: nn.Module, batch: Batch) -> list[float]:
         """For each, the squared change of its outputs as a share of their variance."""
-        wanted, found = self.of(batch), self._runner.on(model).privately(lambda own: self._outputs.of(own, batch))
+        wanted, found = self.of(batch), self._outputs.of_model(model, batch)
         return [
             float(F.mse_loss(own, other) / _variance(other)) for own, other in zip(found[1:], wanted[1:], strict=True)
         ]

@@ -70,7 +70,7 @@ def _failure(layers: list[Hidden], outputs: Outputs) -> str | None:
 
     def run(model: nn.Module) -> list[Tensor]:
         seed_host_generators(0)
-        return task.runner.on(model).privately(lambda private: outputs.of(private, task.trial.batch))
+        return outputs.of_model(model, task.trial.batch)
 
     what = "heads" if layers[0].heads else "units"
     try:

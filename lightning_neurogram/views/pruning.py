@@ -9,7 +9,7 @@ from lightning_neurogram.drawing.scan import remains
 from lightning_neurogram.drawing.sheet import Sheet
 from lightning_neurogram.errors import NeurogramError
 from lightning_neurogram.options import Views
-from lightning_neurogram.results.pruning_curves import Pruned, PruningCurves
+from lightning_neurogram.results.pruning_curves import PruningCurves
 from lightning_neurogram.results.run_info import RunInfo
 from lightning_neurogram.results.snapshot import Snapshot
 from lightning_neurogram.views import pruning_advice as advice
@@ -30,11 +30,13 @@ def pruning_views(
         return
     best, line = measured.within(), advice.line_to_prune(measured, info)
     left_alone = [[name, "", 0, f"left alone: {reason}"] for name, reason in measured.left_alone.items()]
-    table = Table(advice.verdict(measured), _HEADER, [*_rows(measured, best), *left_alone], line)
+    table = Table(advice.verdict(measured), _HEADER, [*advice.by_layer(measured, best), *left_alone], line)
     yield Record(("pruning", "measured"), step, table)
     if (by_entropy := advice.entropy_candidates(measured)) is not None:
         table = Table(
-            advice.entropy_verdict(measured), [*_HEADER[:2], "candidates", "which"], _rows(measured, by_entropy)
+            advice.entropy_verdict(measured),
+            [*_HEADER[:2], "candidates", "which"],
+            advice.by_layer(measured, by_entropy),
         )
         yield Record(("pruning", "candidates"), step, table)
     yield Record(("pruning", measured.measure.name.replace(" ", "_")), step, accuracy_chart(measured))
@@ -64,9 +66,3 @@ def remains_diagram(curves: PruningCurves) -> Sheet:
         [f"{point.amount:.0%}" for point in methods[method]],
         shares,
     )
-
-
-def _rows(curves: PruningCurves, point: Pruned | None) -> list[list]:
-    removed = curves.removable(point) if point else {}
-    lists = ((name := curves.name_of(layer), units, removed.get(name, [])) for layer, units in curves.units.items())
-    return [[name, units, len(going), advice.in_ranges(going)] for name, units, going in lists]

@@ -69,7 +69,14 @@ def on_maps(curves: PruningCurves, point: Pruned | None, shown: Collection[str])
     return {name: units for name in shown if (units := by_map.get(name))}
 
 
-def in_ranges(units: Sequence[int]) -> str:
+def by_layer(curves: PruningCurves, point: Pruned | None) -> list[tuple[str, int, int, str]]:
+    """For each layer that can shrink: its name, its units, how many the point lacks, and which."""
+    removed = curves.removable(point) if point else {}
+    lists = ((name := curves.name_of(layer), units, removed.get(name, [])) for layer, units in curves.units.items())
+    return [(name, units, len(going), _in_ranges(going)) for name, units, going in lists]
+
+
+def _in_ranges(units: Sequence[int]) -> str:
     """Such as "1, 4-9, 12"."""
     runs = np.split(units, np.flatnonzero(np.diff(units) != 1) + 1) if len(units) else []
     return ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 2 else ", ".join(map(str, run)) for run in runs)

@@ -18,11 +18,8 @@ def pruning(run: Run, folder: str | None) -> Json:
         else:
             reason = "that happens when a fit ends, and this one is still going or was cut off."
         return {"step": last.step, "verdict": advice.unmeasured(reason), "code": advice.line_to_measure(info, folder)}
-    best, removable, shown = curves.within(), curves.removable(), last.profiles.hidden
-    rows = []
-    for layer, units in curves.units.items():
-        going = removable.get(name := curves.name_of(layer), [])
-        rows.append({"name": name, "units": units, "going": len(going), "which": advice.in_ranges(going)})
+    best, shown = curves.within(), last.profiles.hidden
+    rows = [dict(zip(("name", "units", "going", "which"), row, strict=True)) for row in advice.by_layer(curves, best)]
     measured = {
         "axis": curves.measure.axis,
         "curves": {name: np.nan_to_num(line).round(6).T.tolist() for name, line in curves.lines().items()},
