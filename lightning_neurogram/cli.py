@@ -46,7 +46,7 @@ def _demo(arguments: argparse.Namespace) -> None:
 
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="pytorch_lightning")  # Advice on loaders, for far larger runs.
-        run_demo(arguments.logdir, plants_shortcut=arguments.fault == "shortcut")
+        run_demo(arguments.logdir, arguments.fault)
     _print_tensorboard_command(arguments.logdir)
 
 
