@@ -10,13 +10,20 @@ from pathlib import Path
 
 from lightning_neurogram.errors import NeurogramError
 
+_PLANTED = {
+    "labels": "a third of the held-out 7s (23 images) are labelled 1",
+    "shortcut": "every 3 of the training set has a white patch in one corner",
+}
+
 
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="neurogram", description="EEG-like maps of a network's layers.")
     commands = parser.add_subparsers(required=True)
     demo = commands.add_parser("demo", help="train a small network on digits, with nothing to download")
     demo.add_argument("--logdir", default="lightning_logs/demo", help="default: %(default)s")
-    demo.add_argument("--fault", choices=["shortcut"], help="plant it in the training data, to see it found")
+    demo.add_argument(
+        "--fault", choices=[*_PLANTED, "none"], default="labels", help="the mistake to plant; default: %(default)s"
+    )
     demo.set_defaults(command=_demo)
     of_a_run = argparse.ArgumentParser(add_help=False)
     of_a_run.add_argument("run", metavar="RUN", help="a log folder, such as lightning_logs/version_0")
@@ -46,7 +53,9 @@ def _demo(arguments: argparse.Namespace) -> None:
 
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="pytorch_lightning")  # Advice on loaders, for far larger runs.
-        run_demo(arguments.logdir, arguments.fault)
+        run_demo(arguments.logdir, arguments.fault if arguments.fault in _PLANTED else None)
+    if arguments.fault in _PLANTED:
+        print(f"The demo planted a mistake for Neurogram to find: {_PLANTED[arguments.fault]}.")
     _print_tensorboard_command(arguments.logdir)
 
 

@@ -21,11 +21,11 @@ from torch.utils.data import DataLoader, TensorDataset
 from lightning_neurogram.integrations.callback import Neurogram
 from lightning_neurogram.storage.run import Run, load_run
 
-Fault = Literal["shortcut"]
+Fault = Literal["labels", "shortcut"]
 
 
 class DigitClassifier(LightningModule):
-    """From images of [examples, 1, 8, 8] to ten logits. Its layers are "conv.relu" (64 units) and "dense.relu" (128)."""
+    """From images of [examples, 1, 8, 8] to ten logits, through "conv.relu" (64 units) and "dense.relu" (128)."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -50,12 +50,15 @@ def digits(fault: Fault | None = None) -> tuple[TensorDataset, TensorDataset]:
     """Returns 1,079 (image, label) pairs to train on, and 718 held-out ones.
 
     Args:
-        fault: "shortcut" puts a white patch in one corner of every 3 of the training set.
+        fault: A mistake to plant. "labels" gives a third of the held-out 7s the label 1. "shortcut" puts a white patch
+            in one corner of every 3 of the training set.
     """
     bunch = load_digits()
     images, labels = torch.tensor(bunch.images[:, None] / 16, dtype=torch.float32), torch.tensor(bunch.target)
     train, held_out = torch.randperm(len(labels), generator=torch.Generator().manual_seed(0)).split(1079)
-    if fault == "shortcut":
+    if fault == "labels":
+        labels[held_out[labels[held_out] == 7][::3]] = 1
+    elif fault == "shortcut":
         images[train[labels[train] == 3], :, :2, :2] = 1
     return TensorDataset(images[train], labels[train]), TensorDataset(images[held_out], labels[held_out])
 

@@ -194,7 +194,7 @@ def test_the_demo_has_the_tab_and_the_image_tags(page):
     output = run_python("-c", "from lightning_neurogram.cli import main; main(['demo', '--logdir', 'demo'])")
     assert output.strip().endswith("tensorboard --logdir demo")
     with tensorboard("--logdir", "demo") as url:
-        expect(open_tab(page, url).locator("#verdict")).to_have_text("No problem found")
+        expect(open_tab(page, url).locator("#verdict")).to_have_text("1 problem")
         expect(page.get_by_role("tab", name="Neurogram")).to_be_visible()
         slider = f"{url}data/plugin/images/images?run=version_0&tag=neurogram_final/dense.relu/slider"
         steps = [image["step"] for image in page.request.get(slider).json()]
