@@ -17,6 +17,7 @@ from recipes.command import newest_checkpoint
 from recipes.speech.dataset import BLANK, SILENCES, SPACE
 
 Batch = dict[str, Any]
+_TRANSCRIPTS_LOGGED = 5
 
 
 class AcousticModel(LightningModule):
@@ -50,7 +51,7 @@ class AcousticModel(LightningModule):
         self.validation_step(batch, batch_idx)
 
     def configure_optimizers(self) -> Any:
-        """Adam, with a rate that rises briefly and then falls: two cores cannot afford the papers' many epochs."""
+        """Adam, with a warm-up over a tenth of the steps and a linear decay over the second half."""
         rate, steps = self.hparams["learning_rate"], int(self.trainer.estimated_stepping_batches)
         optimizer = torch.optim.Adam([parameter for parameter in self.parameters() if parameter.requires_grad], rate)
         falling = torch.optim.lr_scheduler.LambdaLR(
@@ -92,7 +93,7 @@ class Wav2Letter(AcousticModel):
         stages: OrderedDict[str, nn.Module] = OrderedDict()
         for number, (filters, kernel) in enumerate(self.hparams["convolutions"], 1):
             convolution = nn.Conv1d(width, filters, kernel, stride=2 if number == 1 else 1, padding=(kernel - 1) // 2)
-            if number > 1:  # Each layer starts by passing its input on, or a deep stack idles for thousands of steps.
+            if number > 1:  # Start near the identity: a deep stack otherwise learns nothing for thousands of steps.
                 convolution.weight.data = 0.5 * (
                     convolution.weight.data + nn.init.dirac_(torch.empty_like(convolution.weight))
                 )
@@ -139,17 +140,16 @@ class Wav2Letter(AcousticModel):
         self.log(f"{split}_{unit}_error_rate", self.error_rate, prog_bar=True, batch_size=len(said))
         self.log(f"{split}_loss", self._loss(logits, batch), batch_size=len(said), sync_dist=True)
         if batch_idx == 0 and isinstance(self.logger, TensorBoardLogger) and not self.trainer.sanity_checking:
-            shown = [
-                text.replace(" ", "").replace(SPACE, " ") if unit == "letter" else text for text in (*said, *heard)
-            ]
-            lines = (
-                f"    said:  {one}\n    heard: {other}"
-                for one, other in zip(shown[: len(said)][:5], shown[len(said) :], strict=False)
-            )
+            pairs = zip(said[:_TRANSCRIPTS_LOGGED], heard, strict=False)
+            lines = (f"    said:  {self._readable(one)}\n    heard: {self._readable(other)}" for one, other in pairs)
             self.logger.experiment.add_text(f"{split}_transcripts", "\n\n".join(lines), self.global_step)
 
+    def _readable(self, symbols: str) -> str:
+        """Letters joined into words; phones as they are."""
+        return symbols.replace(" ", "").replace(SPACE, " ") if SPACE in self.symbols else symbols
+
     def _scored(self, numbers: list[int]) -> str:
-        """Without blanks and padding, and without silences, which would be easy points."""
+        """The symbols that count for the error rate, between spaces: no blanks, padding or silences."""
         return " ".join(
             self.symbols[number] for number in numbers if number > 0 and self.symbols[number] not in SILENCES
         )
@@ -243,7 +243,7 @@ def _norm(channels: int) -> nn.Module:
 
 
 def _masked(features: Tensor) -> Tensor:
-    """Two random ranges of bands, and two of time, become the average sound."""
+    """SpecAugment: zeroes two random ranges of bands and two of time in each utterance."""
     for axis, widest in ((1, features.shape[1] // 8), (2, 8)) * 2:
         size = features.shape[axis]
         starts, widths = (

@@ -1,12 +1,13 @@
 """Finds, or downloads, the four IDX files of MNIST or Fashion-MNIST, and reads them."""
 
-import gzip
-import math
+import tempfile
 import zlib
 from pathlib import Path
 
 import numpy as np
 from torchvision import datasets
+from torchvision.datasets.mnist import read_sn3_pascalvincent_tensor
+from torchvision.datasets.utils import extract_archive
 
 from lightning_neurogram import NeurogramError
 
@@ -49,10 +50,8 @@ def fetch(root: Path, corpus: str) -> None:
 
 def read_idx(path: Path) -> np.ndarray:
     try:
-        content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
-        if content[:3] != b"\0\0\x08":
-            raise ValueError("it does not start as an IDX file of bytes does")
-        shape = np.frombuffer(content, ">u4", content[3], 4).tolist()
-        return np.frombuffer(content, np.uint8, math.prod(shape), 4 + 4 * len(shape)).reshape(shape).copy()
-    except (OSError, EOFError, ValueError, IndexError, zlib.error) as error:
-        raise NeurogramError(f"{path} is damaged: {error}. Delete it, and download it again.") from error
+        with tempfile.TemporaryDirectory() as folder:  # torchvision reads only unpacked files.
+            unpacked = extract_archive(path, folder) if path.suffix == ".gz" else path
+            return read_sn3_pascalvincent_tensor(str(unpacked)).numpy()
+    except (OSError, EOFError, ValueError, AssertionError, KeyError, zlib.error) as error:
+        raise NeurogramError(f"{path} is damaged, or not an IDX file. Delete it, and download it again.") from error
