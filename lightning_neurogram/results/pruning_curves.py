@@ -1,8 +1,8 @@
-"""What pruning costs on one model."""
+"""What pruning costs: the scores of smaller copies of a model."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
@@ -18,13 +18,28 @@ ONE_POINT = 0.01
 
 @dataclass(frozen=True)
 class Pruned:
-    """One smaller model.
+    """The size and the score of one pruned copy of a model: one point of `PruningCurves`.
+
+    It does not hold the model. To get that, pass `curves.removable(point)` to `prune`.
 
     Attributes:
+        criterion: How the units were chosen, such as "redundancy".
+        refitted: Whether the following layers were refitted to make up for the removed units.
         amount: The share of the units that was removed.
-        kept: By the path of the layer that makes them, the units that it still has.
-        margin: Half of the 95% interval of its cost.
-        speedup: It takes so many times fewer operations. This and `margin` are None in a run of format 1.
+        score: Its score by `PruningCurves.measure`, such as an accuracy from 0 to 1.
+        parameters: Its number of parameters.
+        kept: The indices of the units that remain, by the path of the module that computes them.
+        margin: Half the width of the 95% confidence interval of its cost. None for a run stored in format 1.
+        speedup: The whole model's operations divided by this one's. None for a run stored in format 1.
+
+    Example:
+        >>> from lightning_neurogram import compare_pruning, demo
+        >>> curves = compare_pruning(*demo.trained(), criteria=["random"], amounts=[0.5], refit=False)
+        >>> (point,) = curves.points
+        >>> point.method, {layer: len(units) for layer, units in point.kept.items()}
+        ('random', {'conv': 32, 'dense': 64})
+        >>> point.parameters < curves.parameters / 3
+        True
     """
 
     criterion: str
@@ -38,24 +53,40 @@ class Pruned:
 
     @property
     def accuracy(self) -> float:
-        """A classifier's `score`."""
+        """Another name for `score`, for a classifier."""
         return self.score
 
     @property
     def method(self) -> str:
+        """The criterion, followed by ", refitted" if it was. Points of one method form one curve."""
         return self.criterion + ", refitted" * self.refitted
 
 
 @dataclass(frozen=True, repr=False)
 class PruningCurves:
-    """Smaller copies of a model, and how well each does.
+    """The scores of pruned copies of a model, for several amounts and methods.
+
+    `compare_pruning` and `measure_pruning` return it, and `Run.pruning` has the one from the end of a fit.
 
     Attributes:
-        score: The whole model's, as are `parameters`.
-        units: By the path of each layer that can shrink.
-        left_alone: Why each other layer cannot.
-        maps: For each of the former, the names of the maps that show its units. The first stands for it in lists.
-        examples: How many were scored.
+        score: The score of the whole model, by `measure`.
+        parameters: The number of parameters of the whole model.
+        units: The number of units of each layer that can be pruned, by the path of its module.
+        left_alone: For each layer that cannot be pruned, the reason.
+        points: The pruned copies that were measured.
+        measure: The metric of the scores.
+        maps: For each layer in `units`, the names in `Profiles` that show its units, such as "dense.relu" for "dense".
+        examples: The number of examples that were scored, if that is known.
+
+    Example:
+        >>> from lightning_neurogram import compare_pruning, demo
+        >>> curves = compare_pruning(*demo.trained(), criteria=["redundancy"], amounts=[0.1, 0.98], refit=False)
+        >>> curves.measure.name, curves.units
+        ('accuracy', {'conv': 64, 'dense': 128})
+        >>> point = curves.within(loss=0.1)  # The smallest that loses at most ten points.
+        >>> point.amount, sum(len(units) for units in curves.removable(point).values())
+        (0.1, 19)
+        >>> figure = curves.plot()
     """
 
     score: float
@@ -69,11 +100,14 @@ class PruningCurves:
 
     @property
     def accuracy(self) -> float:
-        """A classifier's `score`."""
+        """Another name for `score`, for a classifier."""
         return self.score
 
     def lines(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-        """By method, from the whole model on: the percentages removed, and the scores in the measure's units."""
+        """Returns each method's curve as two arrays: the percentage of units removed, and the score.
+
+        Each curve starts with the whole model. A score that is a share, such as accuracy, is in percent.
+        """
         scale = 100 if self.measure.is_share else 1
         return {
             method: (
@@ -84,13 +118,25 @@ class PruningCurves:
         }
 
     def by_method(self) -> dict[str, list[Pruned]]:
+        """Returns the points of each method, from the least to the most removed."""
         rising = sorted(self.points, key=lambda point: point.amount)
         return {
             method: [p for p in rising if p.method == method] for method in dict.fromkeys(p.method for p in self.points)
         }
 
     def within(self, loss: float = ONE_POINT, method: str | None = None) -> Pruned | None:
-        """The smallest model that loses at most `loss`, as all the larger ones of its method do."""
+        """Finds the smallest model that is within a given cost.
+
+        A point counts only if all larger models of its method are within that cost too, so that one lucky score does
+        not decide.
+
+        Args:
+            loss: The highest cost to accept. 0.01 is one point of accuracy or overlap, or 1% of any other measure.
+            method: Look at this method only, such as "redundancy, refitted". By default at all of them.
+
+        Returns:
+            That point, or None if every point costs more.
+        """
         good = []
         for name, points in self.by_method().items():
             for point in points if method in (None, name) else ():
@@ -99,9 +145,18 @@ class PruningCurves:
                 good.append(point)
         return max(good, key=lambda point: (point.amount, -self.measure.cost(self.score, point.score)), default=None)
 
-    def removable(self, point: Pruned | None = None) -> dict[str, list[int]]:
-        """By layer, named as its maps are, the units that a point lacks; by default, `within()`. `prune` takes it."""
-        point = point or self.within()
+    def removable(self, point: Pruned | Literal["default"] | None = "default") -> dict[str, list[int]]:
+        """Lists the units that a pruned copy lacks, in the form that `prune(remove=...)` takes.
+
+        Args:
+            point: One of `points`. By default that of `within()`. None, which `within` returns if every point costs too
+                much, gives an empty dict.
+
+        Returns:
+            The indices of the units, by the layer's name in `Profiles`.
+        """
+        if isinstance(point, str):
+            point = self.within()
         lists = {
             self.name_of(layer): sorted(set(range(self.units[layer])) - set(kept))
             for layer, kept in (point.kept if point else {}).items()
@@ -109,15 +164,25 @@ class PruningCurves:
         return {name: units for name, units in lists.items() if units}
 
     def name_of(self, layer: str) -> str:
+        """Returns the name in `Profiles` of the `layer` with that module path, or the path if it has none."""
         return next(iter(self.maps.get(layer, ())), layer)
 
     def named_as(self, shown: Collection[str]) -> "PruningCurves":
-        """For a run that has the maps of these layers."""
+        """Returns a copy in which `name_of` prefers the names in `shown`, the layers that a run has maps of."""
         maps = {layer: sorted(names, key=lambda name: name not in shown) for layer, names in self.maps.items()}
         return replace(self, maps=maps)
 
-    def plot(self, kind: str = "accuracy", *, ax: "Axes | None" = None) -> "Figure":
-        """Its "accuracy", or whatever the score is, against the share removed, or what "remains" of each layer."""
+    def plot(self, kind: Literal["accuracy", "remains"] = "accuracy", *, ax: "Axes | None" = None) -> "Figure":
+        """Draws the curves with matplotlib.
+
+        Args:
+            kind: "accuracy" draws the score, whatever its measure, against the share of units removed. "remains" draws
+                how much of each layer is left at each amount.
+            ax: Matplotlib axes to draw into. By default a new figure is made.
+
+        Returns:
+            The figure.
+        """
         return plotting.backend().plot_pruning(self, kind, ax)
 
     def __repr__(self) -> str:

@@ -62,7 +62,7 @@ def advice_in_a_line(measured: PruningCurves | str, info: RunInfo | None, folder
 
 def on_maps(curves: PruningCurves, point: Pruned | None, shown: Collection[str]) -> dict[str, list[int]]:
     """For each of those maps, the units that the point lacks. The maps of a residual path share theirs."""
-    removed = curves.removable(point) if point else {}
+    removed = curves.removable(point)
     by_map = {
         name: removed.get(curves.name_of(one)) for one in curves.units for name in (one, *curves.maps.get(one, ()))
     }
@@ -71,7 +71,7 @@ def on_maps(curves: PruningCurves, point: Pruned | None, shown: Collection[str])
 
 def by_layer(curves: PruningCurves, point: Pruned | None) -> list[tuple[str, int, int, str]]:
     """For each layer that can shrink: its name, its units, how many the point lacks, and which."""
-    removed = curves.removable(point) if point else {}
+    removed = curves.removable(point)
     lists = ((name := curves.name_of(layer), units, removed.get(name, [])) for layer, units in curves.units.items())
     return [(name, units, len(going), _in_ranges(going)) for name, units, going in lists]
 
