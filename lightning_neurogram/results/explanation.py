@@ -1,4 +1,4 @@
-"""What a set of units responds to."""
+"""The result of `explain`: what a set of units responds to."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -15,16 +15,32 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Explanation:
-    """The examples that drive the units most, strongest first, and an input that was optimised to.
+    """The examples that activate a set of units most, and an input that was optimised to activate them.
+
+    `explain` returns it. The "drive" of an input is the mean activation of the units for that input.
 
     Attributes:
-        indices: In the dataset.
-        drives: The units' mean activation for each.
-        inputs: [examples, channels, *positions].
-        saliency: The absolute gradient of the drive, in the same shape.
-        optimised: [channels, *positions]; None for a model that reads tokens.
-        tokens: For such a model, the text around each example's strongest token. `inputs` are then their numbers, or
-            -1 past the end, and `saliency` is the drive at each.
+        layer: The name of the layer.
+        units: The indices of the units in that layer.
+        indices: [examples]: the dataset indices of the examples with the highest drive, highest first.
+        drives: [examples]: the drive of each.
+        inputs: [examples, channels, *positions]: their inputs. For a model that reads tokens, [examples, tokens] of
+            token ids, padded with -1.
+        saliency: The absolute gradient of the drive, in the shape of `inputs`. For tokens, the drive at each token.
+        optimised: [channels, *positions]: the optimised input. None for a model that reads tokens.
+        optimised_drive: The drive of the optimised input, if there is one.
+        spectrogram: The units of the inputs' axes, if the inputs are spectrograms.
+        tokens: For a model that reads tokens, the text around each example's strongest token.
+
+    Example:
+        >>> from lightning_neurogram import demo, explain
+        >>> model, held_out = demo.trained()
+        >>> explanation = explain(model, held_out, "conv.relu", [0, 1, 2])
+        >>> explanation.optimised.shape, explanation.saliency.shape == explanation.inputs.shape
+        ((1, 8, 8), True)
+        >>> bool(explanation.drives[0] == explanation.drives.max())
+        True
+        >>> figure = explanation.plot()
     """
 
     layer: str
@@ -39,6 +55,7 @@ class Explanation:
     tokens: list[list[str]] | None = None
 
     def plot(self) -> "Figure":
+        """Returns a matplotlib figure of the examples, their saliency and the optimised input."""
         return plotting.backend().plot_explanation(self)
 
     def __repr__(self) -> str:

@@ -1,4 +1,4 @@
-"""Something that a snapshot says about a model or its data."""
+"""A problem or note that the checks found in a model or its data."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -9,7 +9,20 @@ View = Literal["maps", "training", "layers", "confidence", "entropy"]
 
 @dataclass(frozen=True)
 class Place:
-    """A part of an input of `shape`: along each axis, from `start` up to but not including `stop`."""
+    """A box within one input, such as the patch of an image where a shortcut was found.
+
+    `str(place)` gives it as a NumPy index into the input.
+
+    Attributes:
+        shape: The shape of one input, without the batch axis.
+        start: The first index of the box along each axis.
+        stop: One past its last index along each axis.
+
+    Example:
+        >>> from lightning_neurogram import Place
+        >>> print(Place(shape=[3, 32, 32], start=[0, 0, 28], stop=[3, 4, 32]))
+        [:, 0:4, 28:32]
+    """
 
     shape: list[int]
     start: list[int]
@@ -26,21 +39,41 @@ class Place:
 
 @dataclass(frozen=True)
 class Finding:
-    """One cause, with the evidence for it.
+    """Something that the checks found in a model or its data, with the evidence and what to try.
+
+    `Run.findings` and `Profiles.findings` list them, the most serious first. `print(finding)` gives all of its text. A
+    finding is a lead to check, not proof.
 
     Attributes:
-        kind: A fixed name, such as "shortcut".
-        layer: The one whose maps show it.
-        groups: Those that it is about. For label errors: the true class, then the one given in its place. For a
-            metadata group: the field, then the value.
-        figures: The numbers of the evidence, by name.
+        kind: A fixed name to test for. Usually problems: "collapse", "input_shift", "shortcut", "frozen_layer",
+            "held_out_labels", "training_labels", "not_learning", "duplicates", "weak_group", "suspect_examples" and
+            "overfitting". Notes: "encoded_attribute", "unfamiliar_examples", "alike_classes", "overconfidence",
+            "unused_units" and "small_sample".
+        message: What was found.
+        evidence: The measurements that show it, in words.
+        advice: What to try.
+        layer: The layer whose maps show it, if any.
+        groups: The names of the groups that it is about. For label errors, the true class and then the class that was
+            given instead. For a metadata group, the field and then its value.
+        figures: The numbers in `evidence`, by name.
         severity: A "problem" is something to act on before trusting the run. A "note" is context.
-        examples: Indices in the held-out dataset, most telling first; at most 1,000.
-        symptoms: The messages of other findings that this one explains.
-        view: The pictures that show it: the "maps" of `grouping`, the "training" maps beside those, the picture of
-            "layers" by steps, the "confidence" maps or the "entropy" map.
-        units: Those of `layer` that show it most.
+        examples: Up to 1,000 indices into the held-out dataset, the clearest cases first. Pass them to `plot_examples`
+            or `ExampleTable.select`.
+        symptoms: The messages of other findings that this one explains. Those are not listed separately.
+        view: Which picture shows it: the "maps" of `grouping`, the "training" maps above the held-out ones, the table
+            of "layers" by steps, the "confidence" maps or the "entropy" map.
+        grouping: The grouping whose maps show it, if any.
+        units: The units of `layer` that show it most.
         place: For a shortcut, where it is in the input.
+
+    Example:
+        >>> from lightning_neurogram import demo
+        >>> run = demo.stored_run("shortcut")  # Every 3 of the training set has a white corner.
+        >>> finding = run.findings[0]
+        >>> finding.kind, finding.severity, finding.groups
+        ('shortcut', 'problem', ['3'])
+        >>> set(run.examples.select(finding.examples)["label"].tolist())
+        {3}
     """
 
     kind: str
@@ -64,6 +97,7 @@ class Finding:
 
     @property
     def is_problem(self) -> bool:
+        """Whether `severity` is "problem"."""
         return self.severity == "problem"
 
     def __str__(self) -> str:

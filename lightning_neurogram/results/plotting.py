@@ -1,4 +1,7 @@
-"""What the results' `plot` methods hand themselves to. It is loaded by name, as pandas loads its plotting backend."""
+"""Finds the module that implements the results' `plot` methods.
+
+It is imported by name on first use, because it depends on the results and on matplotlib.
+"""
 
 from importlib import import_module
 from typing import Any

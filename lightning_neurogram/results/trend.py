@@ -1,4 +1,4 @@
-"""The few numbers of each snapshot by which a run is followed over time."""
+"""A few numbers for each snapshot, to follow a run over time without loading its profiles."""
 
 import itertools
 from collections.abc import Callable, Sequence
@@ -14,7 +14,7 @@ MEASURES = ("separation", "effective_rank", "weight_change")
 
 @dataclass(frozen=True)
 class LayerPoint:
-    """As in `LayerProfile`. `silent` is the share of the units that are dead or rare."""
+    """One layer's measures, as in `LayerProfile`. `silent` is the share of its units that are dead or rare."""
 
     separation: float
     effective_rank: float
@@ -24,6 +24,8 @@ class LayerPoint:
 
 @dataclass(frozen=True)
 class Point:
+    """One snapshot's steps, as in `Snapshot`, with its scores and the measures of its hidden layers."""
+
     step: int
     logged_step: int
     epoch: int
@@ -40,7 +42,10 @@ class Point:
 
 
 def latest_run(trend: Sequence[Point], holds: Callable[[Point], bool], layer: str | None = None) -> list[Point]:
-    """The last points for which it holds. One at which the layer was not measured does not break the run."""
+    """Returns the unbroken series of points at the end of `trend` for which `holds` is true.
+
+    A point at which `layer` was not measured is skipped, and does not break the series.
+    """
 
     def goes_on(point: Point) -> bool:
         return holds(point) or (layer in point.layers and np.isnan(point.layers[layer].effective_rank))

@@ -40,7 +40,7 @@ class Slot:
         return float(fading.strength(self._noise(layer), self.of(layer.values)))
 
     def count(self, layer: LayerProfile, of_maps: bool = False) -> str:
-        counts = layer.table.map_counts if of_maps and layer.table.map_counts is not None else layer.table.counts
+        counts = layer.table.counts_in_maps if of_maps else layer.table.counts
         return f"n={short(counts[self.groups].sum())}"
 
     def note(self, layer: LayerProfile) -> str:

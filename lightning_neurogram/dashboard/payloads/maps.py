@@ -85,7 +85,7 @@ def input_profiles(run: Run, grouping: str) -> Json | None:
         "step": snapshot.step,
         "limit": limit,
         "caption": f"{_axes_of(layer)} {input_treatment(layer)}".strip(),
-        "counts": (table.counts if table.map_counts is None else table.map_counts).tolist(),
+        "counts": table.counts_in_maps.tolist(),
         "pictures": [None if one is None else {"shape": one.shape, **coarse(one, limit)} for one in pictures],
     }
 
