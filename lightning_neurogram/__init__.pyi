@@ -55,10 +55,10 @@ from .results.snapshot import Snapshot as Snapshot
 from .storage.run import Run as Run
 from .storage.run import load_run as load_run
 from .tasks.classification.task import Classification as Classification
-from .tasks.classification.task import Task as Task
-from .tasks.features.bound import Features as Features
+from .tasks.features.task import Features as Features
 from .tasks.frames.task import Frames as Frames
 from .tasks.positions.task import Positions as Positions
-from .tasks.regression import Regression as Regression
+from .tasks.protocol import Task as Task
+from .tasks.regression.task import Regression as Regression
 
 __version__: str

@@ -1,4 +1,4 @@
-"""Krug's test of alignment: is the predicted phone annotated where the input's saliency peaks?"""
+"""Tests alignment by saliency on a speech model: is the predicted phone annotated where the input's saliency peaks?"""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -28,9 +28,42 @@ from lightning_neurogram.tasks.frames.task import Frames
 def evaluate_alignment(
     model: nn.Module, data: Any, task: Frames | None = None, class_names: list[str] | None = None, smoothing: int = 1
 ) -> AlignmentReport:
-    """Over every frame that predicts a symbol, in utterances whose phones are annotated for each input step.
+    """Measures whether saliency finds the sound that a speech model's prediction is about.
 
-    Symbols and phones are matched by name. For a model of letters, see the report's `counts`.
+    For each frame that predicts a symbol other than the blank, it looks up the annotated phone at two points of the
+    input: the centre of the frame's receptive field, and the peak of its saliency. Alignment helps if the predicted
+    symbol is found at the peak more often. Symbols and phones are matched by name, so for a model of letters only the
+    report's `counts` are meaningful.
+
+    Args:
+        model: A model that makes one prediction per frame. It is left as it was.
+        data: A DataLoader, Dataset or DataModule whose batches have the phone of each input step, [utterances, steps].
+        task: The keys of the batch, the `phone_names`, `step_ms`, and how many `utterances` to use (100 by default).
+            By default the phones are the field "phones", and their names and `step_ms` attributes of the dataset.
+        class_names: The model's symbols in the order of its outputs, with the blank. By default the dataset's.
+        smoothing: The number of input steps over which saliency is averaged before its peak is taken.
+
+    Returns:
+        An `AlignmentReport`, with the figures at the centres as `unaligned` and those at the peaks as `aligned`.
+
+    Raises:
+        NeurogramError: If phones are not annotated for each input step, `step_ms` is unknown, or the model predicts
+            only blanks.
+
+    Example:
+        This model sees five steps, and predicts the phone of the last one and not of the middle one.
+
+        >>> import torch
+        >>> from torch import nn
+        >>> from lightning_neurogram import Frames, evaluate_alignment
+        >>> model = nn.Sequential(nn.Conv1d(2, 2, 5, bias=False))
+        >>> model[0].weight.data = torch.eye(2)[..., None] * torch.tensor([0.1, 0.1, 0.1, 0.1, 1.0])
+        >>> phones = torch.arange(44) // 4 % 2
+        >>> data = [{"features": torch.eye(2)[:, phones], "phones": phones}] * 3
+        >>> task = Frames(blank=None, phone_names=["aa", "s"], step_ms=10)
+        >>> report = evaluate_alignment(model, data, task, class_names=["aa", "s"])
+        >>> report.unaligned.exact, report.aligned.exact
+        (0.5, 1.0)
     """
     task = replace(task or Frames(), windows=False)
     request = Request(INPUT, ["predicted", PHONE], class_names=class_names, options=Options(smoothing=smoothing))

@@ -20,7 +20,7 @@ from lightning_neurogram.results import plotting
 from lightning_neurogram.results.example_table import ExampleTable, Preview
 from lightning_neurogram.results.finding import Finding
 from lightning_neurogram.results.profiles import Profiles
-from lightning_neurogram.tasks.classification.task import Task
+from lightning_neurogram.tasks.protocol import Task
 from lightning_neurogram.tasks.token_names import text_decoder
 
 if TYPE_CHECKING:
@@ -38,17 +38,34 @@ def plot_examples(
     *,
     task: Task | None = None,
 ) -> "Figure":
-    """Held-out examples as images, spectrograms or text.
+    """Draws held-out examples by their indices, as images, spectrograms or text.
 
     Args:
-        model: It tells which part of a batch is the input, and may have a tokenizer. It is left as it was.
+        model: It is run on a batch to find which part of that is the input, and its tokenizer is used if it has one.
+            It is left as it was.
         data: The held-out DataLoader, Dataset or DataModule.
-        indices: Up to 100 in the dataset, such as a finding's first `examples`.
-        titles: One for each, to stand beside its index.
-        task: As for `Neurogram`.
+        indices: From 1 to 100 indices into the dataset, such as the first of a finding's `examples`.
+        titles: A text for each example, shown after its index.
+        task: As for `compute_profiles`.
+
+    Returns:
+        A matplotlib figure with the examples in the order of `indices`.
 
     Raises:
-        NeurogramError: For an index that the data lacks, or inputs that are none of those kinds.
+        NeurogramError: For an index that the data lacks, too many indices, a different number of titles, or inputs
+            that cannot be drawn.
+
+    Example:
+        The six examples with the highest loss:
+
+        >>> import tempfile
+        >>> from lightning_neurogram import compute_profiles, demo, plot_examples
+        >>> model, held_out = demo.trained()
+        >>> table = compute_profiles(model, held_out).examples
+        >>> worst = table["index"][table["loss"].argsort()[::-1][:6]]
+        >>> figure = plot_examples(model, held_out, worst, [f"label {held_out[index][1]}" for index in worst])
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     figure.savefig(f"{folder}/worst.png")
     """
     indices = np.asarray(indices)
     if indices.ndim != 1 or indices.dtype.kind not in "iu" or not 0 < len(indices) <= _MOST_TO_PLOT:

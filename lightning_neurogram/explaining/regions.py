@@ -26,7 +26,7 @@ from lightning_neurogram.profiling.compute import set_up_alone
 from lightning_neurogram.profiling.set_up import SetUp
 from lightning_neurogram.results.explanation import Explanation
 from lightning_neurogram.results.profiles import INPUT
-from lightning_neurogram.tasks.classification.task import Task
+from lightning_neurogram.tasks.protocol import Task
 
 _STEP, _SMOOTHNESS, _DECAY = 0.05, 2.0, 0.5
 
@@ -42,17 +42,41 @@ def explain(
     task: Task | None = None,
     options: Options | None = None,
 ) -> Explanation:
-    """Explain a region of a map, or any other set of a layer's units. Its drive is their mean activation.
+    """Shows what some units of a layer respond to, such as those of one region of a map.
+
+    An example's drive is the mean activation of these units. This finds the examples with the highest drive, takes its
+    gradient with respect to their inputs, and optimises an input for it by gradient ascent. For a model that reads
+    tokens, it finds the passages around the tokens with the highest drive, and optimises nothing.
 
     Args:
-        model: It is left as it was. If it reads tokens, no input is optimised.
-        data: Held-out data, of which `options.max_examples` are searched.
-        layer: The layer's name.
-        units: Their numbers.
+        model: Any module. It is left as it was.
+        data: The held-out DataLoader, Dataset or DataModule.
+        layer: The name of one hidden layer, as in `Profiles`.
+        units: Indices into the layer's units, for instance from `largest_region`.
         count: How many examples to return.
-        steps: Of gradient ascent on the input.
-        task: As for `Neurogram`. With `Frames`, an example is the receptive field of an utterance's strongest frame.
-        options: The sample's size and seed.
+        steps: How many steps of gradient ascent to take.
+        task: As for `compute_profiles`. With `Frames`, an example is the receptive field of the frame of an utterance
+            that has the highest drive.
+        options: Its `max_examples` is how many examples are searched, and its `seed` picks them.
+
+    Returns:
+        An `Explanation` with the examples, highest drive first. Its `plot()` draws them.
+
+    Raises:
+        NeurogramError: If `layer` is not exactly one hidden layer, it lacks one of the `units`, or no gradient leads
+            from it to the input.
+
+    Example:
+        The five units that respond most to the digit 0 are driven by images of it.
+
+        >>> from lightning_neurogram import compute_profiles, demo, explain
+        >>> model, held_out = demo.trained()
+        >>> units = compute_profiles(model, held_out)["dense.relu"].values[0].argsort()[-5:]
+        >>> explanation = explain(model, held_out, "dense.relu", units, count=3, steps=20)
+        >>> [int(held_out[index][1]) for index in explanation.indices]
+        [0, 0, 0]
+        >>> explanation.saliency.shape, explanation.optimised.shape
+        ((3, 1, 8, 8), (1, 8, 8))
     """
     check_count("count", count)
     check_count("steps", steps, least=0)

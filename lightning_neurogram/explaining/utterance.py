@@ -1,4 +1,4 @@
-"""What a frame model's layers do during one utterance."""
+"""The activations of a speech model's layers at each frame of one utterance."""
 
 from typing import Any
 
@@ -23,7 +23,33 @@ def utterance_activity(
     task: Frames | None = None,
     class_names: list[str] | None = None,
 ) -> UtteranceActivity:
-    """For the first utterance of `data`; pass a `Subset` for another. `SharedSpace.animate` draws it."""
+    """Records the activations of a speech model's layers at each frame of one utterance.
+
+    `SharedSpace.animate` draws the result.
+
+    Args:
+        model: A model that takes a spectrogram and makes one prediction per frame. It is left as it was.
+        data: A DataLoader, Dataset or DataModule. Its first utterance is used; pass a `Subset` for another.
+        layers: As for `compute_profiles`.
+        task: The keys of the batch and the blank. By default `Frames()`.
+        class_names: The model's symbols in the order of its outputs, with the blank. By default the dataset's.
+
+    Returns:
+        An `UtteranceActivity`: the `spectrogram`, [bands, frames]; the activations of each of the `layers`,
+        [frames, units]; and the symbol that is `predicted` at each frame, "" for the blank. Padding is left out.
+
+    Raises:
+        NeurogramError: If the model has no logits for each frame, or its input has no time axis.
+
+    Example:
+        >>> import torch
+        >>> from torch import nn
+        >>> from lightning_neurogram import utterance_activity
+        >>> model = nn.Sequential(nn.Conv1d(8, 16, 3, stride=2, padding=1), nn.ReLU(), nn.Conv1d(16, 3, 1))
+        >>> activity = utterance_activity(model, [{"features": torch.randn(8, 40)}], class_names=["-", "a", "b"])
+        >>> activity.spectrogram.shape, activity.layers["1"].shape, len(activity.predicted)
+        ((8, 20), (20, 16), 20)
+    """
     with set_up_alone(model, data, task or Frames(), Request(layers, "predicted", class_names=class_names)) as ready:
         if (activity := first_utterance(ready)) is None:
             raise NeurogramError("Following an utterance needs the Frames task, and a model that takes a spectrogram.")
@@ -31,7 +57,10 @@ def utterance_activity(
 
 
 def first_utterance(ready: SetUp) -> UtteranceActivity | None:
-    """Of each rank's share, on all ranks together. None for a model that has no utterances."""
+    """The activity during the first utterance of this rank's share of the sample. All ranks call it together.
+
+    None if the task is not `Frames`, or the input has no time axis.
+    """
     task = ready.task
     if not isinstance(task, BoundFrames) or task.input_layer is None:
         return None

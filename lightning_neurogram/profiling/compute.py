@@ -1,4 +1,4 @@
-"""Profiles without a Trainer."""
+"""`compute_profiles`, and the set-up that all functions share which run without a Trainer."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -25,7 +25,7 @@ from lightning_neurogram.profiling.held_out import HeldOut
 from lightning_neurogram.profiling.replay import replay
 from lightning_neurogram.profiling.set_up import SetUp, left_out_remark, set_up
 from lightning_neurogram.results.profiles import Profiles
-from lightning_neurogram.tasks.classification.task import Task
+from lightning_neurogram.tasks.protocol import Task
 
 
 def compute_profiles(
@@ -34,16 +34,53 @@ def compute_profiles(
     layers: LayerSpec = None,
     groups: GroupSpec = "label",
     examples_per_group: int | Literal["auto"] | None = 200,
-    align: bool | str = True,
+    align: bool | Literal["time", "tokens"] = True,
     mask: bool = False,
     *,
     task: Task | None = None,
     class_names: list[str] | None = None,
     options: Options | None = None,
 ) -> Profiles:
-    """Profile any module, and leave it as it was. A LightningModule runs through its own validation step.
+    """Computes a model's profiles once, without a Trainer: how each unit of its layers responds to each group.
 
-    `data` is a DataLoader, a Dataset or a DataModule. The other arguments are `Neurogram`'s.
+    The model runs in eval mode on a sample of `data`. Its weights, buffers and modes, and the random number
+    generators, are left as they were. One log line says how the model was read.
+
+    Args:
+        model: Any module. A LightningModule runs through its own validation step, and another through `forward`.
+        data: Held-out data: a DataLoader, a Dataset, or a DataModule, whose first validation loader is used.
+        layers: One or a list of module paths, globs and module types. "fc1.relu" is the `F.relu` after `fc1`, "input"
+            the model's input, and "auto" the default: up to eight layers, spread over the depth.
+        groups: How to group the examples. One or a list of: a built-in name such as "label", "predicted" or
+            "confusion"; a field of the batch; a function of the batch; a `Grouping`.
+        examples_per_group: The most examples to sample of each label, or of each value if the first grouping is a
+            field. None takes all. "auto" is 200. `options.max_examples` limits the total.
+        align: Shift each example's feature maps so that the peak of their saliency is at the centre, before averaging.
+            "time" shifts the time axis only, and "tokens" also shifts sequences of tokens.
+        mask: Weigh the profiles by their saliency.
+        task: Where the predictions and the labels are: `Classification`, `Frames`, `Positions`, `Regression`,
+            `Features` or a `Task` of your own. By default it is worked out.
+        class_names: In label order. By default the dataset's or the model's, or else the numbers.
+        options: How profiles are computed, the sample's size and seed, and the memory budgets.
+
+    Returns:
+        The `Profiles` under the first grouping, by layer name; `by(name)` gives those of another grouping. They also
+        have the `findings`, a row for each of the sampled `examples`, and `plot()`.
+
+    Raises:
+        NeurogramError: For an unknown layer or grouping, a model or batch that cannot be read, activations that are not
+            finite, or a sharded model.
+
+    Example:
+        >>> from lightning_neurogram import compute_profiles, demo
+        >>> model, held_out = demo.trained()
+        >>> profiles = compute_profiles(model, held_out, examples_per_group=20)
+        >>> list(profiles)
+        ['conv.relu', 'dense.relu']
+        >>> profiles["dense.relu"].values.shape  # [groups, units]
+        (10, 128)
+        >>> profiles.counts.tolist()
+        [20, 20, 20, 20, 20, 20, 20, 20, 20, 20]
     """
     request = Request(layers, groups, examples_per_group, align, mask, class_names, options or Options())
     with set_up_alone(model, data, task, request) as ready:
@@ -59,7 +96,7 @@ def compute_profiles(
 
 @contextmanager
 def set_up_alone(model: nn.Module, data: Any, task: Any, request: Request) -> Iterator[SetUp]:
-    """For one process, outside a fit. The block is `isolated`."""
+    """Sets up in a single process, outside a fit. The `with` block runs inside `isolated`."""
     if is_sharded(model):
         raise NeurogramError(
             "The model is sharded, and this needs all of it. Load its checkpoint into an unsharded one."

@@ -12,13 +12,16 @@ from lightning_neurogram.capture.model.runner import Runner
 from lightning_neurogram.errors import ADAPTER_HELP, NeurogramError, is_out_of_memory
 from lightning_neurogram.tasks.bound import BoundTask, OtherTrials
 from lightning_neurogram.tasks.classification.bound import BoundClassification
-from lightning_neurogram.tasks.classification.task import Classification, Task
-from lightning_neurogram.tasks.features.bound import BoundFeatures, Features
+from lightning_neurogram.tasks.classification.task import Classification
+from lightning_neurogram.tasks.features.bound import BoundFeatures
+from lightning_neurogram.tasks.features.task import Features
 from lightning_neurogram.tasks.frames.bound import BoundFrames
 from lightning_neurogram.tasks.frames.task import Frames
 from lightning_neurogram.tasks.positions.bound import BoundPositions
 from lightning_neurogram.tasks.positions.task import Positions
-from lightning_neurogram.tasks.regression import BoundRegression, Regression
+from lightning_neurogram.tasks.protocol import Task
+from lightning_neurogram.tasks.regression.bound import BoundRegression
+from lightning_neurogram.tasks.regression.task import Regression
 from lightning_neurogram.tasks.trial import Trial, are_equal
 
 # Without a task, they are tried in this order. The last takes any model, and any task of the user's own.
@@ -114,8 +117,8 @@ def _is_empty(step: Callable) -> bool:
 def _through_forward(runner: Runner, task: Any, batch: Batch, trouble: str) -> Trial:
     task = task or Classification()
     try:
-        if fitted_to := getattr(task, "fitted_to", None):
-            task = fitted_to(runner.model, runner.privately(lambda private: private.prepare(batch)))
+        if isinstance(task, Classification):
+            task = task._with_guessed_keys(runner.model, runner.privately(lambda private: private.prepare(batch)))
         return Trial.of(replace(runner, call=task.forward), batch)
     except NeurogramError as error:
         if not trouble:

@@ -13,6 +13,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from lightning_neurogram import (
     Features,
+    Frames,
     Neurogram,
     NeurogramError,
     Only,
@@ -24,7 +25,7 @@ from lightning_neurogram import (
     prune,
 )
 from lightning_neurogram.tasks.positions.predictions import Form
-from lightning_neurogram.tasks.regression import _edges
+from lightning_neurogram.tasks.regression.bound import _edges
 from tests.programs import large_vocabulary
 from tests.support import fit, images, run_python
 from tests.tasks import models
@@ -223,3 +224,12 @@ def test_a_large_vocabulary_takes_no_more_memory_than_the_step():
     step, added = map(float, run_python(large_vocabulary.__file__).split()[-2:])
     assert step > 500
     assert added < 0.2 * step
+
+
+@pytest.mark.parametrize(
+    ("task", "argument"),
+    [(Features, "clusters"), (Frames, "utterances"), (Positions, "commonest"), (Regression, "bins")],
+)
+def test_a_task_refuses_a_count_of_zero_as_soon_as_it_is_made(task, argument):
+    with pytest.raises(NeurogramError, match=f"{argument} must be a whole number of at least 1"):
+        task(**{argument: 0})

@@ -10,7 +10,7 @@ from lightning_neurogram.capture.model.scoring_calls import Location, ScoringCal
 from lightning_neurogram.capture.readout import Readout, named_fields
 from lightning_neurogram.errors import ADAPTER_HELP, NeurogramError
 from lightning_neurogram.tasks.bound import OtherTrials
-from lightning_neurogram.tasks.classification.task import Classification, optional
+from lightning_neurogram.tasks.classification.task import Classification, optional_method
 from lightning_neurogram.tasks.errors_and_losses import has_the_inputs_size, is_like_the_input
 from lightning_neurogram.tasks.label_fields import field_behind, likely_labels
 from lightning_neurogram.tasks.trial import Trial, are_equal
@@ -42,13 +42,13 @@ def read_classifier(trial: Trial, task: Any, fitted: Any, others: OtherTrials, n
             has_decisions=False,
             description=f"{trial.route}, with your task",
         )
-    if says(task, "length", "lengths") and optional(task, "lengths")(trial.content) is not None:
+    if says(task, "length", "lengths") and optional_method(task, "lengths")(trial.content) is not None:
         lengths = task.lengths
     if task is not None and reading.logits is None and needs_logits:
         raise NeurogramError(_no_logits(trial))
     if readout.labels is not None and readout.labels(trial.content) is None:
         readout = replace(readout, labels=None)
-    metadata = named_fields if task is None else optional(task, "metadata")
+    metadata = named_fields if task is None else optional_method(task, "metadata")
     is_confirmed = readout.is_confirmed or task is not None
     readout = replace(readout, lengths=lengths, padded_axis=axis, metadata=metadata, is_confirmed=is_confirmed)
     return Reading(replace(readout, count=trial.counter(readout.labels)), reading.logits)

@@ -17,33 +17,18 @@ from lightning_neurogram.capture.model.layers import Layer
 from lightning_neurogram.capture.observer import Focus, Observer, replayed
 from lightning_neurogram.capture.readout import Readout
 from lightning_neurogram.capture.request import Request
-from lightning_neurogram.errors import check_count
 from lightning_neurogram.results.measure import LOSS, SQUARED_ERROR
 from lightning_neurogram.tasks.bound import Columns, Observed, OtherTrials, gathered
 from lightning_neurogram.tasks.classification.bound import BoundClassification
 from lightning_neurogram.tasks.classification.reading import Reading, read_classifier, says
-from lightning_neurogram.tasks.classification.task import Classification
 from lightning_neurogram.tasks.errors_and_losses import StepLoss, is_like_the_input, pairs_in, squared_error
 from lightning_neurogram.tasks.features.clusters import Clusters, Outline
+from lightning_neurogram.tasks.features.task import Features
 from lightning_neurogram.tasks.label_fields import likely_labels
 from lightning_neurogram.tasks.trial import Trial
 
 _EXAMPLES_TO_CLUSTER = 1000
 _MOST_ATTRIBUTES = 64
-
-
-@dataclass(frozen=True)
-class Features(Classification):
-    """No predictions to score: an autoencoder, a contrastive or a generative model. Keys are as in `Classification`.
-
-    Args:
-        clusters: How many groups to make of the inputs, if the batch has no labels.
-    """
-
-    clusters: int = 10
-
-    def __post_init__(self) -> None:
-        check_count("clusters", self.clusters)
 
 
 @dataclass(frozen=True, eq=False)

@@ -80,7 +80,7 @@ class BoundFrames(BoundTask):
         if task is None and loss is None:
             return None
         given = task or Frames()
-        task = getattr(trial.runner.call, "__self__", None) or given.with_named_keys(trial.content)
+        task = getattr(trial.runner.call, "__self__", None) or given._with_keys_from_batch(trial.content)
         readout = Readout(
             trial.counter(),
             labels=task.targets,

@@ -20,35 +20,18 @@ from lightning_neurogram.capture.model.isolation import device_of
 from lightning_neurogram.capture.observer import Focus, Observer, replayed
 from lightning_neurogram.capture.readout import Readout
 from lightning_neurogram.capture.request import Request
-from lightning_neurogram.errors import NeurogramError, check_count
+from lightning_neurogram.errors import NeurogramError
 from lightning_neurogram.results.groups import BELOW, FROM
 from lightning_neurogram.results.measure import LOSS, SQUARED_ERROR
 from lightning_neurogram.tasks.bound import BoundTask, Columns, Observed, OtherTrials, gathered
 from lightning_neurogram.tasks.classification.reading import read_classifier, says
-from lightning_neurogram.tasks.classification.task import Classification
 from lightning_neurogram.tasks.errors_and_losses import Pair, StepLoss, is_like_the_input, pairs_in, squared_error
 from lightning_neurogram.tasks.label_fields import likely_labels
+from lightning_neurogram.tasks.regression.task import Regression
 from lightning_neurogram.tasks.trial import Trial, are_equal
 
 _EXAMPLES_TO_READ, _EXAMPLES_TO_RUN = 1000, 250  # For the quantiles.
 _MOST_TARGETS_BY_DEFAULT, _MOST_TARGETS = 8, 1024
-
-
-@dataclass(frozen=True)
-class Regression(Classification):
-    """Numbers as targets, one or several for each example. Keys are as in `Classification`.
-
-    The grouping "label" sorts the examples by their first target; "target_1", "target_2" and so on by the others.
-
-    Args:
-        bins: How many ranges, each with about as many examples.
-    """
-
-    multilabel: bool | None = field(default=False, init=False)
-    bins: int = 10
-
-    def __post_init__(self) -> None:
-        check_count("bins", self.bins)
 
 
 @dataclass(frozen=True, eq=False)

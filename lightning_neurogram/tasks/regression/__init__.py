@@ -1,0 +1,1 @@
+"""Models whose targets are numbers."""
