@@ -78,6 +78,11 @@ def test_class_names_come_through_wrappers():
         compute_profiles(mlp(), named, class_names=["a", "b"])
 
 
+@pytest.mark.parametrize("empty", [Subset(images(), []), Counted([], targets=[]), TensorDataset(*images()[:0])])
+def test_an_empty_part_of_a_concatenation_is_passed_over(empty):
+    assert_same_profiles(compute_profiles(mlp(), ConcatDataset([images(), empty])), compute_profiles(mlp(), images()))
+
+
 def test_a_samplers_side_of_a_split_is_respected():
     data = Counted(images())
     profiles = compute_profiles(mlp(), DataLoader(data, 8, sampler=SubsetRandomSampler(range(30, 60))))

@@ -81,8 +81,9 @@ def listed_labels(dataset: Any) -> np.ndarray | None:
         labels = listed_labels(dataset.dataset)
         return None if labels is None else labels[np.asarray(dataset.indices)]
     if isinstance(dataset, ConcatDataset):
-        parts = [labels for part in dataset.datasets if (labels := listed_labels(part)) is not None]
-        return np.concatenate(parts) if len(parts) == len(dataset.datasets) else None
+        filled = [part for part in dataset.datasets if len(part)]  # type: ignore[arg-type]
+        parts = [labels for part in filled if (labels := listed_labels(part)) is not None]
+        return np.concatenate(parts) if len(parts) == len(filled) else None
     if isinstance(dataset, TensorDataset):
         columns: list[Any] = [tensor.cpu() for tensor in dataset.tensors[1:2] if not tensor.is_floating_point()]
     else:
