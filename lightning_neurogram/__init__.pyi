@@ -6,6 +6,7 @@ from .analysis.similarity import group_clusters as group_clusters
 from .analysis.similarity import group_distances as group_distances
 from .analysis.similarity import silhouettes as silhouettes
 from .capture.groups.examples import Examples as Examples
+from .capture.groups.examples import Members as Members
 from .capture.groups.examples import SampleInfo as SampleInfo
 from .capture.groups.groupings import Grouping as Grouping
 from .capture.groups.groupings import Metadata as Metadata

@@ -47,6 +47,10 @@ CASES = {
     "chosen": (Only(["2", 0]), one_hot(LABELS, 3)[:, [2, 0]]),
     "unions": (Only({"low": [0, 1], "high": [1, 2]}, name="unions"), torch.stack([LABELS < 2, LABELS > 0], 1).float()),
     "soft": (Weighted("soft", ["a", "b"]), SOFT),
+    "second": (
+        Only(["b"], Weighted("array", ["a", "b"], lambda batch: batch[2]["soft"].numpy()), "second"),
+        SOFT[:, 1:],
+    ),
     "unsure": (Unsure(), one_hot(CONFIDENCE < 0.6, 2)),
 }
 
@@ -124,6 +128,7 @@ def test_an_example_input_belongs_to_its_group():
         (lambda: "soft", "one value per example"),
         (lambda: Weighted("soft", ["only one"]), r"gave the shape \[\d+, 2\]"),
         (lambda: Weighted("minus", ["a", "b"], lambda batch: -batch[2]["soft"]), "negative"),
+        (lambda: Only([0], Weighted("soft", ["only one"])), r"'soft' has 1 groups, and gave the shape"),
         (lambda: Subgroups(layer="nope"), "Unknown layer to cluster"),
         (lambda: lambda batch: ["too few"], "has 1 values"),
         (lambda: nn.ReLU, "A grouping is"),

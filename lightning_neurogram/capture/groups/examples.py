@@ -1,4 +1,4 @@
-"""What groupings see: facts about the whole sample, and the examples of one batch."""
+"""What a grouping is given (`SampleInfo` and `Examples`), and its result in one common form (`Members`)."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,12 +8,38 @@ from typing import Any
 import torch
 from torch import Tensor
 
-_LEAST_PROBABILITY = 1e-37  # About the smallest in float32.
+_LEAST_PROBABILITY = 1e-37  # About the smallest normal float32. It keeps the logarithm finite.
 
 
 @dataclass(frozen=True)
 class SampleInfo:
-    """What is known of the held-out data and the model before any snapshot."""
+    """What `Grouping.groups` is told about the held-out data and the model, before any activation is summed.
+
+    Attributes:
+        size: The number of examples in the sample that was drawn from the held-out data.
+        class_names: The classes' names, in label order.
+        labelled: Whether the data has class labels.
+        multilabel: Whether an example can have several labels.
+        metadata: For each metadata field that is grouped by, its distinct values as text.
+        layers: The names of the profiled layers, in the order in which they run.
+        affordable_groups: How many groups, at one value per unit, fit in a quarter of `Options.sums_mb`.
+        seed: `Options.seed`, for a grouping that draws random numbers.
+        independent: True if each row of `Examples` is a whole example; False if it is a frame, a pixel or a token.
+        has_predictions: Whether the model predicts classes.
+        has_probabilities: False if the validation step decides by a rule of its own, which gives no probabilities.
+
+    Example:
+        >>> from lightning_neurogram import compute_profiles, demo
+        >>> class FirstClass:
+        ...     name = "first_class"
+        ...     def groups(self, sample):
+        ...         return [sample.class_names[0], f"the other {len(sample.class_names) - 1}"]
+        ...     def assign(self, examples):
+        ...         return examples.labels > 0
+        >>> model, held_out = demo.trained()
+        >>> compute_profiles(model, held_out, groups=FirstClass()).groups
+        ['0', 'the other 9']
+    """
 
     size: int
     class_names: list[str]
@@ -30,7 +56,25 @@ class SampleInfo:
 
 @dataclass(frozen=True)
 class Members:
-    """A weight per (example, group), as three columns. `classes` is the prediction that each member is judged by."""
+    """Which examples of a batch belong to which groups, as a list of (example, group, weight) entries.
+
+    `Examples.by_label` and `Examples.by_prediction` return one, and `Grouping.assign` may return one in place of a
+    tensor. It is then taken as it is, without a check of its group numbers.
+
+    Attributes:
+        rows: [entries], the example's row in the batch.
+        groups: [entries], the group's number.
+        weights: [entries], how much the example counts for the group; 0 if it does not belong to it.
+        classes: [entries], for multi-label targets: the class whose prediction decides whether the entry is right.
+        one_each: Whether there is exactly one entry per example, in the batch's order. Summing is then faster.
+
+    Example:
+        >>> import torch
+        >>> from lightning_neurogram import Members
+        >>> members = Members.of(torch.tensor([2, -1, 0]))  # The second example is in no group.
+        >>> members.rows.tolist(), members.groups.tolist(), members.weights.tolist()
+        ([0, 1, 2], [2, 0, 0], [1.0, 0.0, 1.0])
+    """
 
     rows: Tensor
     groups: Tensor
@@ -40,11 +84,11 @@ class Members:
 
     @classmethod
     def of(cls, assignment: "Members | Tensor") -> "Members":
-        """From a group number per example (negative for none), or from weights of shape [examples, groups]."""
+        """Converts an `assignment`: a group number per example (negative for none), or [examples, groups] weights."""
         if isinstance(assignment, Members):
             return assignment
         if assignment.ndim == 2:
-            # All pairs, those of no weight too: picking some out would make the host wait for the device.
+            # Pairs with zero weight are kept, because `nonzero` would synchronise with the GPU.
             pairs, width = torch.arange(assignment.numel(), device=assignment.device), assignment.shape[1]
             return cls(pairs // width, pairs % width, assignment.flatten().float())
         rows = torch.arange(len(assignment), device=assignment.device)
@@ -53,25 +97,42 @@ class Members:
 
 @dataclass(frozen=True)
 class Examples:
-    """The examples of one batch. Every tensor has one row for each, and is on the model's device.
+    """One batch with its labels and predictions, as `Grouping.assign` receives it.
+
+    Every tensor has one row per example and is on the model's device. For a `Frames` or `Positions` task, a row is
+    one frame, pixel or token. Most groupings need only `labels`, `predicted`, `probabilities` or `batch`; the fields
+    from `has_blank` on are filled in by the tasks that need them.
 
     Attributes:
-        indices: Identify the examples, at every snapshot and on every rank: their dataset indices, where known.
-        weights: How many held-out examples each stands for.
-        halves: 1 or -1, for the split-half error.
-        probabilities: [examples, classes]; None if the model's output is not its classes' logits.
-        labels: Class numbers, negative where there is none.
-        targets: [examples, classes], if the targets came as rows; negative where an entry is missing.
-        metadata: By field, each example's place among `SampleInfo.metadata[field]`.
-        batch: The prepared batch.
-        has_blank: The last class is CTC's blank, which is no group.
-        decisions: The predicted classes, where the step has a rule of its own for them.
-        class_count: Given where there are no probabilities to tell it.
-        outcomes: The prediction's confidence and whether it is right, where those are all that was kept of the logits.
-        errors: For a regression, the absolute error; NaN without a target. By grouping, or under "" for any other.
-        sizes: How many positions each stands for, if it is the mean of several.
-        assigned: By name, the only groupings that these count for, with their members.
-        batch_rows: If these are positions or frames, the example of the batch that each belongs to.
+        indices: A number that identifies the example at every snapshot and on every rank: its dataset index, if known.
+        weights: How many held-out examples each one stands for; 0 for one that does not count.
+        halves: 1 or -1. The examples are split in two, and the halves' difference estimates the sampling error.
+        probabilities: [examples, classes]; None if the model's output is not class logits.
+        labels: The class numbers; negative where the label is missing.
+        targets: [examples, classes], for one-hot, soft or multi-label targets; negative where an entry is missing.
+        multilabel: Whether an example can have several labels.
+        metadata: For each metadata field, the index of the example's value in `SampleInfo.metadata[field]`.
+        batch: The batch as the validation step gets it, after the transfer hooks.
+        has_blank: Whether the last column of `probabilities` is CTC's blank, which is not a group.
+        decisions: The predicted classes, if they do not come from the argmax of `probabilities`.
+        class_count: The number of classes; 0 to take it from `probabilities`.
+        outcomes: The prediction's confidence and whether it is right, if only those were kept of the logits.
+        errors: A regression's absolute errors, NaN without a target; by grouping name, or under "" for all others.
+        sizes: If a row is the mean of several positions, their number.
+        assigned: If the task has assigned these rows already: the only groupings that they count for, by name.
+        batch_rows: If the rows are positions or frames, the row of `batch` that each one comes from.
+
+    Example:
+        >>> from lightning_neurogram import compute_profiles, demo
+        >>> class Mistakes:
+        ...     name = "mistakes"
+        ...     def groups(self, sample):
+        ...         return ["right", "wrong"]
+        ...     def assign(self, examples):
+        ...         return examples.predicted != examples.labels
+        >>> model, held_out = demo.trained()
+        >>> compute_profiles(model, held_out, groups=Mistakes()).table.accuracy.round(3).tolist()
+        [1.0, 0.0]
     """
 
     indices: Tensor
@@ -94,17 +155,20 @@ class Examples:
 
     @cached_property
     def predicted(self) -> Tensor:
+        """[examples]: the predicted class numbers. Only available if `SampleInfo.has_predictions`."""
         return self._probabilities.argmax(1) if self.decisions is None else self.decisions
 
     @property
     def classes(self) -> int:
+        """The number of classes, not counting CTC's blank."""
         return self.class_count or self._probabilities.shape[1] - self.has_blank
 
     def named(self, classes: Tensor) -> Tensor:
-        """With -1 for the blank."""
+        """Returns the class numbers `classes` with -1 in place of CTC's blank, so that they index the class names."""
         return classes.masked_fill(classes == self.classes, -1) if self.has_blank else classes
 
     def by_label(self) -> Members:
+        """Returns each example as a member of its label's group; with multi-label targets, of each of its labels'."""
         return (
             self._per_class(self.targets > 0.5)
             if self.multilabel and self.targets is not None
@@ -112,12 +176,18 @@ class Examples:
         )
 
     def by_prediction(self) -> Members:
+        """As `by_label`, for the predicted class; with multi-label targets, for each with a probability above 0.5."""
         if self.multilabel:
             return self._per_class(self._probabilities > 0.5)
         return Members.of(self.named(self.predicted))
 
     def score_predictions(self, members: Members) -> tuple[Tensor, Tensor, Tensor]:
-        """For each member: the confidence of its prediction, whether that is right, and whether it has a label."""
+        """Scores the prediction for each entry of `members`.
+
+        Returns:
+            Three tensors of shape [entries]: the prediction's confidence (0 if there are no probabilities), whether it
+            is right, and whether the example has a label.
+        """
         rows = members.rows
         if self.outcomes is not None:
             confidence, right = (part if members.one_each else part[rows] for part in self.outcomes)
@@ -133,7 +203,11 @@ class Examples:
         return confidence, self.labels[rows] == classes, self.labels[rows] >= 0
 
     def scores(self) -> dict[str, Tensor]:
-        """The columns of an `ExampleTable` that can be told, and the "rest" of the probability."""
+        """Returns those per-example scores that are known, by name, each of shape [examples].
+
+        They are "label", "predicted", "confidence", "loss" and "error", as in an `ExampleTable`; and "rest", the
+        summed probability of the classes that were not predicted.
+        """
         if self.multilabel and self.targets is not None and self.probabilities is not None:
             known, wanted = self.targets >= 0, self.targets > 0.5
             given = self.probabilities.where(wanted, 1 - self.probabilities).clamp(min=_LEAST_PROBABILITY)
@@ -156,6 +230,6 @@ class Examples:
         return self.probabilities
 
     @staticmethod
-    def _per_class(holds: Tensor) -> Members:
-        members = Members.of(holds)
+    def _per_class(has_class: Tensor) -> Members:
+        members = Members.of(has_class)
         return Members(members.rows, members.groups, members.weights, members.groups)

@@ -1,8 +1,11 @@
-"""Ways to sort examples into groups. Each comes down to a weight per (example, group)."""
+"""The `Grouping` protocol and the basic groupings. Each gives a weight for every pair of an example and a group."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, runtime_checkable
+
+import torch
+from torch import Tensor
 
 from lightning_neurogram.capture.data.batches import fields_of
 from lightning_neurogram.capture.groups.examples import Examples, Members, SampleInfo
@@ -23,20 +26,57 @@ _MOST_METADATA_VALUES = 2000
 
 @runtime_checkable
 class Grouping(Protocol):
-    """Write your own with a `name` and these two methods."""
+    """The protocol for a grouping of your own: any object with a `name` and the methods `groups` and `assign`.
+
+    Pass it as `groups=` to `Neurogram`, `Monitor` or `compute_profiles`. You need one only if the groups depend on
+    the model's predictions; for groups that the batch alone decides, `Metadata` or `Weighted` is shorter.
+
+    Example:
+        >>> from lightning_neurogram import Grouping, compute_profiles, demo
+        >>> class Unsure:
+        ...     name = "unsure"
+        ...     def groups(self, sample):
+        ...         return ["sure", "unsure"]
+        ...     def assign(self, examples):
+        ...         return examples.probabilities.amax(1) < 0.6
+        >>> isinstance(Unsure(), Grouping)
+        True
+        >>> model, held_out = demo.trained()
+        >>> profiles = compute_profiles(model, held_out, groups=["label", Unsure()])
+        >>> profiles.by("unsure")["dense.relu"].values.shape  # [groups, units]
+        (2, 128)
+    """
 
     @property
-    def name(self) -> str: ...
+    def name(self) -> str:
+        """The grouping's name in `Profiles.by` and in the logged tags. A class attribute will do."""
 
     def groups(self, sample: SampleInfo) -> Any:
-        """The groups' names; or a tuple of lists, whose product they are."""
+        """Names the groups. It is called before the first batch, and again if new labels or metadata values turn up.
+
+        Args:
+            sample: What is known about the held-out data and the model.
+
+        Returns:
+            A list of names. Or a tuple of such lists, for one group per combination; the last list varies fastest.
+        """
 
     def assign(self, examples: Examples) -> Any:
-        """A tensor: each example's group number (negative for none), or weights of shape [examples, groups]."""
+        """Sorts the examples of one batch into the groups.
+
+        Args:
+            examples: The batch, with its labels and predictions.
+
+        Returns:
+            A tensor of shape [examples] with each example's group number, negative for no group. Or, for soft or
+            overlapping groups, non-negative weights of shape [examples, groups]. A `Members` is accepted too.
+        """
 
 
 @dataclass
 class Label:
+    """One group per class, by label."""
+
     name: str = "label"
 
     def groups(self, sample: SampleInfo) -> list[str]:
@@ -58,6 +98,8 @@ class SoftLabel(Label):
 
 @dataclass
 class Predicted:
+    """One group per class, by prediction."""
+
     name: str = "predicted"
 
     def groups(self, sample: SampleInfo) -> list[str]:
@@ -69,7 +111,7 @@ class Predicted:
 
 @dataclass
 class Outcome:
-    """Label, or predicted class, by right and wrong."""
+    """Two groups per class: the right and the wrong predictions. The class is the label, unless `by_prediction`."""
 
     name: str = "label_outcome"
     by_prediction: bool = False
@@ -86,11 +128,11 @@ class Outcome:
 
 @dataclass
 class Confidence:
-    """Predicted class by confidence bin by right and wrong. With very many classes, all of them share one row."""
+    """One group per predicted class, confidence bin and outcome. With too many classes, they are merged into one."""
 
     name: str = CONFIDENCE
     per_class: bool = field(default=True, init=False)
-    values_only = True
+    values_only = True  # See `GroupingPlan`.
 
     def groups(self, sample: SampleInfo) -> tuple[list[str], ...]:
         _predicted_classes(sample, self.name)
@@ -102,7 +144,8 @@ class Confidence:
         return classes if self.per_class else [ALL_CLASSES], CONFIDENCE_BINS, OUTCOMES
 
     def assign(self, examples: Examples) -> Members:
-        takes_all = not self.per_class and examples.outcomes is not None  # Also tokens that are no group.
+        # With merged classes, a token counts even if its prediction is too rare to have a group.
+        takes_all = not self.per_class and examples.outcomes is not None
         members = Members.of(0 * examples.labels) if takes_all else examples.by_prediction()
         confidence, right, labelled = examples.score_predictions(members)
         bins = len(CONFIDENCE_BINS)
@@ -113,7 +156,7 @@ class Confidence:
 
 @dataclass
 class Confusion:
-    """Label by predicted class."""
+    """One group per cell of the confusion matrix: label by predicted class."""
 
     name: str = CONFUSION
     values_only = True
@@ -130,12 +173,34 @@ class Confusion:
 
 @dataclass
 class Metadata:
-    """A field of the task's metadata, or what `function(batch)` returns: one value for each example."""
+    """One group for each distinct value of a batch field, or of a function of the batch.
+
+    `groups="speaker"` is short for `Metadata("speaker")`, and `groups=function` for `Metadata(its name, function)`.
+    The values become the groups' names, as text. An example whose value is None, NaN or "" is in no group.
+
+    Args:
+        name: The grouping's name. Without a `function`, also the field to read: a key of a dict in the batch, or of
+            the task's `metadata`.
+        function: Takes a batch and returns one value per example, as a tensor, an array or a list.
+
+    Raises:
+        NeurogramError: When the data is read, if the field is missing, does not have one value per example, or has
+            more than 2,000 distinct values.
+
+    Example:
+        >>> from lightning_neurogram import Metadata, compute_profiles, demo
+        >>> def ink(batch):
+        ...     return ["heavy" if image.mean() > 0.3 else "light" for image in batch[0]]
+        >>> model, held_out = demo.trained()
+        >>> compute_profiles(model, held_out, groups=Metadata("ink", ink)).groups
+        ['heavy', 'light']
+    """
 
     name: str
     function: Callable[[Any], Any] | None = None
 
     def groups(self, sample: SampleInfo) -> list[str]:
+        """Returns the distinct values that occur in the `sample`: numbers first, by size, and then text."""
         values = sample.metadata[self.name]
         if len(values) > _MOST_METADATA_VALUES:
             raise NeurogramError(
@@ -145,33 +210,70 @@ class Metadata:
         return values
 
     def assign(self, examples: Examples) -> Members:
+        """Puts each of the `examples` in the group of its value."""
         return Members.of(examples.metadata[self.name])
 
 
 @dataclass
 class Random:
-    """Groups drawn by lot: what maps look like when the groups mean nothing."""
+    """Random groups, as a control: their maps show how much structure appears by chance alone.
+
+    An example's group depends only on its index and on `Options.seed`, so it is the same at every snapshot.
+    `groups="random"` is short for `Random()`.
+
+    Args:
+        count: The number of groups.
+        name: The grouping's name in `Profiles.by` and in the logged tags.
+
+    Raises:
+        NeurogramError: When it is first used, if `count` is not a positive whole number.
+
+    Example:
+        >>> from lightning_neurogram import Random, compute_profiles, demo
+        >>> model, held_out = demo.trained()
+        >>> profiles = compute_profiles(model, held_out, groups=["label", Random(3)])
+        >>> profiles.by("random").groups
+        ['random 0', 'random 1', 'random 2']
+        >>> by_chance, by_label = profiles.by("random")["dense.relu"].values, profiles["dense.relu"].values
+        >>> bool(abs(by_chance).mean() < abs(by_label).mean() / 3)
+        True
+    """
 
     count: int = 10
     name: str = RANDOM
 
     def groups(self, sample: SampleInfo) -> list[str]:
+        """Returns "random 0", "random 1" and so on, and takes the seed from the `sample`."""
         check_count("count", self.count)
         self._seed = sample.seed
         return [f"random {number}" for number in range(self.count)]
 
     def assign(self, examples: Examples) -> Members:
+        """Puts each of the `examples` in a group, by a hash of its index."""
         return Members.of((hashed(examples.indices, self._seed) * self.count).long())
 
 
 @dataclass
 class Weighted:
-    """Soft or overlapping groups, from weights of shape [examples, groups].
+    """Soft or overlapping groups: each example counts for each group with a weight that the batch gives.
 
     Args:
-        name: The field of the batch that holds them.
-        names: The groups.
-        function: Gives them for a batch, if no field does.
+        name: The grouping's name. Without a `function`, also the key of the batch field that holds the weights.
+        names: The groups' names, one for each column of the weights.
+        function: Takes a batch and returns its weights, which are non-negative and of shape [examples, groups].
+
+    Raises:
+        NeurogramError: When a batch is read, if the field is missing, or the weights have another shape, or one of
+            them is negative or NaN.
+
+    Example:
+        >>> from lightning_neurogram import Weighted, compute_profiles, demo
+        >>> def ink_by_half(batch):  # From images of [examples, 1, 8, 8] to [examples, 2].
+        ...     return batch[0].reshape(-1, 2, 32).mean(2)
+        >>> model, held_out = demo.trained()
+        >>> profiles = compute_profiles(model, held_out, groups=Weighted("ink", ["top", "bottom"], ink_by_half))
+        >>> profiles.groups, profiles.counts.tolist()  # All 718 examples count for both groups.
+        (['top', 'bottom'], [718, 718])
     """
 
     name: str
@@ -179,9 +281,11 @@ class Weighted:
     function: Callable[[Any], Any] | None = None
 
     def groups(self, sample: SampleInfo) -> list[str]:
+        """Returns `names`, whatever the `sample`."""
         return self.names
 
     def assign(self, examples: Examples) -> Any:
+        """Returns the weights of the `examples`, from `function` or from the batch's field."""
         if self.function is not None:
             return self.function(examples.batch)
         if self.name not in (fields := fields_of(examples.batch)):
@@ -189,18 +293,41 @@ class Weighted:
         return fields[self.name]
 
 
+def checked_members(grouping: Grouping, examples: Examples, groups: int) -> Members:
+    """Calls `assign` on a grouping with that many groups. It may be the user's, so the result is checked."""
+    assignment = grouping.assign(examples)
+    if not isinstance(assignment, Members):
+        assignment = torch.as_tensor(assignment, device=examples.indices.device)
+        if problem := _problem_with(assignment, len(examples.indices), groups):
+            raise NeurogramError(f"The grouping {grouping.name!r} has {groups} groups, and gave {problem}.")
+    return Members.of(assignment)
+
+
+def _problem_with(assignment: Tensor, examples: int, groups: int) -> str | None:
+    if assignment.shape not in [(examples,), (examples, groups)]:
+        return f"the shape {list(assignment.shape)} for {examples} examples"
+    if assignment.ndim == 1 and assignment.max() >= groups:
+        return f"the group number {assignment.max()}"
+    if assignment.ndim == 2 and not (assignment >= 0).all():
+        return "a weight that is negative or NaN"
+    return None
+
+
 def as_axes(groups: Sequence[Any]) -> tuple[tuple[str, ...], ...]:
+    """What `Grouping.groups` returned, as a tuple of axes of names. A plain list is one axis."""
     axes = groups if groups and isinstance(groups[0], list | tuple) else [groups]
     return tuple(tuple(map(str, axis)) for axis in axes)
 
 
 def _classes(sample: SampleInfo, grouping: str) -> list[str]:
+    """The class names, for a grouping that needs labels."""
     if not sample.labelled:
         raise no_labels(grouping)
     return sample.class_names
 
 
 def _predicted_classes(sample: SampleInfo, grouping: str) -> list[str]:
+    """The class names, for a grouping that needs predictions."""
     if not sample.has_predictions:
         raise NeurogramError(
             f"Grouping by {grouping!r} needs predictions, and the model gives no logits. {ADAPTER_HELP}"

@@ -1,4 +1,4 @@
-"""A run's groupings with their groups, which grow when the data turns out to have more labels or values."""
+"""A run's groupings and their current groups."""
 
 import copy
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,12 +14,18 @@ from lightning_neurogram.errors import NeurogramError
 
 
 class Groups:
+    """The groupings of a run. Their groups grow when a batch brings a label or a metadata value that is new.
+
+    Attributes:
+        plans: For each grouping, its current groups.
+    """
+
     def __init__(self, groupings: Sequence[Grouping], info: SampleInfo) -> None:
         self.groupings, self.info = groupings, info
         self.plans = self._plans()
 
     def include(self, values: Mapping[str, Iterable[str | None]], classes: int = 0) -> bool:
-        """Make room for these metadata values, and for so many classes. Returns whether any were new."""
+        """Adds groups for these metadata values, and for this many classes. Returns whether any were new."""
         info = self.info
         new = {name: set(own) - {None, *info.metadata[name]} for name, own in values.items()}
         if classes <= len(info.class_names) and not any(new.values()):
@@ -41,7 +47,7 @@ class Groups:
 
 
 def private_copy(grouping: Any) -> Any:
-    """Groupings keep what they learn about the data, and the user's object may serve several runs."""
+    """A copy for one run. Groupings store state about the data, and the user may pass one object to several runs."""
     private = copy.copy(grouping)
     if len(chain(grouping)) > 1:
         private.inner = private_copy(grouping.inner)

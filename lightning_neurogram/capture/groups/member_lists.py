@@ -1,4 +1,7 @@
-"""For groups that share their examples, as those of pixels, tokens and frames do: which have most of each."""
+"""Lists the examples that contribute most to each group.
+
+This is for groups of pixels, tokens or frames, and for multi-label targets, where one example is in many groups.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,7 +19,13 @@ from lightning_neurogram.results.members import MOST_LISTED, GroupMembers
 
 @dataclass(frozen=True)
 class Listed:
-    """`keys` and `amounts` are [groups, examples], for the groups that were known at the time."""
+    """One rank's lists, on the CPU.
+
+    Attributes:
+        names: The groups that were known at the time.
+        keys: [groups, listed examples], which identify the examples.
+        amounts: [groups, listed examples], each example's weight in the group.
+    """
 
     names: list[str]
     keys: np.ndarray
@@ -24,7 +33,7 @@ class Listed:
 
 
 class MemberLists:
-    """Of one grouping. It stays on the model's device, and holds a bounded number of examples for each group."""
+    """Collects the top examples of each group of one grouping. It works on the model's device, in bounded memory."""
 
     def __init__(self) -> None:
         self._grouping: GroupingPlan | None = None
@@ -33,7 +42,7 @@ class MemberLists:
         self._listed: list[Listed] = []
 
     def add(self, grouping: GroupingPlan, examples: Examples, membership: Membership, batch_size: int) -> None:
-        """A part of a batch."""
+        """Adds some of the rows of the current batch, which has `batch_size` examples."""
         if self._grouping is not None and self._grouping.axes != grouping.axes:
             self.on_host()
         self._grouping, members = grouping, membership.members
@@ -42,12 +51,13 @@ class MemberLists:
             self._batch = membership.weights.new_zeros(grouping.size, batch_size)
         amounts = membership.weights
         if examples.batch_rows is None and examples.multilabel and examples.probabilities is not None:
-            amounts = amounts * (
-                1 + ~examples.score_predictions(members)[1]
-            )  # All have as much, so mistakes come first.
+            # The members of a multi-label group all weigh about the same, so the wrong predictions are listed first.
+            _, right, _ = examples.score_predictions(members)
+            amounts = amounts * (1 + ~right)
         self._batch.view(-1).index_add_(0, members.groups * batch_size + rows, amounts)
 
     def end_batch(self, keys: np.ndarray) -> None:
+        """Finishes the current batch, whose examples `keys` identifies."""
         if (amounts := self._batch) is None:
             return
         self._blocks.append((torch.from_numpy(keys).to(amounts.device, non_blocking=True).expand_as(amounts), amounts))
@@ -56,6 +66,7 @@ class MemberLists:
             self._blocks = [self._largest()]
 
     def on_host(self) -> list[Listed]:
+        """Moves the lists to the CPU. There is one `Listed` for each set of groups that the grouping has had."""
         if self._blocks and self._grouping is not None:
             self._listed.append(Listed(self._grouping.names, *(part.cpu().numpy() for part in self._largest())))
             self._blocks = []
@@ -68,7 +79,7 @@ class MemberLists:
 
 
 def joined_members(parts: Sequence[Listed], grouping: GroupingPlan, keys: np.ndarray) -> GroupMembers:
-    """From all ranks' lists. The rows are places in `keys`, which rise."""
+    """Merges all ranks' lists. The result refers to examples by their position in `keys`, which is sorted."""
     groups = np.concatenate([encoded(one.names, grouping.names).repeat(one.keys.shape[1]) for one in parts])
     listed, amounts = (np.concatenate([getattr(one, name).ravel() for one in parts]) for name in ("keys", "amounts"))
     rows = np.searchsorted(keys, listed).clip(max=len(keys) - 1)

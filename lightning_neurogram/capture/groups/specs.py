@@ -1,4 +1,4 @@
-"""From what a user writes in `groups` to groupings, and the choice of a few groups."""
+"""Turns the `groups` argument into groupings. `Only` is here too, because its `of` is resolved in the same way."""
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lightning_neurogram.capture.groups.examples import Examples, Members, SampleInfo
+from lightning_neurogram.capture.groups.examples import Examples, SampleInfo
 from lightning_neurogram.capture.groups.groupings import (
     Confidence,
     Confusion,
@@ -20,6 +20,7 @@ from lightning_neurogram.capture.groups.groupings import (
     Random,
     SoftLabel,
     as_axes,
+    checked_members,
 )
 from lightning_neurogram.capture.groups.subgroups import Subgroups
 from lightning_neurogram.errors import NeurogramError, unknown
@@ -28,12 +29,28 @@ from lightning_neurogram.results.groups import CONFIDENCE, CONFUSION, RANDOM, pr
 
 @dataclass
 class Only:
-    """A chosen few groups of another grouping, normalised among themselves, which sharpens their contrast.
+    """Keeps a few groups of another grouping, or merges them into new ones.
+
+    The baseline that is subtracted from each profile then comes from the kept groups alone, which makes the
+    differences between them easier to see.
 
     Args:
-        chosen: Names or numbers of groups. Or new groups by name, each a union of old ones; they may overlap.
-        of: The grouping to choose from.
-        name: What `Profiles.by` and the tags call this one.
+        chosen: A list of the groups to keep, by name or by number. Or a dict from the name of each new group to the
+            list of groups that it merges; the new groups may overlap.
+        of: The grouping to choose from: a built-in name, a metadata field or a `Grouping`.
+        name: The grouping's name in `Profiles.by` and in the logged tags.
+
+    Raises:
+        NeurogramError: If `chosen` is neither a list nor a dict of lists, or is empty; and, when it is first used, if
+            it names a group that `of` does not have.
+
+    Example:
+        >>> from lightning_neurogram import Only, compute_profiles, demo
+        >>> model, held_out = demo.trained()
+        >>> shapes = Only({"round": [0, 6, 8, 9], "straight": [1, 4, 7]}, name="shape")
+        >>> profiles = compute_profiles(model, held_out, groups=[Only([4, 9]), shapes])
+        >>> profiles.groups, profiles.by("shape").groups
+        (['4', '9'], ['round', 'straight'])
     """
 
     chosen: list[str | int] | dict[str, list[str | int]]
@@ -47,6 +64,7 @@ class Only:
             raise NeurogramError(f"Only takes a list of groups, or a dict of such lists, not {self.chosen!r}.")
 
     def groups(self, sample: SampleInfo) -> list[str]:
+        """Returns the names of the chosen groups, which are looked up among those that `of` has for the `sample`."""
         names = product_names(as_axes(self.inner.groups(sample)))
         if isinstance(self.chosen, Mapping):
             unions = [(str(name), [_number(part, names) for part in parts]) for name, parts in self.chosen.items()]
@@ -58,12 +76,12 @@ class Only:
         return [name for name, _ in unions]
 
     def assign(self, examples: Examples) -> Tensor:
-        members = Members.of(self.inner.assign(examples))
+        """Returns the weights of the `examples` in the chosen groups, of shape [examples, groups]."""
+        members = checked_members(self.inner, examples, len(self._belongs))
         self._belongs = self._belongs.to(members.groups.device)
         weights = self._belongs.new_zeros(len(examples.indices), self._belongs.shape[1])
-        return weights.index_add_(0, members.rows, self._belongs[members.groups] * members.weights[:, None]).clamp(
-            max=1
-        )
+        weights.index_add_(0, members.rows, self._belongs[members.groups] * members.weights[:, None])
+        return weights.clamp(max=1)  # An example that is in several of the merged groups counts once.
 
 
 BUILT_IN: dict[str, Callable[[], Grouping]] = {
@@ -100,12 +118,12 @@ def resolve(spec: GroupSpec) -> list[Grouping]:
 
 
 def chain(grouping: Grouping) -> list[Grouping]:
-    """A grouping, the one that it is made from, and so on."""
+    """The grouping, followed by the one that it wraps, and so on."""
     return [grouping, *chain(grouping.inner)] if isinstance(grouping, Only | Subgroups) else [grouping]
 
 
 def _name_for(function: Callable, spec: GroupSpec, earlier: Sequence[Grouping]) -> str:
-    """One without a name is called after the field that it reads, or else "custom"."""
+    """A function's name. A lambda is named after its only string constant, as in `batch["site"]`, or else "custom"."""
     if (name := getattr(function, "__name__", "<lambda>")) != "<lambda>":
         return name
     given = spec if isinstance(spec, list | tuple) else []
@@ -116,6 +134,7 @@ def _name_for(function: Callable, spec: GroupSpec, earlier: Sequence[Grouping]) 
 
 
 def _number(group: str | int, names: list[str]) -> int:
+    """A group's number, from its name or its number. A name comes first, since names may be digits."""
     if str(group) in names:
         return names.index(str(group))
     if group in range(len(names)):

@@ -1,4 +1,4 @@
-"""Subgroups that the model itself suggests."""
+"""A grouping that splits each class by clustering the model's activations."""
 
 from dataclasses import dataclass
 
@@ -14,12 +14,27 @@ from lightning_neurogram.errors import NeurogramError, check_choice, check_count
 
 @dataclass
 class Subgroups:
-    """Each label's examples, split by k-means on a deep layer. This costs one more forward pass.
+    """Splits each class into subgroups, by k-means on one layer's activations.
+
+    It shows whether the model treats a class as several kinds of example, such as two ways to write a digit. The
+    clusters are found anew at each snapshot, which costs one more forward pass over the sample.
+    `groups="subgroups"` is short for `Subgroups()`.
 
     Args:
-        count: Subgroups for each label.
-        layer: One of the profiled layers; by default the last.
-        name: What `Profiles.by` and the tags call this grouping.
+        count: The number of subgroups per class; at least 2.
+        layer: The layer to cluster. It must be one of the profiled layers, and by default is the last of them.
+        name: The grouping's name in `Profiles.by` and in the logged tags.
+
+    Raises:
+        NeurogramError: If `count` is less than 2; and, when it is first used, if `layer` is not profiled or the
+            examples do not have one label each.
+
+    Example:
+        >>> from lightning_neurogram import Subgroups, compute_profiles, demo
+        >>> model, held_out = demo.trained()
+        >>> profiles = compute_profiles(model, held_out, groups=Subgroups(count=2))
+        >>> len(profiles.groups), profiles.groups[:4]  # Each name is "label, subgroup".
+        (20, ['0, 1', '0, 2', '1, 1', '1, 2'])
     """
 
     count: int = 2
@@ -32,6 +47,7 @@ class Subgroups:
         self._assigned: dict[int, int] = {}
 
     def groups(self, sample: SampleInfo) -> tuple[list[str], ...]:
+        """Returns the class names of the `sample` and the subgroups' numbers. Each pair of them is a group."""
         if self.layer is not None:
             check_choice("layer to cluster", self.layer, sample.layers)
         if sample.multilabel or not sample.independent:
@@ -42,11 +58,14 @@ class Subgroups:
         return self.inner.groups(sample), [str(number + 1) for number in range(self.count)]
 
     def learn(self, rows: Activations) -> None:
-        """Each clustering starts from the one before, so that a subgroup keeps its number over training."""
+        """Clusters the activations in `rows`. It is called for you before each snapshot.
+
+        k-means starts from the previous clusters, so that a subgroup keeps its number during training.
+        """
         from sklearn.cluster import KMeans
 
         sketch = rows.sketches[self.layer or rows.deepest]
-        if not np.isfinite(sketch).all():  # The snapshot itself will say so.
+        if not np.isfinite(sketch).all():  # The snapshot that follows reports the NaNs.
             return
         assigned: dict[int, int] = {}
         for label in set(rows.labels.tolist()) - {-1}:
@@ -59,6 +78,7 @@ class Subgroups:
         self._assigned = assigned
 
     def assign(self, examples: Examples) -> Tensor:
+        """Returns the group number of each of the `examples`; -1 for one that was not clustered."""
         return torch.as_tensor(self._groups_of(examples.indices.tolist()), device=examples.indices.device)
 
     def _groups_of(self, indices: list[int]) -> np.ndarray:
