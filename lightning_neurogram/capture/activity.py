@@ -1,4 +1,4 @@
-"""One layer's part in one batch."""
+"""One layer's activations for one batch, and their means over positions."""
 
 from dataclasses import dataclass
 
@@ -8,9 +8,15 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class Activity:
-    """`values` and `saliency` are [examples, units, *positions], and `valid`, false on padding, has no units.
+    """One layer's activations for one batch.
 
-    `positive` is [examples, units]: the positive part that sensitivity is taken from, unless that is the values' own.
+    Attributes:
+        values: [examples, units, *positions].
+        saliency: The absolute gradient of the task's score, in the shape of `values`.
+        valid: [examples, *positions]; false on padding.
+        positive: [examples, units], the mean of the activations' positive part, from which sensitivity is computed.
+            None if it is still to be computed from `values`.
+        is_pooled: `values` and `positive` are float32 means over the positions already.
     """
 
     values: Tensor
@@ -23,15 +29,15 @@ class Activity:
         """The means over the positions that are not padding, in float32."""
         if self.is_pooled:
             return self
-        mean = positive = _over_positions(self.values, self.valid)
+        mean = positive = _mean_over_positions(self.values, self.valid)
         if self.positive is not None:
             positive = self.positive
         elif not never_negative:
-            positive = _over_positions(self.values.clamp(min=0), self.valid)
+            positive = _mean_over_positions(self.values.clamp(min=0), self.valid)
         return Activity(mean, positive=positive, is_pooled=True)
 
     def by_owner(self, owners: Tensor, examples: int) -> "Activity":
-        """Pooled, where the first axis is rows that belong to the examples `owners`."""
+        """Averages each example's rows, such as a graph's nodes. `owners` gives the example of each row."""
         rows = self.pooled()
         counts = rows.values.new_zeros(examples).index_add_(0, owners, rows.values.new_ones(len(owners)))
         mean, positive = (
@@ -42,7 +48,7 @@ class Activity:
         return Activity(mean, positive=positive)
 
 
-def _over_positions(values: Tensor, valid: Tensor | None) -> Tensor:
+def _mean_over_positions(values: Tensor, valid: Tensor | None) -> Tensor:
     if values.ndim == 2:
         return values.to(torch.float32, copy=True)
     positions = tuple(range(2, values.ndim))

@@ -1,4 +1,4 @@
-"""Where each position of each example lands in its group's feature map."""
+"""Aligns feature maps: shifts each example so that its most salient position is at the centre of its group's map."""
 
 import math
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-_FLAT = 1e-4
+_FLAT = 1e-4  # Saliency that varies by less than this share of its maximum has no peak.
 
 
 def peaks(over_units: Tensor, valid: Tensor | None, smoothing: int) -> tuple[Tensor, Tensor]:
@@ -16,6 +16,7 @@ def peaks(over_units: Tensor, valid: Tensor | None, smoothing: int) -> tuple[Ten
     Args:
         over_units: [examples, *positions]: the saliency, summed over the units.
         valid: [examples, *positions]; false on padding.
+        smoothing: The width of the moving average that is taken first, in positions.
     """
     lowest = (over_units if valid is None else over_units.masked_fill(~valid, torch.inf)).flatten(1).amin(1)
     over_units = over_units if valid is None else over_units.masked_fill(~valid, 0)
@@ -39,7 +40,13 @@ def _window_sums(maps: Tensor, widest: int) -> Tensor:
 
 @dataclass(frozen=True)
 class Canvas:
-    """A layer's feature map: its `size`, the `moving` axes, and the `shape` that it is pooled to after alignment."""
+    """The grid in which a layer's feature maps are summed.
+
+    Attributes:
+        size: The layer's positions along each axis; the largest, if examples differ.
+        moving: For each axis, whether examples are shifted along it.
+        shape: The cells along each axis. Fewer than `size`, if the maps are pooled after alignment to save memory.
+    """
 
     size: tuple[int, ...]
     moving: tuple[bool, ...]
@@ -53,13 +60,16 @@ class Canvas:
         return Canvas(self.size, self.moving, tuple(min(length, side) for length in self.size))
 
     def shifts(self, over_units: Tensor, valid: Tensor | None, smoothing: int) -> Tensor:
-        """[examples, axes]: what brings each example's peak to the centre. Flat saliency stays put."""
+        """[examples, axes]: the shift that brings each example's peak to the centre; 0 if it has no peak."""
         peak, has_peak = peaks(over_units, valid, smoothing)
         columns = [(length // 2 - peak[:, axis]) * self.moving[axis] for axis, length in enumerate(self.size)]
         return torch.stack(columns, 1) * has_peak[:, None]
 
     def landing(self, positions: tuple[int, ...], shifts: Tensor, valid: Tensor | None) -> Tensor:
-        """[examples, positions]: the cell that each position is added to, or `cells` if it is padding or falls off."""
+        """[examples, positions]: the flat index of the cell that each position is added to after the shift.
+
+        Padding, and positions that are shifted out of the grid, get the extra index `cells`.
+        """
         cell = shifts.new_zeros(len(shifts))
         for axis, (length, size, cells) in enumerate(zip(positions, self.size, self.shape, strict=True)):
             moved = torch.arange(length, device=shifts.device) + shifts[:, axis].view(-1, *[1] * (axis + 1))

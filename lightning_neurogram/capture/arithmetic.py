@@ -1,4 +1,4 @@
-"""Keeps the user's settings for speed or determinism away from our sums."""
+"""Context managers that suspend the user's precision and determinism settings while the sums are computed."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -8,15 +8,16 @@ import torch
 
 @contextmanager
 def exact_products(device: torch.device) -> Iterator[None]:
-    """In float32: with TF32's ten bits, the small differences between groups drown in their common mean."""
+    """Matrix products in full float32. TF32 or autocast would round away the small differences between groups."""
     with ExitStack() as stack:
         if torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(device.type):
             stack.enter_context(torch.autocast(device.type, enabled=False))
         try:
             before = torch.get_float32_matmul_precision()
-        except RuntimeError:  # It refuses once the newer settings, one for each backend, are in use.
+        except RuntimeError:  # Torch raises this once the newer per-backend settings have been used.
             for backend in (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul):  # type: ignore[attr-defined]
-                own, backend.fp32_precision = backend.fp32_precision, "none"  # It then reads as its parent's.
+                # "none" reads back as the inherited value. If that equals the one before, restore the inheritance.
+                own, backend.fp32_precision = backend.fp32_precision, "none"
                 stack.callback(setattr, backend, "fp32_precision", "none" if own == backend.fp32_precision else own)
                 backend.fp32_precision = "ieee"
         else:
@@ -28,7 +29,7 @@ def exact_products(device: torch.device) -> Iterator[None]:
 
 @contextmanager
 def any_algorithms(device: torch.device) -> Iterator[None]:
-    """Apple's GPU has no deterministic way to add by index, and the order of our additions changes no training."""
+    """Allows nondeterministic operations on MPS, which has no deterministic `index_add_`. Training is not affected."""
     with ExitStack() as stack:
         if device.type == "mps" and torch.are_deterministic_algorithms_enabled():
             warns_only = torch.is_deterministic_algorithms_warn_only_enabled()

@@ -1,4 +1,4 @@
-"""From a snapshot's sums to its profiles: average, normalise, mask, and reduce to one value per unit."""
+"""Turns a snapshot's sums into profiles: averages, subtracts the baseline, masks, and reduces to a value per unit."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -17,7 +17,8 @@ from lightning_neurogram.results.groups import GroupTable
 from lightning_neurogram.results.profiles import LayerProfile
 
 _CONSTANT = 1e-6  # A range this small, relative to the value, is rounding.
-_FLAT_SALIENCY = 1e-4
+_FLAT_SALIENCY = 1e-4  # Saliency that varies by less than this share of its maximum masks nothing.
+# A unit is rare if it fires for less than the first share of all examples, and less than the second of each group's.
 _RARE_OVERALL, _RARE_IN_GROUP = 0.01, 0.5
 
 
@@ -32,7 +33,17 @@ class NotFinite(NeurogramError):
 def averages(
     sums: UnitSums, map_sums: MapSums | None, left_out: Collection[str], pictures: Mapping[tuple[str, str], np.ndarray]
 ) -> list[dict[str, LayerProfile]]:
-    """For each grouping, each layer's profile. `pictures` are of inputs, by grouping and group."""
+    """For each grouping, each layer's profile.
+
+    Args:
+        sums: The sums of the units' means.
+        map_sums: The sums of the feature maps, if any were taken.
+        left_out: The layers to skip.
+        pictures: A thumbnail of one input for each (grouping, group); empty if none were asked for.
+
+    Raises:
+        NotFinite: If the activations, gradients or outputs had NaN or infinite values.
+    """
     plan = sums.plan
     groupings: list[dict[str, LayerProfile]] = []
     layers = [(layer, sums.columns[layer.name]) for layer in plan.layers if layer.name not in left_out]
@@ -66,6 +77,7 @@ def averages(
 
 
 def _table(grouping: GroupingPlan, totals: np.ndarray) -> tuple[GroupTable, np.ndarray]:
+    """From one of `UnitSums.groups`. Also returns each group's weight in the first half less that in the second."""
     if not np.isfinite(totals).all():
         raise NotFinite("The model's output has NaN or infinite values")
     counts, weights, squared, signed, predicted, confidence, right, labelled, error, measured = totals.T
@@ -84,12 +96,21 @@ def _layer_profile(
     first: LayerProfile | None,
     options: Options,
 ) -> LayerProfile:
+    """One layer's profile under one grouping.
+
+    Args:
+        statistics: [groups, 2 or 4, units], the averages of `UnitSums.units`.
+        extremes: The layer's columns of `UnitSums.ranges`.
+        first: The layer's profile under the first grouping; None if this is that grouping.
+    """
     mean, positive = statistics[:, 0], statistics[:, 1]
     highest, lowest = extremes[0], -extremes[1]
     dead = (highest - lowest <= _CONSTANT * np.maximum(abs(highest), abs(lowest))).all(0)
+    # A unit that is never positive gets the size of its negative part.
     activity = np.where(highest[1] > 0, positive, positive - mean)
     summed = options.sensitivity == "sum"
-    if statistics.shape[1] == 2 and first is not None:  # Cells take the first grouping's baseline, to match its maps.
+    if statistics.shape[1] == 2 and first is not None:
+        # A grouping with values only takes the first one's baseline and noise, so that their maps can be compared.
         values, each = mean - first.baseline, noise_of_one_example(first.values, first.error, first.table.counts)
         error = relative_error(each / np.sqrt(table.counts.clip(min=1)), values).astype(np.float32)
         return LayerProfile(layer.name, table, values, activity, first.baseline, dead, first.rare, error, None, summed)
@@ -110,18 +131,21 @@ def _layer_profile(
     )  # fmt: skip
 
 
-def _shares(table: GroupTable, normalise: str) -> np.ndarray:
-    """[groups]: each one's part in the baseline."""
+def _baseline_shares(table: GroupTable, normalise: str) -> np.ndarray:
+    """[groups]: each group's weight in the baseline. They add up to 1, or are all 0 if there is no baseline."""
     shares = table.weights if normalise == "examples" else table.filled * np.float32(normalise == "groups")
     return shares / (shares.sum() or 1)
 
 
 def _baseline(averages: np.ndarray, table: GroupTable, normalise: str) -> np.ndarray:
-    return _shares(table, normalise)[table.filled] @ averages[table.filled]
+    return _baseline_shares(table, normalise)[table.filled] @ averages[table.filled]
 
 
 def _split_half_error(mean: np.ndarray, signed: np.ndarray, imbalance: np.ndarray, baseline: np.ndarray) -> np.ndarray:
-    """Half the distance between the halves' profiles is what the whole is expected to be off by."""
+    """[groups]: each profile's relative sampling error, estimated as half the distance between its two halves.
+
+    `signed` is the mean with each example signed by its half, and `imbalance` the mean of those signs.
+    """
     spread = np.linalg.norm(signed - imbalance[:, None] * mean, axis=1) / np.sqrt(_or_nan(1 - imbalance**2))
     return spread / _or_nan(np.linalg.norm(mean - baseline, axis=1))
 
@@ -129,13 +153,16 @@ def _split_half_error(mean: np.ndarray, signed: np.ndarray, imbalance: np.ndarra
 def _feature_maps(
     layer: LayerPlan, table: GroupTable, sums: LayerMaps, normalise: str
 ) -> tuple[np.ndarray, np.ndarray | None]:
-    """And their error, if it is known. In the sums' memory, on their device: they may be hundreds of megabytes."""
+    """The mean feature maps less their baseline, and their relative error if it is known.
+
+    It overwrites the sums, on their device, because they may take hundreds of megabytes.
+    """
     groups, canvas = len(table.counts), layer.canvas
     maps = sums.values[..., :-1]
     coverage = sums.coverage * canvas.areas().to(maps) if any(canvas.moving) else sums.coverage[..., :-1]
     reached = (coverage > 0).to(maps)
     scale = torch.where(coverage > 0, 1 / coverage, 0)
-    shares = maps.new_tensor(_shares(table, normalise))
+    shares = maps.new_tensor(_baseline_shares(table, normalise))
     maps *= scale
     spread = None if sums.squares is None else (sums.squares[..., :-1] * scale - maps.square()).clamp(min=0).sum((1, 2))
     baseline = torch.tensordot(shares, sums.values, 1)[:, :-1] / torch.tensordot(shares, reached, 1).clamp(min=1e-30)

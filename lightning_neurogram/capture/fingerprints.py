@@ -1,4 +1,4 @@
-"""A number for each example that is the same whenever its inputs are, in any batch and however far it is padded."""
+"""Fingerprints: a hash of each example's inputs, the same in any batch and with any amount of padding."""
 
 import math
 from collections.abc import Mapping
@@ -14,21 +14,26 @@ from lightning_neurogram.capture.data.batches import Field
 from lightning_neurogram.capture.padding import valid_steps
 from lightning_neurogram.capture.readout import Reader
 
-_MOST_VALUES = 4096  # Of one field of one example. Of more, every nth counts.
+_MOST_VALUES = 4096  # Per field and example. A larger field is subsampled with strides.
 _AS_INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 @dataclass(frozen=True)
 class _Part:
+    """One tensor of the batch that is hashed."""
+
     field: Field
     example_axis: int
     strides: tuple[int, ...]
-    time_axis: int | None  # If it is padded.
+    time_axis: int | None  # None unless the tensor is padded.
 
 
 @dataclass(frozen=True)
 class Fingerprints:
-    """A weighted sum of the inputs' bits. In integers it is exact in any order, and zeros add nothing to it."""
+    """Computes a batch's fingerprints, as a weighted sum of the inputs' bit patterns.
+
+    An integer sum is exact in any order of addition, and padding with zeros does not change it.
+    """
 
     parts: tuple[_Part, ...]
     lengths: Reader | None
@@ -42,10 +47,14 @@ class Fingerprints:
         lengths: Reader | None = None,
         padded: tuple[int, int] = (-1, 0),
     ) -> "Fingerprints | None":
-        """None unless every tensor that the model reads, each a bit of `sources`, has an axis of examples.
+        """From the trial batch. None if a tensor that the model reads cannot be split into examples.
 
         Args:
-            padded: The axis of the model's input that `lengths` are about, from the end, and its size.
+            fields: The batch's parts.
+            sources: A bit mask of the `fields` that the model reads.
+            examples: The batch size.
+            lengths: Reads a batch's unpadded lengths.
+            padded: The padded axis of the model's input, counted from the end, and its size.
         """
         parts = []
         for bit, (field, values) in enumerate(fields.items()):
@@ -56,15 +65,12 @@ class Fingerprints:
                 return None
             axis = values.shape.index(examples)
             shape, (time, steps) = values.movedim(axis, 0).shape[1:], padded
-            parts.append(
-                _Part(
-                    field, axis, _strides(shape), time if shape[time:][:1] == (steps,) and len(shape) >= -time else None
-                )
-            )
+            is_padded = len(shape) >= -time and shape[time:][:1] == (steps,)
+            parts.append(_Part(field, axis, _strides(shape), time if is_padded else None))
         return cls(tuple(parts), lengths) if parts else None
 
     def if_possible(self, batch: Any) -> Tensor | None:
-        """None for a batch of another form than the trial's."""
+        """As a call, but returns None if the batch's structure differs from the trial batch's."""
         try:
             return self(batch)
         except (LookupError, AttributeError, TypeError, ValueError, RuntimeError):
@@ -95,7 +101,10 @@ def _strides(shape: torch.Size) -> tuple[int, ...]:
 
 @lru_cache(maxsize=256)
 def _weights(number: int, shape: tuple[int, ...], device: torch.device) -> Tensor:
-    """Products of an odd number for each place along each axis, so a longer axis only adds new ones."""
+    """A weight for each value of a part: the product of a random odd number for its index along each axis.
+
+    A longer axis leaves the earlier weights as they are, so the amount of padding does not matter.
+    """
     weights = np.full(1, 2 * number + 1)
     for axis, size in enumerate(shape):
         weights = weights[..., None] * (np.random.default_rng([number, axis]).integers(2**63, size=size) | 1)

@@ -1,4 +1,4 @@
-"""Where an output frame lies in each layer: measured from gradients, so it holds for any architecture."""
+"""The receptive field of an output frame in each layer. It is measured from gradients, so any architecture works."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,9 +13,11 @@ _UNBOUNDED_WINDOW = 33  # Frames.
 
 @dataclass(frozen=True)
 class Track:
-    """Frame t depends on `width` steps of a layer, from step `t * rate + start`, along the position axis `axis`.
+    """Maps output frames to a layer's time steps: frame t depends on `width` steps, from step `t * rate + start`.
 
-    Where it depends on all of them, as under attention, `bounded` is false and the window is a fixed stretch.
+    Attributes:
+        axis: Which of the layer's position axes is time.
+        bounded: False if a frame depends on all steps, as with attention. `width` is then a fixed window.
     """
 
     axis: int
@@ -26,9 +28,9 @@ class Track:
 
     @classmethod
     def from_sizes(cls, size: tuple[int, ...], frames: int) -> "Track":
-        """Takes the longest axis for time, and the margins to be equal."""
+        """An unbounded track, from sizes alone. It assumes that the longest axis is time, with equal margins."""
         steps = max(size)
-        rate = _tidy(steps / frames)
+        rate = _rounded_rate(steps / frames)
         width = int(_UNBOUNDED_WINDOW * rate) | 1
         return cls(size.index(steps), rate, (steps - 1 - (frames - 1) * rate) / 2 - width // 2, width, False)
 
@@ -43,24 +45,25 @@ class Track:
                 continue
             (low, high), (next_low, next_high) = ((int(reach[0]), int(reach[-1])) for reach in reaches)
             if (moved := next_low + next_high - low - high) > 0:
-                rate = _tidy(moved / 2 / PROBE_DISTANCE)
+                rate = _rounded_rate(moved / 2 / PROBE_DISTANCE)
                 shift = round(rate * PROBE_DISTANCE)
                 low, high = min(low, next_low - shift), max(high, next_high - shift)
                 return cls(axis, rate, low - frame * rate, high - low + 1, True)
         return cls.from_sizes(tuple(first.shape), frames)
 
     def steps(self, frames: Tensor) -> Tensor:
-        """[frames, width]: each one's window."""
-        return (frames * self.rate + self.start).floor().long()[:, None] + torch.arange(
-            self.width, device=frames.device
-        )
+        """[frames, width]: the steps in each frame's window."""
+        return self._first_steps(frames)[:, None] + torch.arange(self.width, device=frames.device)
 
     def frames_of(self, steps: Any) -> Any:
-        """How many frames so many steps give, if the margin after them equals the one before."""
+        """The number of frames that this many steps give, assuming equal margins at both ends."""
         return (steps - 2 * self.start - self.width) // self.rate + 1
 
     def centres(self, frames: Tensor) -> Tensor:
-        return (frames * self.rate + self.start).floor().long() + self.width // 2
+        return self._first_steps(frames) + self.width // 2
+
+    def _first_steps(self, frames: Tensor) -> Tensor:
+        return (frames * self.rate + self.start).floor().long()
 
 
 def strides_and_fields(tracks: Mapping[str, Track], of_input: Track) -> dict[str, tuple[float, int | None]]:
@@ -72,6 +75,6 @@ def strides_and_fields(tracks: Mapping[str, Track], of_input: Track) -> dict[str
     return fields
 
 
-def _tidy(rate: float) -> float:
-    """Strides are whole numbers, one way or the other."""
+def _rounded_rate(rate: float) -> float:
+    """Rounds to n or 1/n, since strides and upsampling factors are whole numbers."""
     return round(rate) if rate > 0.75 else 1 / round(1 / rate)

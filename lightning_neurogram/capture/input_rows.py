@@ -1,4 +1,4 @@
-"""A small version of each input, for comparing held-out examples with training ones. It is never stored."""
+"""A downsampled copy of each input, for comparing held-out examples with training ones. It is never written to disk."""
 
 import math
 from collections.abc import Sequence
@@ -17,12 +17,19 @@ _MOST_CELLS, _MOST_TOKENS = 1024, 128
 
 @dataclass(frozen=True)
 class InputRows:
-    """Inputs are averaged down to `grid`; and, where the padding is known, over the real steps along `time_axis`."""
+    """Downsamples the model's inputs to a fixed size. If the padding is known, time is averaged over the real steps.
+
+    Attributes:
+        grid: The shape that one example is averaged down to.
+        example_axis: The input's batch axis.
+        time_axis: The axis that may be padded, counted from the end.
+        steps: The trial batch's size along `time_axis`.
+    """
 
     grid: tuple[int, ...]
     example_axis: int
     time_axis: int
-    steps: int  # Of the trial's batch, along that axis.
+    steps: int
 
     @classmethod
     def of(cls, model_input: Tensor | None, examples: int, time_axis: int) -> "InputRows | None":
@@ -40,7 +47,11 @@ class InputRows:
         return cls(tuple(grid), axis, time_axis, steps)
 
     def __call__(self, observer: Observer, rows: np.ndarray) -> dict[str, Tensor | np.ndarray]:
-        """For these rows of the batch: its first "tokens"; or its "cells", its first two "moments" and its "shape"."""
+        """Columns for these rows of the batch; none if the input's form differs from the trial batch's.
+
+        Token ids give "tokens", the first few. Any other input gives "cells", the downsampled values; "moments", the
+        mean and the mean square; and "shape", the size before downsampling.
+        """
         given = observer.model_input
         if given is None or given.ndim != len(self.grid) + 1 or given.shape[self.example_axis] != observer.examples:
             return {}
@@ -65,7 +76,7 @@ class InputRows:
 
 
 def averaged_down(values: Tensor, grid: Sequence[int]) -> Tensor:
-    """From [examples, *sizes] to [examples, *grid]. Apple's GPU cannot pool sizes that do not divide."""
+    """Averages [examples, *sizes] down to [examples, *grid]. Adaptive pooling on MPS fails unless the sizes divide."""
     for axis, wanted in reversed(list(enumerate(grid, 1))):
         if (size := values.shape[axis]) != wanted:
             targets = torch.arange(size, device=values.device) * wanted // size

@@ -11,14 +11,18 @@ from lightning_neurogram.capture.groups.membership import Membership
 from lightning_neurogram.capture.plan import GroupingPlan, LayerPlan, Plan
 from lightning_neurogram.results.profiles import INPUT
 
-_WORTH_A_CALL = 10_000  # Values per example.
+_LEAST_VALUES_TO_SLIDE = 10_000  # From this many values per example, one call per example is faster than a scatter.
 
 
 @dataclass(frozen=True)
 class LayerMaps:
-    """[groups, units, cells + 1]; the last cell takes whatever falls off the canvas.
+    """One layer's sums under one grouping. The extra last cell collects padding, and positions shifted out of the grid.
 
-    `coverage` has one unit, and for a layer that moves one cell. Only the input has `squares`, for its pictures' error.
+    Attributes:
+        values: [groups, units, cells + 1].
+        coverage: The weight that was added to each cell, [groups, 1, cells + 1]; or [groups, 1, 1] if aligned.
+        saliency: Like `values`; only if the layer is masked.
+        squares: Like `values`; only for the input, to estimate the error of its mean pictures.
     """
 
     values: Tensor
@@ -28,11 +32,11 @@ class LayerMaps:
 
 
 class MapSums:
-    """Weighted sums, in lists by grouping.
+    """The weighted sums of feature maps. Each attribute is a list with one entry per grouping.
 
     Attributes:
-        layers: By name, where feature maps or masks are wanted.
-        counts: [groups]: the examples that were added.
+        layers: By name, the sums of each layer that needs feature maps or a mask.
+        counts: [groups], the number of examples that were added.
     """
 
     def __init__(self, plan: Plan, device: torch.device) -> None:
@@ -54,7 +58,7 @@ class MapSums:
                 self._add_maps(layer, activity[layer.name], mapped)
 
     def of_grouping(self, number: int) -> list[Tensor]:
-        """Those with a row for each group."""
+        """All of one grouping's tensors. Each has the groups on its first axis."""
         parts = (part for sums in self.layers[number].values() for part in vars(sums).values())
         return [self.counts[number], *(part for part in parts if part is not None)]
 
@@ -66,7 +70,8 @@ class MapSums:
             shifts = values.new_zeros(len(values), values.ndim - 2, dtype=torch.long)
         landing = canvas.landing(values.shape[2:], shifts, activity.valid)[:, None]
         parts = {"values": values} | ({"squares": values.square()} if layer.name == INPUT else {})
-        if any(canvas.moving):  # What a shift uncovers counts as zero; padding that stayed put does not count at all.
+        # With alignment, a cell that an example does not reach counts as zero. Without, it is left out of the mean.
+        if any(canvas.moving):
             for sums, membership in mapped:
                 membership.add(sums.coverage, values.new_ones(()).expand(len(values), 1, 1))
         else:
@@ -77,7 +82,7 @@ class MapSums:
         slides &= len(mapped) == 1 and mapped[0][1].members.one_each and values.is_contiguous()
         for name, maps in parts.items():
             flat = maps.reshape(*maps.shape[:2], -1)
-            if slides and flat[0].numel() >= _WORTH_A_CALL:
+            if slides and flat[0].numel() >= _LEAST_VALUES_TO_SLIDE:
                 _slide_into(
                     getattr(mapped[0][0], name), flat, canvas.offsets(shifts), landing < canvas.cells, mapped[0][1]
                 )
@@ -88,7 +93,7 @@ class MapSums:
                 membership.add(getattr(sums, name), placed)
 
     def _temporary(self, *shape: int) -> Tensor:
-        """The same memory every time: fresh memory costs a CPU more than the arithmetic that is done in it."""
+        """A view of a reused buffer. On a CPU, allocating a new one would take longer than the arithmetic."""
         size = torch.Size(shape).numel()
         if size > len(self._scratch):
             self._scratch = self._scratch.new_empty(size)
@@ -105,7 +110,10 @@ class MapSums:
 
 
 def _slide_into(sums: Tensor, maps: Tensor, offsets: Tensor, inside: Tensor, membership: Membership) -> None:
-    """What the scatter does, twice as fast on a CPU: along the flattened positions, a shift is an offset."""
+    """Adds shifted maps to the sums, twice as fast on a CPU as `scatter_add_`.
+
+    Along the flattened positions a shift is just an offset. `inside` zeroes the positions that would wrap around.
+    """
     maps, factors = maps.contiguous(), inside * membership.weights[:, None, None]
     (_, units, positions), row = maps.shape, sums.shape[2]
     for example, (group, offset) in enumerate(zip(membership.members.groups.tolist(), offsets.tolist(), strict=True)):

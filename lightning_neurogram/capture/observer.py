@@ -1,4 +1,7 @@
-"""The one observer: around any code that runs the model on a batch, it takes the layers, predictions and labels."""
+"""The `Observer` takes activations, logits and labels from any code that runs the model on a batch.
+
+It serves both a real validation step that is watched, and a step that is replayed on a copy of the model.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
@@ -17,7 +20,7 @@ from lightning_neurogram.capture.model.layers import Layer, Owners
 from lightning_neurogram.capture.model.row_order import RowOrder, in_batch_order
 from lightning_neurogram.capture.model.runner import PrivateModel, Runner
 from lightning_neurogram.capture.model.scoring_calls import RETURNED, Location, ScoringCall, ScoringCalls
-from lightning_neurogram.capture.model.tracing import ModuleTree, Needs, Site, StepFinished, Tracer
+from lightning_neurogram.capture.model.tracing import ModuleTree, Needs, Site, StepFinished, Tracer, base_name
 from lightning_neurogram.capture.padding import padding_in_call, valid_positions
 from lightning_neurogram.capture.readout import Reader, Readout, logits_in
 from lightning_neurogram.integrations.torch_internals import is_distributed
@@ -26,13 +29,15 @@ from lightning_neurogram.results.profiles import INPUT
 
 @dataclass(frozen=True)
 class Focus:
-    """What an observer takes.
+    """What an `Observer` should record.
 
     Attributes:
-        salient: The layers that are joined to the graph, frozen or not.
-        pools: Reduce each layer to its means over positions at once, so that no activation is held on to.
-        attached: The logits are joined to the graph even if no layer is.
-        fingerprints: Reads those of a batch, before the step can change it.
+        readout: Where to find the logits and the labels.
+        layers: The layers whose activations are wanted.
+        salient: The layers that need gradients. They are attached to the autograd graph even if they are frozen.
+        pools: Average each layer over its positions at once, so that its full activations can be freed.
+        attached: Attach the logits to the autograd graph even if no layer is salient.
+        fingerprints: Computes a batch's fingerprints. It is called before the step, which may change the batch.
     """
 
     readout: Readout
@@ -55,22 +60,25 @@ class _Call:
 
 
 class Observer(Tracer):
-    """For one batch. It reads the batch first, since a step may take its own apart. Rows are in the batch's order.
+    """Records one batch. All results have their rows in the batch's order, even if the step sorts the examples.
+
+    The batch's labels and lengths are read at once, because the step may change the batch or take keys out of it.
 
     Args:
-        ends_early: End the step as soon as everything has been seen. Only for a private copy.
-        is_whole: If not, the batch has only the model's inputs so far, and `complete` brings the rest.
+        ends_early: Stop the step as soon as everything has been recorded. Only for a private copy of the model.
+        is_whole: False if the batch holds only the model's inputs so far; `complete` then supplies the rest.
+        needs: From `needs_like_this` of an earlier batch, so that fewer hooks are set.
 
     Attributes:
-        activity: By layer, without saliency.
-        left_out: Why a layer has none.
-        logits: Joined to the graph, if any layer is salient. None if the step did not get to them.
-        summary: What the readout makes of them instead.
-        runs: How often the step had run a model by then.
-        loss: The call that gave the targets, if one did.
-        decisions: The step's own predictions, if the readout asks for them.
-        kept: The examples that the step ran the model on, if it sorted them or left some out.
-        failure: What went wrong in observing a real step, which must not notice.
+        activity: By layer, the activations, without saliency.
+        left_out: For each layer that has no activity, the reason.
+        logits: Attached to the autograd graph if any layer is salient. None if the step did not reach them.
+        summary: The result of `Readout.summarise`, which is kept in place of the logits.
+        runs: How many calls of the model had finished when the logits were taken.
+        loss: The call that the targets were taken from, if any.
+        decisions: The step's own predictions, if `Readout.has_decisions`.
+        kept: The rows of the batch that the model was run on, if the step sorted them or left some out.
+        failure: An error in observing a real step. It is stored and not raised, so that the step can go on.
     """
 
     def __init__(
@@ -111,7 +119,7 @@ class Observer(Tracer):
         self._padding_is_given = self.lengths is not None
 
     def observe(self, call: Callable[[], Any]) -> Any:
-        """Returns what `call` does."""
+        """Runs `call` under observation, and returns its result."""
         output = self.trace(call)
         if self.focus.readout.logits == RETURNED:
             self._take_logits(logits_in(output, self.focus.readout.position))
@@ -120,19 +128,20 @@ class Observer(Tracer):
         return output
 
     def needs_like_this(self) -> Needs | None:
-        """What later batches can do with, if this one was followed whole and showed everything."""
+        """The hooks that are enough for later batches like this one. None if they must be traced in full."""
         if self._used_function_site or self._awaited or self.left_out or self.failure or self.input is None:
             return None
         return Needs(self._used_modules, self._used_functions_in_model)
 
     def complete(self, batch: Any) -> None:
+        """Supplies the whole batch, with its labels, to an observer that was made with `is_whole=False`."""
         readout, self.batch = self.focus.readout, batch
         if readout.labels and not readout.targets:
             self.targets = readout.labels(batch)
             self._take_logits(self._unsummarised)
 
     def saliency(self, score: Tensor, keep_graph: bool = False) -> dict[str, Tensor]:
-        """The absolute gradient of `score`, for those layers that it reaches."""
+        """By layer, the absolute gradient of `score`. Layers that it does not depend on are left out."""
         calls = [(name, call) for name in self.activity for call in self._layer_calls[name] if call.edge is not None]
         if not calls or not score.requires_grad:
             return {}
@@ -149,7 +158,8 @@ class Observer(Tracer):
     def visit(self, site: Site, tensor: Tensor) -> Tensor:
         if tensor is self.input:
             self.kept = self._order_at(site, tensor)
-        name = site.name if site.name in self._layers else site.name.partition("#")[0]
+        # A repeated call counts for the first one's layer if that has seen only a chunk of the batch.
+        name = site.name if site.name in self._layers else base_name(site.name)
         is_layer = name in self._layers and Location("site", name) in self._awaited
         is_layer = is_layer and (name == site.name or bool(self._layer_calls[name]))
         is_logits = Location("site", site.name) == self.focus.readout.logits and bool(self._awaited)
@@ -211,9 +221,11 @@ class Observer(Tracer):
             self._arrived(call.location)
 
     def _take_call(self, call: ScoringCall, args: Sequence[Any]) -> None:
+        """Takes the logits, the targets or both from the arguments of a loss or a comparison."""
         readout, side = self.focus.readout, self.focus.readout.target_side
         sides: list[Any] = [call.predictions, call.targets]
-        likes = sides if call.function == "gather" else args  # A loss's sides may be remade from these.
+        # The row order is known for the call's own arguments, and `sides` may be new tensors derived from them.
+        likes = sides if call.function == "gather" else args
         is_a_pair = call.location == readout.logits == readout.targets
         if is_a_pair and readout.summarise is not None:
             self._take_summary(call.predictions, call.targets, call.grid, args[0])
@@ -257,7 +269,11 @@ class Observer(Tracer):
         self.summary, self.runs = tuple(self._in_order(part, like, missing=-1) for part in parts), self._outputs
 
     def _take_layer(self, layer: Layer, site: Site, tensor: Tensor) -> tuple[Tensor, bool]:
-        """What the model goes on with; and false if more chunks of the batch may follow."""
+        """Records one call of a layer.
+
+        Returns:
+            The tensor for the model to go on with, and whether the layer is done: false if more chunks may follow.
+        """
         if is_distributed(tensor):
             self.left_out[layer.name] = "it is split over the ranks"
             return tensor, True
@@ -275,7 +291,7 @@ class Observer(Tracer):
             return tensor, True
         edge = None
         if layer.name in self.focus.salient and torch.is_grad_enabled():
-            # A fresh node, since a view that is overwritten later drops out of the graph.
+            # Adding zero makes a new autograd node. A frozen layer has none, and a view loses its own if overwritten.
             if not tensor.requires_grad or (layer.overwritten and not site.in_place):
                 zero = tensor.new_zeros((), requires_grad=True)
                 tensor = tensor.add_(zero) if site.in_place else tensor + zero
@@ -296,7 +312,7 @@ class Observer(Tracer):
         return None if self._rows is None else site.order(self._rows.of(tensor))
 
     def _in_order(self, rows: Tensor, like: Any = None, missing: float = 0) -> Tensor:
-        """Rows that are in the order of `like`, or in their own."""
+        """Puts `rows` in the batch's order. They are now in the order of `like`, if that is given."""
         order = None if self._rows is None else self._rows.of(rows if like is None else like)
         return (
             rows
@@ -305,13 +321,15 @@ class Observer(Tracer):
         )
 
     def _valid(self, layer: Layer, site: Site, values: Tensor, order: Tensor | None) -> Tensor | None:
+        """[examples, *positions], false on padding; None if no padding is known."""
         if site.packed is not None:
             steps = site.packed.data.new_ones(len(site.packed.data), dtype=torch.bool)
             valid = pad_packed_sequence(site.packed._replace(data=steps), batch_first=True)[0]
             self.lengths = in_batch_order(valid, order, self.examples)
             return self.lengths
         axis = self.focus.readout.padded_axis
-        if layer.fold is not None:  # Rows that are the padded steps lie last; views of the batch come after those.
+        # Folded rows add a last axis. Either that is the padded one, or the padded one is now one further from the end.
+        if layer.fold is not None:
             are_steps = self.input is not None and values.shape[-1] in self.input.shape[:3] and axis < -1
             axis = -1 if are_steps or values.ndim == 3 else axis - 1
         return valid_positions(self.lengths, values, self.input, axis=axis)
@@ -334,11 +352,12 @@ class Observer(Tracer):
 
 
 def replayed(runner: Runner, focus: Focus, batch: Batch) -> Observer:
-    """The batch, run on a private copy for as long as there is anything to see."""
+    """Runs the batch on a private copy of the model, until everything in `focus` has been recorded."""
     return runner.privately(lambda private: observed(private, focus, batch))
 
 
 def observed(private: PrivateModel, focus: Focus, batch: Batch) -> Observer:
+    """As `replayed`, on a copy that the caller has made."""
     content = private.prepare(batch)
     observer = Observer(ModuleTree(private.model), focus, content, ends_early=True)
     observer.observe(lambda: private.call(content))

@@ -14,14 +14,18 @@ _ABOUT_LENGTHS = re.compile(r"(^|_)(len|lens|length|lengths|seqlen|seqlens)($|_)
 
 
 def names_lengths(name: str) -> bool:
+    """Whether a field's name suggests that it holds sequence lengths."""
     return bool(_ABOUT_LENGTHS.search(name))
 
 
 def find_padding(
     fields: Mapping[Field, Any], model_input: Tensor | None, examples: int, was_used: Callable[[Tensor], bool]
 ) -> tuple[Field, int] | None:
-    """The field that tells the padding, and the padded axis from the end. A name alone is no evidence: the input
-    must be as long as the longest example, or constant beyond each one's end."""
+    """Finds the batch field with the lengths or the mask. Returns it and the padded axis, counted from the end.
+
+    Except for "attention_mask", a name is not enough: the input must have an axis that is as long as the longest
+    example, or along which it is constant after each example's end.
+    """
     tensors = {field: values for field, values in fields.items() if isinstance(values, Tensor)}
     if mask := next((field for field in tensors if field.name == "attention_mask"), None):
         return mask, -1
@@ -45,7 +49,7 @@ def find_padding(
 
 
 def padding_in_call(function: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    """The lengths or the mask that an operation is given."""
+    """The mask of real steps that a torch function's arguments imply, if any."""
     if function == "embedding" and kwargs.get("padding_idx") is not None:
         return args[0] != kwargs["padding_idx"]
     if function == "multi_head_attention_forward" and kwargs.get("key_padding_mask") is not None:
@@ -54,7 +58,7 @@ def padding_in_call(function: str, args: Sequence[Any], kwargs: Mapping[str, Any
 
 
 def _marks_real_steps(mask: Tensor) -> bool:
-    """Torch's padding masks are the other way round; those are seen where attention uses them."""
+    """Whether it is 1 on real steps and 0 on padding at one end. `padding_in_call` finds torch's inverted masks."""
     is_binary = bool(((mask == 0) | (mask == 1)).all())
     changes = mask.long().diff(dim=1)
     return is_binary and bool(mask[:, 0].all() & (changes <= 0).all() | mask.all(1).any() & (changes >= 0).all())
@@ -68,14 +72,14 @@ def _is_constant_beyond(inputs: Tensor, axis: int, lengths: list[int]) -> bool:
 def valid_positions(
     lengths: Any, activations: Tensor, model_input: Tensor | None, track: Track | None = None, axis: int = -1
 ) -> Tensor | None:
-    """[examples, *positions], false on padding.
+    """[examples, *positions], false on padding; None if that is not known or the layer has no positions.
 
     Args:
-        lengths: Input steps per example, or a mask of the input, [examples, steps]; or None.
+        lengths: Each example's number of input steps; or a mask of the input, [examples, steps]; or None.
         activations: [examples, units, *positions].
-        model_input: Tells how far the batch was padded.
-        track: Where these positions lie in the input, if that was measured.
-        axis: The one that is padded, from the end, if the layer has so many positions; or else the last.
+        model_input: Its shape tells the length that the batch was padded to.
+        track: How the positions map to the input's steps, if that was measured.
+        axis: The padded axis, counted from the end. If the layer has too few axes, the last is used.
     """
     if lengths is None or activations.ndim == 2:
         return None
@@ -92,13 +96,15 @@ def valid_positions(
         valid = lengths.bool()
     else:
         counts = lengths.bool().sum(1) if lengths.ndim == 2 else lengths
-        padded = counts.new_full((), lengths.shape[1]) if lengths.ndim == 2 else _padded(counts, steps, model_input)
-        valid = torch.arange(steps, device=counts.device) < _scaled(counts, padded, steps, track)[:, None]
+        padded = (
+            counts.new_full((), lengths.shape[1]) if lengths.ndim == 2 else _padded_length(counts, steps, model_input)
+        )
+        valid = torch.arange(steps, device=counts.device) < _lengths_in_layer(counts, padded, steps, track)[:, None]
     return valid.view(examples, *[1] * (activations.ndim - 3), steps).expand(examples, *activations.shape[2:])
 
 
 def valid_steps(lengths: Any, inputs: Tensor, axis: int) -> Tensor | None:
-    """False on the padding of [examples, ...] along `axis`, with a size of 1 along its other axes."""
+    """A mask that broadcasts to `inputs`, [examples, ...], and is false on the padding along `axis`."""
     if lengths is None:
         return None
     steps = inputs.new_empty(()).expand(len(inputs), 1, inputs.shape[axis])
@@ -106,8 +112,11 @@ def valid_steps(lengths: Any, inputs: Tensor, axis: int) -> Tensor | None:
     return None if valid is None else valid.reshape(len(inputs), *[1] * (inputs.ndim - 2), -1).movedim(-1, axis)
 
 
-def _padded(counts: Tensor, steps: int, model_input: Tensor | None) -> Tensor:
-    """The input's size that holds the longest example: `steps` if that is one, or else the smallest."""
+def _padded_length(counts: Tensor, steps: int, model_input: Tensor | None) -> Tensor:
+    """The length that the batch was padded to, guessed from the input's axes that can hold the longest example.
+
+    An axis of size `steps` is preferred, and otherwise the shortest.
+    """
     padded = longest = counts.max()
     sizes = () if model_input is None else model_input.shape[1:]
     for size in sorted(sizes, key=lambda size: (size == steps, -size)):
@@ -115,10 +124,10 @@ def _padded(counts: Tensor, steps: int, model_input: Tensor | None) -> Tensor:
     return padded.masked_fill(longest == steps, steps)
 
 
-def _scaled(counts: Tensor, padded: Tensor, steps: int, track: Track | None) -> Tensor:
-    """How many positions each example would have by itself: exactly, if the model's margins are known and equal.
+def _lengths_in_layer(counts: Tensor, padded: Tensor, steps: int, track: Track | None) -> Tensor:
+    """Each example's number of positions in a layer of `steps` positions, from its `counts` of input steps.
 
-    It chooses by `where`, since an `if` would make the host wait for the device.
+    This is exact if the model's margins are known and equal. It uses `where`, as an `if` would synchronise the GPU.
     """
     stride = (padded / steps).round().clamp(min=1) if track is None else track.rate
     strided = steps - ((padded - counts) / stride).ceil()

@@ -1,4 +1,4 @@
-"""What a snapshot sums, fitted into the memory budget."""
+"""The plan of a snapshot: which sums it keeps for each layer and grouping, within the memory budget."""
 
 import math
 from collections.abc import Sequence
@@ -22,6 +22,8 @@ def affordable_groups(layers: Sequence[Layer], options: Options) -> int:
 
 @dataclass(frozen=True)
 class LayerPlan:
+    """What is summed for one layer. An empty `canvas` means no feature maps; `masked` multiplies them by saliency."""
+
     layer: Layer
     canvas: Canvas
     masked: bool
@@ -39,7 +41,7 @@ class LayerPlan:
         return replace(self, canvas=Canvas((), (), ()), masked=False)
 
     def with_room_for(self, sizes: Sequence[tuple[int, ...]]) -> "LayerPlan":
-        """With a canvas as large as the largest of these, along each axis."""
+        """A copy whose canvas is large enough for feature maps of all these sizes."""
         size = tuple(map(max, zip(*sizes, strict=True))) if sizes else self.canvas.size
         return replace(self, canvas=Canvas(size, self.canvas.moving, size))
 
@@ -58,6 +60,14 @@ class LayerPlan:
 
 @dataclass(frozen=True)
 class GroupingPlan:
+    """A grouping with its current groups.
+
+    Attributes:
+        axes: The groups' names. The groups are the product of these.
+        values_only: Keep only each unit's mean and positive part, without feature maps or an error estimate. This
+            saves memory for groupings with many groups, such as a confusion matrix.
+    """
+
     grouping: Grouping
     axes: tuple[tuple[str, ...], ...]
     values_only: bool
@@ -76,6 +86,7 @@ class GroupingPlan:
 
     @property
     def statistics(self) -> int:
+        """The number of sums per group and unit; see `UnitSums.units`."""
         return 2 if self.values_only else 4
 
     def has_maps(self, layer: LayerPlan) -> bool:
@@ -90,6 +101,7 @@ class Plan:
 
     @property
     def bytes(self) -> int:
+        """About how much memory the sums take."""
         return _FLOAT_BYTES * sum(
             grouping.size * layer.units * grouping.statistics
             + grouping.has_maps(layer)
@@ -102,7 +114,7 @@ class Plan:
 
     @property
     def maps_only_place_units(self) -> bool:
-        """Whether no colour and no picture depends on the feature maps, which then need no great precision."""
+        """Whether the feature maps serve only the layout of units, and are never shown. A subsample will then do."""
         shown = any(layer.masked or layer.name == INPUT for layer in self.layers) or self.options.aggregate != "mean"
         return not shown and self.has_maps
 

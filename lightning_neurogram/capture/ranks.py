@@ -1,4 +1,4 @@
-"""The processes that share a snapshot, and whether they were told to stop."""
+"""Communication between the processes of a distributed run, such that a failure on one rank leaves none waiting."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -14,15 +14,15 @@ T = TypeVar("T")
 
 
 class Interrupted(Exception):
-    """The process was told to stop, so the snapshot is dropped without a word."""
+    """The process was told to stop. The snapshot is dropped, and no warning is given."""
 
 
 class _FailedElsewhere(BaseException):
-    """Not an `Exception`, so that the user's own handlers let it pass."""
+    """Another rank has failed. It is a `BaseException`, so that the user's `except Exception` does not catch it."""
 
 
 class _BeforeCollectives(TorchFunctionMode):
-    """A model that gathers over the ranks would wait forever for one that has failed. So it asks first."""
+    """Before each collective call in the user's code, checks whether a rank has failed: the call would then hang."""
 
     def __init__(self, ask: Callable[[], Exception | None]) -> None:
         super().__init__()
@@ -35,7 +35,7 @@ class _BeforeCollectives(TorchFunctionMode):
 
 
 class Ranks:
-    """One process. A subclass that overrides `broadcast` and `sum` makes it many."""
+    """The ranks of a run. This base class is for a single process; subclasses override `broadcast` and `sum`."""
 
     rank = 0
     size = 1
@@ -63,7 +63,7 @@ class Ranks:
         try:
             with _BeforeCollectives(partial(self._agree, None)):
                 result = work()
-            if self.is_interrupted():  # Only now: the others' work may have waited for this rank's.
+            if self.is_interrupted():  # Checked after the work, whose collective calls need every rank.
                 raise Interrupted
         except _FailedElsewhere as stop:
             raise stop.args[0] from None
@@ -74,7 +74,7 @@ class Ranks:
         return result
 
     def _agree(self, failure: Exception | None) -> Exception | None:
-        """What this rank should raise, if any has failed."""
+        """Tells all ranks whether any has failed. Returns the error that this rank should raise, or None."""
         failed = torch.zeros(self.size)
         failed[self.rank] = failure is not None
         if not (culprits := self.sum(failed).nonzero().flatten().tolist()):

@@ -1,4 +1,4 @@
-"""Where a batch and a pass over it hold the predictions, the labels and the padding."""
+"""Where to find the logits, the labels and the padding, in a batch and in the step that runs on it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,24 +18,27 @@ def named_fields(batch: Any) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class Readout:
-    """Readers are functions of the prepared batch.
+    """How to read the logits, labels and lengths during a step. A `Reader` is a function of the prepared batch.
 
     Attributes:
         count: Reads the number of examples.
-        logits: None if the model has none.
-        position: Of the logits, in an output that is a tuple.
-        are_probabilities: What stands at `logits` has been through a softmax or a sigmoid.
-        targets: A loss, or a comparison, with the labels on its side `target_side`. If None, `labels` are the targets.
-        target_offset: Makes the comparison's labels count as the logits do.
-        has_decisions: The comparison's other side is a prediction by a rule of the step's own, such as a threshold.
-        labels: Reads the labels, or what the step makes them from. The sample is even over them.
-        loss: The kind of loss that the logits are for, if one was seen.
-        is_confirmed: The step or the user says that these are the logits of these labels.
-        lengths: Reads the unpadded lengths or a mask, along the input's `padded_axis`.
-        reorders: The code sorts the batch, or picks some of its examples.
-        summarise: Reduces the logits at once, with the targets and their `ScoringCall.grid`, to a few tensors with a
-            row for each example. The observer then keeps those, and no copy of the logits.
-        description: For the log.
+        logits: Where the logits are; None if the model has none.
+        position: The logits' index, if the output is a tuple.
+        are_probabilities: The tensor at `logits` has been through a softmax or a sigmoid.
+        targets: The loss or comparison that has the targets as an argument. If None, `labels` reads the targets.
+        target_side: Which of that call's two arguments they are.
+        target_offset: Added to those targets, so that they number the classes as the logits do.
+        has_decisions: The comparison's other argument is the step's own prediction, such as a thresholded score.
+        labels: Reads the labels, or the field that the step derives them from. The sample is stratified by them.
+        loss: The kind of loss that the logits go into, if one was seen.
+        is_confirmed: The step's code or the user has shown that the logits predict these labels; it is not a guess.
+        lengths: Reads the unpadded lengths, or a mask.
+        padded_axis: The input's padded axis, counted from the end.
+        metadata: Reads the fields that can be grouped by.
+        reorders: The step or the model sorts the batch, or picks some of its examples.
+        summarise: Reduces the logits, given the targets and their `ScoringCall.grid`, to a few tensors with a row per
+            example. The observer then keeps those, and needs no copy of large logits.
+        description: Says in words where the logits and labels come from, for the log.
     """
 
     count: Callable[[Any], int]
@@ -58,7 +61,7 @@ class Readout:
 
 
 def logits_in(output: Any, position: int = 0) -> Tensor | None:
-    """Among whatever a model returns."""
+    """Finds the logits in a model's output, which may be a tensor, a tuple, a dict or an object with fields."""
     if isinstance(output, Tensor):
         return output
     fields = fields_of(output)

@@ -1,4 +1,4 @@
-"""What a user asks of a snapshot, checked as far as it can be without a model."""
+"""The user's arguments for a snapshot, with the checks that need no model."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -14,6 +14,15 @@ _USUAL_PER_GROUP = 200
 
 @dataclass(frozen=True)
 class Request:
+    """The arguments that `Neurogram`, `Monitor` and `compute_profiles` share, and a few that only the package sets.
+
+    Attributes:
+        add_confidence: Also group by confidence, if there are labels and probabilities.
+        trusts_output: Treat the model's output as logits even if there are no labels to confirm that.
+        samples_all: With `examples_per_group="auto"`, sample as many examples as the options allow.
+        utterances: The sample size of a `Frames` task that does not set its own.
+    """
+
     layers: LayerSpec = None
     groups: GroupSpec = "label"
     examples_per_group: int | Literal["auto"] | None = AUTO
@@ -21,10 +30,10 @@ class Request:
     mask: bool = False
     class_names: Sequence[str] | None = None
     options: Options = field(default_factory=Options)
-    add_confidence: bool = False  # Also group by confidence, wherever there are labels.
-    trusts_output: bool = False  # Without labels, take the model's output for logits.
-    samples_all: bool = False  # Unless `examples_per_group` is a number, as many as the options allow.
-    utterances: int = 100  # In the sample of a frame task that names no number.
+    add_confidence: bool = False
+    trusts_output: bool = False
+    samples_all: bool = False
+    utterances: int = 100
 
     def __post_init__(self) -> None:
         resolve(self.groups)

@@ -1,4 +1,4 @@
-"""A bounded table that grows batch by batch, on the model's device, and is joined over the ranks at the end."""
+"""A table of per-example rows with a size limit. It grows on the model's device, and is merged over the ranks."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,24 +10,24 @@ from torch import Tensor
 
 from lightning_neurogram.capture.hashing import hashed
 
-_SEED = 7919  # Not that of any random grouping.
-_THINNING = 0.8
+_SEED = 7919  # Differs from the usual `Options.seed`, or the kept rows would all be in the first random groups.
+_THINNING = 0.8  # The share of examples that is kept each time the table overflows.
 
 Columns = Mapping[str, Any]  # Tensors or arrays, each with the same number of rows.
 
 
 @dataclass(frozen=True)
 class KeptRows:
-    """One rank's rows, on the host. They are those of the `share` of all examples with the lowest hashes."""
+    """One rank's rows, on the CPU: those of the examples whose hash is below `share`."""
 
     share: float
     columns: dict[str, np.ndarray]
 
 
 class RowStore:
-    """Of more rows than it has room for, it keeps those of a share of the examples, which their indices decide.
+    """Keeps at most `room` rows. If there are more, it subsamples the examples by a hash of their indices.
 
-    The column "index" is on the host, and tells each row's example. A negative one is never kept.
+    The column "index" is a NumPy array with each row's example. Rows with a negative index are dropped.
     """
 
     def __init__(self, room: int) -> None:
@@ -36,14 +36,15 @@ class RowStore:
         self._count = 0
 
     def wanted(self, indices: np.ndarray) -> np.ndarray:
+        """A mask of the examples whose rows would be kept now."""
         return _is_kept(indices, self._share)
 
     def add(self, columns: Columns) -> None:
-        self._parts.append(_below(columns, self._share))
+        self._parts.append(_subsampled(columns, self._share))
         self._count += len(self._parts[-1]["index"])
         while self._count > self._room:
             self._share *= _THINNING
-            self._parts = [_below(_joined(self._parts), self._share)]
+            self._parts = [_subsampled(_joined(self._parts), self._share)]
             self._count = len(self._parts[0]["index"])
 
     def on_host(self) -> KeptRows | None:
@@ -56,10 +57,10 @@ class RowStore:
 
 
 def merged(of_ranks: Sequence[KeptRows | None]) -> dict[str, np.ndarray]:
-    """By rising index; empty if no rank has a row."""
+    """All ranks' rows, subsampled alike and sorted by index. Empty if no rank has a row."""
     if not (found := [own for own in of_ranks if own is not None]):
         return {}
-    columns = _below(_joined([own.columns for own in found]), min(own.share for own in found))
+    columns = _subsampled(_joined([own.columns for own in found]), min(own.share for own in found))
     if (np.diff(columns["index"]) >= 0).all():
         return dict(columns)
     return dict(taken(columns, np.argsort(columns["index"], kind="stable")))
@@ -75,13 +76,13 @@ def _is_kept(indices: np.ndarray, share: float) -> np.ndarray:
     return indices >= 0 if share == 1 else (indices >= 0) & (hashed(indices, _SEED) < share)
 
 
-def _below(columns: Columns, share: float) -> Columns:
+def _subsampled(columns: Columns, share: float) -> Columns:
     kept = _is_kept(columns["index"], share)
     return columns if kept.all() else taken(columns, np.flatnonzero(kept))
 
 
 def _joined(parts: Sequence[Columns]) -> Columns:
-    """A column that some batch lacks is dropped."""
+    """Concatenates the parts. A column that any of them lacks is dropped."""
     names = [name for name in parts[0] if all(name in part for part in parts)]
     if len(parts) == 1:
         return parts[0]

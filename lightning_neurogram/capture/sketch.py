@@ -1,4 +1,4 @@
-"""A short, fixed-size row of every layer's activations for each of some examples."""
+"""Sketches: each example's mean activations, randomly projected to a bounded number of dimensions per layer."""
 
 from collections.abc import Mapping
 from functools import lru_cache
@@ -13,11 +13,19 @@ from lightning_neurogram.capture.groups.examples import Examples
 
 _WIDEST, _NARROWEST, _ALL_LAYERS = 512, 64, 8192  # Dimensions.
 _MOST_ROWS, _FEWEST_ROWS, _MOST_VALUES = 10_000, 1000, 2**23
-_TOP = 16
+_TOP_CLASSES = 16  # The likeliest classes that are kept for each example.
 
 
 class Sketch:
-    """`columns` says where each layer's units are among all. `is_narrow`: have as many rows as can be."""
+    """Makes the rows of a `RowStore` from a batch: each example's sketch, label, weight and likeliest classes.
+
+    Args:
+        columns: By layer, its slice of all layers' units.
+        is_narrow: Use the fewest dimensions, to have room for the most rows.
+
+    Attributes:
+        room: The number of rows that should be kept at most.
+    """
 
     def __init__(self, columns: Mapping[str, slice], is_narrow: bool = False) -> None:
         self._columns = columns
@@ -30,22 +38,23 @@ class Sketch:
     def __call__(self, examples: Examples, means: Tensor) -> dict[str, Tensor]:
         """`means` is [examples, all units]."""
         if means.shape[1] > sum(self._widths):
-            means = torch.cat([_folded(means[:, at], self._most) for at in self._columns.values()], 1)
+            means = torch.cat([_projected(means[:, at], self._most) for at in self._columns.values()], 1)
         labels = torch.full_like(examples.labels, NO_GROUP) if examples.multilabel else examples.named(examples.labels)
         columns = {"sketch": means, "label": labels, "weight": examples.weights, "half": examples.halves}
         if examples.decisions is not None:
             columns["top_classes"] = examples.decisions[:, None]
         elif examples.probabilities is not None:
-            probabilities, classes = examples.probabilities.topk(min(_TOP, examples.probabilities.shape[1]))
+            probabilities, classes = examples.probabilities.topk(min(_TOP_CLASSES, examples.probabilities.shape[1]))
             columns |= {"top_classes": examples.named(classes), "top_probabilities": probabilities}
         return columns
 
     def by_layer(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+        """Splits the "sketch" column into one array per layer."""
         return dict(zip(self._columns, np.split(rows, np.cumsum(self._widths[:-1], dtype=int), 1), strict=True))
 
 
-def _folded(means: Tensor, width: int) -> Tensor:
-    """Each unit is added to one dimension, with a random sign. That keeps distances, nearly, in one pass."""
+def _projected(means: Tensor, width: int) -> Tensor:
+    """A count sketch: each unit is added to one dimension with a random sign, which roughly preserves distances."""
     units = means.shape[1]
     if units <= width:
         return means

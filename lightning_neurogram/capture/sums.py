@@ -1,4 +1,4 @@
-"""The running sums of one snapshot's unit means. They stay on the model's device, and ranks simply add theirs up."""
+"""The running sums of one snapshot's unit means. They stay on the model's device, and can be added over the ranks."""
 
 import itertools
 from collections.abc import Mapping, Sequence
@@ -13,15 +13,16 @@ from lightning_neurogram.capture.plan import Plan
 
 
 class UnitSums:
-    """Weighted sums, in lists by grouping. All layers' units lie side by side, so that a batch takes few operations.
+    """Weighted sums by group. All layers' units are concatenated, so that a batch takes only a few operations.
 
     Attributes:
-        columns: By layer, where its units are.
-        groups: [groups, 10]: count, weight, squared weight, signed weight; the weight of predictions, their
-            confidence, the right ones and the labelled ones; a regression's error, and the weight that has one.
-        units: [groups, statistics, units]: mean, positive part and, unless the grouping has values only, whether
-            the unit fired, and the mean signed by half.
-        ranges: [2, 2, units]: the highest of the mean and the positive part, and of their negatives.
+        columns: By layer, its slice of the units.
+        groups: For each grouping, [groups, 10]. The first four columns are the examples' count, weight, squared
+            weight, and weight signed by half. The next four are weighted sums of: having a confidence, the confidence,
+            being right, and having a label. The last two are those of a regression's error, and of having one.
+        units: For each grouping, [groups, 2 or 4, units]: the mean and the positive part; and, unless the grouping
+            has values only, whether the unit fired, and the mean signed by half.
+        ranges: [2, 2, units]: the maximum and the negated minimum over all examples, of the mean and the positive part.
     """
 
     def __init__(self, plan: Plan, device: torch.device) -> None:
@@ -35,7 +36,7 @@ class UnitSums:
         ]
 
     def add(self, examples: Examples, memberships: Sequence[Membership], activity: Mapping[str, Activity]) -> Tensor:
-        """Returns the means over positions, [examples, units]."""
+        """Adds a batch. Returns its means over positions, [examples, units]."""
         pooled = self.pooled(examples, activity)
         mean = torch.cat([layer.values for layer in pooled], 1)
         are_alike = all(layer.positive is layer.values for layer in pooled)
@@ -53,7 +54,7 @@ class UnitSums:
         return mean
 
     def pooled(self, examples: Examples, activity: Mapping[str, Activity]) -> list[Activity]:
-        """For each layer of the plan. One without activity counts as zero."""
+        """The means over positions, for each layer of the plan. A layer without activity gets zeros."""
         return [
             activity[layer.name].pooled(layer.layer.never_negative)
             if layer.name in activity
@@ -62,11 +63,12 @@ class UnitSums:
         ]
 
     def of_grouping(self, number: int) -> list[Tensor]:
-        """Those with a row for each group."""
+        """All of one grouping's tensors. Each has the groups on its first axis."""
         return [self.groups[number], self.units[number]]
 
 
 def _add_outcomes(sums: Tensor, membership: Membership, examples: Examples) -> None:
+    """Adds a batch to one of `UnitSums.groups`."""
     members, weights = membership.members, membership.weights
     zeros, has_confidence = torch.zeros_like(weights), examples.probabilities is not None or bool(examples.outcomes)
     outcomes, errors = [zeros] * 4, [zeros] * 2

@@ -1,4 +1,4 @@
-"""The parts of a batch, whatever holds them."""
+"""Access to the parts of a batch, whether it is a tensor, a tuple, a dict, a dataclass or another object."""
 
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -14,8 +14,9 @@ from lightning_neurogram.capture.model.copying import Copier
 from lightning_neurogram.errors import unknown
 
 Key = int | str
-LATER = "later"  # In a batch that was recorded from a loop: the tensors that show up only after the model has begun.
-_DEEPEST = 3
+# A key in a batch that was recorded from a plain loop: the tensors, such as labels, first seen after the model's call.
+LATER = "later"
+_DEEPEST = 3  # The levels of nesting that are searched.
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +24,7 @@ class Batch:
     """A batch that is kept for replaying.
 
     Attributes:
-        indices: Each example's index in the dataset, or its position in a stream; -1 for one that only fills up.
+        indices: Each example's index in the dataset, or its position in a stream; -1 for a filler that does not count.
         is_prepared: The content has been through the transfer hooks already.
     """
 
@@ -34,7 +35,7 @@ class Batch:
 
 @dataclass(frozen=True)
 class Field:
-    """Reads one part of a batch. `column` picks from its second axis, and `offset` is added to it."""
+    """Reads one part of a batch, by the keys in `path`. `column` indexes its second axis, and `offset` is added."""
 
     path: tuple[Key, ...]
     column: int | None = None
@@ -52,6 +53,7 @@ class Field:
 
     @property
     def is_late(self) -> bool:
+        """Whether it is under `LATER`, and so is not available when the model is called."""
         return self.path[:1] == (LATER,)
 
     def __str__(self) -> str:
@@ -72,7 +74,7 @@ def fields_of(batch: Any) -> dict[Key, Any]:
 
 
 def leaves_of(batch: Any, path: tuple[Key, ...] = ()) -> Iterator[tuple[Field, Any]]:
-    """Its tensors, arrays and lists of plain values."""
+    """Yields each tensor, array and list of plain values in the batch, with the `Field` that reads it."""
     is_column = isinstance(batch, list | tuple) and all(isinstance(item, str | int | float) for item in batch)
     if is_column or isinstance(batch, Tensor | np.ndarray | PackedSequence):
         yield Field(path), batch
@@ -91,7 +93,7 @@ def bytes_in(batch: Any) -> int:
 
 
 def has_same_shapes(one: Batch, other: Batch) -> bool:
-    """But for the number of examples."""
+    """Whether their arrays have the same shapes, apart from the number of examples."""
     first, second = (
         [array.shape[array.shape[:1] == (len(batch.indices),) :] for array in arrays_in(batch.content)]
         for batch in (one, other)
@@ -100,14 +102,14 @@ def has_same_shapes(one: Batch, other: Batch) -> bool:
 
 
 def checksum(batch: Any) -> Tensor:
-    """Tells whether ranks were given the same batch. It stays on the batch's device."""
+    """A scalar on the batch's device, to tell whether two ranks were given the same batch."""
     tensors = [array for array in arrays_in(batch) if isinstance(array, Tensor) and not array.is_sparse]
     rows = [tensor.detach().float().nan_to_num().flatten() for tensor in tensors] or [torch.zeros(1)]
     return sum(((row * torch.linspace(1, 2, len(row), device=row.device)).sum() for row in rows), torch.zeros(()))
 
 
 def likely_size(batch: Any) -> int:
-    """The number of examples, where no loader tells: the length of the simplest part, which is labels or the like."""
+    """Guesses the batch size, as the length of the part with the fewest axes. That is usually the labels."""
     leaves = [leaf for _, leaf in leaves_of(batch) if getattr(leaf, "ndim", 1)]
     if packed := next((leaf for leaf in leaves if isinstance(leaf, PackedSequence)), None):
         return int(packed.batch_sizes[0])
@@ -126,7 +128,7 @@ def first_of(names: Sequence[str], fields: Mapping[Key, Any]) -> str | None:
 
 
 def map_tensors(batch: Any, function: Callable[[Tensor], Tensor]) -> Any:
-    """A copy of the batch's containers, around what `function` makes of each tensor."""
+    """A copy of the batch with `function` applied to each tensor."""
     return _TensorMapper(function).copy(batch)
 
 

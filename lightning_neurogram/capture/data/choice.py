@@ -1,4 +1,4 @@
-"""Which held-out examples make up the sample, and what each stands for."""
+"""Chooses a stratified sample of the held-out examples, with weights that undo the stratification."""
 
 from dataclasses import dataclass, replace
 
@@ -10,10 +10,10 @@ from lightning_neurogram.errors import NeurogramError
 
 @dataclass(frozen=True)
 class Rows:
-    """How the examples of one batch count.
+    """The indices and sampling weights of one batch's examples.
 
     Attributes:
-        indices: In the dataset; or, where those are not known, positions in the order of reading.
+        indices: The dataset indices; or, if those are not known, positions in the order of reading.
         weights: How many held-out examples each stands for; 0 for one that does not count.
         halves: 1 or -1, for the split-half error.
     """
@@ -25,12 +25,15 @@ class Rows:
 
 @dataclass(frozen=True)
 class Choice:
-    """Per example, by rising dataset index.
+    """The examples of a sample. Each array has one entry per example, sorted by dataset index.
+
+    A stratum is the set of examples with one label, or with one value of the field that is sampled by.
 
     Attributes:
-        weights: How many held-out examples it stands for.
-        rank_in_class: Its number within its stratum. Those below any number are a sample too.
-        class_size: The examples that its stratum has in the sample.
+        indices: The dataset indices.
+        weights: How many held-out examples each stands for.
+        rank_in_class: The example's number within its stratum. Those below any limit form a smaller random sample.
+        class_size: How many examples of its stratum the sample has.
     """
 
     indices: np.ndarray
@@ -40,19 +43,19 @@ class Choice:
 
     @property
     def halves(self) -> np.ndarray:
-        return 1 - 2 * (self.rank_in_class % 2)
+        return _halves(self.rank_in_class)
 
     def locate(self, indices: np.ndarray) -> np.ndarray:
-        """Each one's sample index; -1 if it was not chosen."""
+        """The position in the sample of each of these dataset indices; -1 for one that was not chosen."""
         found = np.searchsorted(self.indices, indices).clip(max=len(self.indices) - 1)
         return np.where(self.indices[found] == indices, found, -1)
 
     def rows(self, indices: np.ndarray, per_class: float = np.inf) -> Rows:
-        """As if only `per_class` examples of each stratum were sampled."""
+        """The weights of a batch with these indices, in the subsample that has `per_class` examples per stratum."""
         at = self.locate(indices)
         rank, size = self.rank_in_class[at], self.class_size[at]
         weights = (at >= 0) * (rank < per_class) * self.weights[at] * size / np.minimum(size, per_class)
-        return Rows(indices, weights, 1 - 2 * (rank % 2))
+        return Rows(indices, weights, _halves(rank))
 
     def half(self, side: int) -> "Choice":
         """Every other example of each stratum, from the first (0) or the second (1)."""
@@ -62,14 +65,14 @@ class Choice:
         )
 
     def fewer(self, most: float) -> "Choice":
-        """The first few of each stratum, as many as give at most so many examples; but one of each."""
+        """A subsample of at most `most` examples, with the same limit for each stratum. Each keeps at least one."""
         per_class = max(int(np.searchsorted(np.bincount(self.rank_in_class).cumsum(), most, "right")), 1)
         own, size = self.rank_in_class < per_class, np.minimum(self.class_size, per_class)
         weights = self.weights * self.class_size / size
         return Choice(self.indices[own], weights[own], self.rank_in_class[own], size[own])
 
     def ranked_by_index(self, strata: np.ndarray) -> "Choice":
-        """So that a stream's smaller samples are in its first batches."""
+        """Ranks each stratum's examples by index, so that a stream's subsamples need only its first batches."""
         order = np.argsort(strata, kind="stable")
         ranks = np.empty_like(self.rank_in_class)
         ranks[order] = np.arange(len(order)) - np.searchsorted(strata[order], strata[order])
@@ -77,11 +80,15 @@ class Choice:
 
 
 def in_hash_order(indices: np.ndarray, seed: int) -> np.ndarray:
+    """The indices in a random order that depends only on the seed."""
     return indices[np.argsort(_hashes(indices, seed))]
 
 
 def choose(indices: np.ndarray, strata: np.ndarray, per_stratum: int | None, total: int, seed: int) -> Choice:
-    """The examples with the lowest hash of (seed, index) in each stratum. Large strata give way first to the total."""
+    """Takes up to `per_stratum` examples from each stratum: those with the lowest hash of the seed and the index.
+
+    If that would be more than `total`, the largest strata are cut first.
+    """
     real = (strata != NO_GROUP) & (indices >= 0)
     indices, strata = indices[real], strata[real]
     if not len(indices):
@@ -96,6 +103,11 @@ def choose(indices: np.ndarray, strata: np.ndarray, per_stratum: int | None, tot
     taken = taken[np.argsort(indices[taken])]
     class_size = np.bincount(stratum[taken])[stratum[taken]]
     return Choice(indices[taken], sizes[stratum[taken]] / class_size, rank[taken], class_size)
+
+
+def _halves(rank_in_class: np.ndarray) -> np.ndarray:
+    """1 and -1 in turn, so that each stratum is split evenly."""
+    return 1 - 2 * (rank_in_class % 2)
 
 
 def _hashes(indices: np.ndarray, seed: int) -> np.ndarray:

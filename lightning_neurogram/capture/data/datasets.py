@@ -1,4 +1,4 @@
-"""What a dataset or a loader can say about itself without an example being read."""
+"""What can be learned from a dataset's or a loader's attributes, without reading an example."""
 
 import itertools
 from collections.abc import Iterable
@@ -22,7 +22,7 @@ from lightning_neurogram.integrations.torch_internals import wrapped_sampler
 
 
 def is_indexed(loader: Any) -> bool:
-    """Whether its batches can be made from any indices, with nothing else that the loader does to them."""
+    """Whether it is a plain `DataLoader` over a map-style dataset, so that a batch can be made from any indices."""
     is_plain = isinstance(loader, DataLoader) and type(loader).__iter__ is DataLoader.__iter__
     return is_plain and not isinstance(loader.dataset, IterableDataset) and loader.batch_sampler is not None
 
@@ -42,7 +42,7 @@ def population(loader: DataLoader, most_batches: int | None = None) -> np.ndarra
 
 
 def reading_order(loader: Any) -> np.ndarray | None:
-    """The dataset indices in the order in which this rank's loader gives them, if its sampler has no secrets."""
+    """The dataset indices in the order in which this rank's loader yields them; None if that cannot be predicted."""
     if not is_indexed(loader) or not getattr(loader, "in_order", True):
         return None
     sampler = _sampler_of(loader)
@@ -61,7 +61,7 @@ def unpadded_length(loader: Any) -> float:
 
 
 def share_number(loader: Any) -> int | None:
-    """Which part of the data a distributed sampler gives this rank. Under tensor parallelism, several get the same."""
+    """The rank of the loader's `DistributedSampler`, if it has one. Under tensor parallelism, processes share one."""
     sampler = _sampler_of(loader) if isinstance(loader, DataLoader) else None
     return sampler.rank if isinstance(sampler, DistributedSampler) else None
 
@@ -76,7 +76,7 @@ def _all_of(indices: Iterable) -> np.ndarray:
 
 
 def listed_labels(dataset: Any) -> np.ndarray | None:
-    """The class numbers that the dataset lists. They may not be the ones that it yields: check."""
+    """The labels in a dataset's attributes, such as `targets`. Callers must check them: a transform may change them."""
     if isinstance(dataset, Subset):
         labels = listed_labels(dataset.dataset)
         return None if labels is None else labels[np.asarray(dataset.indices)]
@@ -97,13 +97,14 @@ def listed_labels(dataset: Any) -> np.ndarray | None:
 
 
 def listed_attribute(dataset: Any, name: str) -> Any:
+    """An attribute of the dataset, or of the one inside a `Subset` or a `ConcatDataset`; None if it has none."""
     while isinstance(dataset, Subset | ConcatDataset):
         dataset = dataset.dataset if isinstance(dataset, Subset) else dataset.datasets[0]
     return getattr(dataset, name, None)
 
 
 def names_of_feature(feature: Any) -> Any:
-    """Of a Hugging Face dataset's `ClassLabel`, or of a sequence of them."""
+    """The class names of a Hugging Face `ClassLabel` feature, or of a sequence of them."""
     return getattr(getattr(feature, "feature", feature), "names", None)
 
 

@@ -1,4 +1,4 @@
-"""What targets and metadata mean, in whichever form a batch holds them."""
+"""Interprets a batch's targets and metadata: class numbers, one-hot, soft or multi-label rows, and text."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -15,13 +15,16 @@ NO_GROUP = -1
 
 @dataclass(frozen=True)
 class LabelForm:
-    """How targets are written. `signed`: -1 is the negative class of a margin loss, and not a missing label."""
+    """How the targets encode classes. With `signed`, -1 is a margin loss's negative class and not a missing label."""
 
     multilabel: bool = False
     signed: bool = False
 
     def read(self, targets: Tensor, classes: int) -> tuple[Tensor, Tensor | None]:
-        """Class numbers, [examples]; and if the targets are rows, those, [examples, classes]. Missing is negative."""
+        """Returns the class numbers, [examples], and the targets as [examples, classes] if they have that form.
+
+        In both, a missing label is negative.
+        """
         values = targets.reshape(len(targets), -1)
         if values.is_floating_point() or values.shape[1] > 1:
             values = values.float().nan_to_num(NO_GROUP)
@@ -35,7 +38,7 @@ class LabelForm:
 
 
 def as_array(values: Any) -> np.ndarray:
-    """One entry per example, on the host; a column of one is flattened."""
+    """The values as a NumPy array. The shape [examples, 1] becomes [examples]."""
     if isinstance(values, Tensor):
         values = values.detach().cpu()
         values = values.double() if values.is_floating_point() else values
@@ -44,7 +47,13 @@ def as_array(values: Any) -> np.ndarray:
 
 
 def label_form(targets: np.ndarray | None, multilabel: bool | None = None, binary: bool = False) -> LabelForm | None:
-    """None if the targets are not classes, as a regression's are not. `binary`: each output is a yes or a no."""
+    """Works out the targets' form. None if they are not classes, as in a regression.
+
+    Args:
+        targets: Those of some examples.
+        multilabel: What the user said, if anything.
+        binary: Each of the model's outputs is a yes-or-no decision of its own.
+    """
     if targets is None:
         return None
     if targets.dtype.kind not in "biuf":
@@ -66,7 +75,7 @@ def label_form(targets: np.ndarray | None, multilabel: bool | None = None, binar
 
 
 class LabelStrata:
-    """Gives each example, in the order of reading, the one class that it is sampled under."""
+    """Gives each example the one class that it is sampled under. For multi-label targets, call it in reading order."""
 
     def __init__(self, is_binary: bool = False) -> None:
         self._is_binary = is_binary
@@ -94,13 +103,13 @@ def as_names(field: str, values: Any) -> list[str | None]:
 
 
 def encoded(values: Iterable[str | None], names: Sequence[str]) -> np.ndarray:
-    """Each value's number among the names."""
+    """Each value's index in `names`; `NO_GROUP` if it is not there."""
     numbers: dict[str | None, int] = {name: number for number, name in enumerate(names)}
     return np.array([numbers.get(value, NO_GROUP) for value in values], int)
 
 
 def distinct(names: Iterable[str | None]) -> list[str]:
-    """Numbers first, and by size."""
+    """The distinct names, sorted: numbers first, by size, and then text."""
     return sorted({name for name in names if name is not None}, key=_sort_key)
 
 

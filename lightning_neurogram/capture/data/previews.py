@@ -1,4 +1,4 @@
-"""Inputs as something to look at: small pictures, or text."""
+"""Previews of inputs for people to look at: small pictures, or text."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -16,16 +16,17 @@ from lightning_neurogram.results.example_table import Preview
 
 SIDE = 48
 _WIDEST = 4  # A picture's width, in heights.
-_SHORTEST_SOUND, _FLAT_IMAGES = 1024, range(49, 4097)  # In values.
+_SHORTEST_SOUND = 1024  # A signal with at least this many samples is shown as a spectrogram.
+_FLAT_IMAGES = range(49, 4097)  # A vector with a square number of values in this range is shown as an image.
 _MOST_CHARACTERS = 400
 
 
 @dataclass(frozen=True)
 class InputField:
-    """The part of a batch that tells most about an example.
+    """The part of a batch that is shown as an example's preview.
 
     Attributes:
-        time_axis: From the end; the one that is padded, if any is.
+        time_axis: The axis that may be padded, counted from the end.
     """
 
     field: Field
@@ -34,7 +35,10 @@ class InputField:
 
     @classmethod
     def of(cls, fields: Mapping[Field, Any], sources: int, examples: int, time_axis: int) -> "InputField | None":
-        """Among the tensors that the model reads, each a bit of `sources`; or else text, which the step may encode."""
+        """Picks the most image-like tensor that the model reads, or else the longest text; None if there is neither.
+
+        `sources` is a bit mask of the `fields` that the model reads.
+        """
         read = [
             (field, values)
             for bit, (field, values) in enumerate(fields.items())
@@ -52,7 +56,7 @@ class InputField:
         return None if longest is None else cls(longest, 0, time_axis)
 
     def previews(self, batch: Any, lengths: Any, decode: Callable[[list[int]], str], side: int) -> list[Preview]:
-        """Of each example, without its padding. A picture is at most `side` pixels high."""
+        """A preview of each example, without its padding. A picture is at most `side` pixels high."""
         values = self.field(batch)
         if not isinstance(values, Tensor):
             return [str(text)[:_MOST_CHARACTERS] for text in values]
@@ -66,7 +70,7 @@ class InputField:
 
 
 def thumbnail(batch: Any, row: int) -> np.ndarray | None:
-    """[side, side, 3] bytes; None if the batch has no images or spectrograms."""
+    """One example as a uint8 picture of [SIDE, SIDE, 3]; None if the batch has no images or spectrograms."""
     images = next((array for array in arrays_in(batch) if isinstance(array, Tensor) and array.ndim in (3, 4)), None)
     if images is None:
         return None
@@ -106,6 +110,6 @@ def _channels_first(example: Tensor) -> Tensor:
 
 
 def _pixels(image: Tensor, size: tuple[int, int]) -> Tensor:
-    """[height, width, channels] bytes, stretched to its own range."""
+    """Resizes to a uint8 picture of [height, width, channels], scaled so that its values span 0 to 255."""
     small = F.interpolate(image[None], size, mode="bilinear", antialias=True)[0].nan_to_num(0, 0, 0)
     return ((small - small.min()) / (small.max() - small.min()).clamp(min=1e-12) * 255).byte().permute(1, 2, 0)

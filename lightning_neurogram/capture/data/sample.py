@@ -1,4 +1,4 @@
-"""The sample that is replayed: the same examples each time, in batches that the ranks run side by side."""
+"""The sample that snapshots replay: the same examples each time, split into batches for all ranks."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -18,16 +18,16 @@ from lightning_neurogram.progress import with_progress
 
 T = TypeVar("T")
 
-_BYTES_READ_AT_ONCE = 64 * MEGABYTE  # Beyond the cache.
+_BYTES_READ_AT_ONCE = 64 * MEGABYTE  # How far reading may run ahead once the cache is full.
 
 
 @dataclass(frozen=True)
 class Round:
-    """A batch on each rank, all of one size, since a model may gather over the ranks.
+    """One batch on each rank. They have equal sizes, because the model may call `all_gather` on its outputs.
 
     Attributes:
-        indices: This rank's.
-        lowest_rank: The lowest rank in class of any of its examples.
+        indices: The dataset indices of this rank's batch.
+        lowest_rank: The lowest `Choice.rank_in_class` in the round. A subsample with a higher limit needs this round.
     """
 
     indices: np.ndarray
@@ -35,12 +35,14 @@ class Round:
 
 
 class Sample:
-    """Batches are read when they are first needed, and kept while the cache has room. All ranks call together.
+    """Runs functions on the sample's batches. All ranks must call its methods together.
+
+    A batch is read when it is first needed, and is kept if the cache has room.
 
     Attributes:
-        source: None if the batches came from a stream, and are all kept.
-        tiers: The numbers of examples per class at which a replay can stop.
-        scale: The classes that one stratum stands for, where labels could not be read for sampling.
+        source: Where the batches are read from. None if they came from a stream; all of them are then kept.
+        tiers: The sizes of the subsamples, in examples per class. Each subsample is a whole number of batches.
+        scale: 1 for a stratified sample. Otherwise there is one stratum, and this is the number of classes in it.
     """
 
     def __init__(
@@ -57,7 +59,7 @@ class Sample:
         self.tiers = tiers_of(choice.rank_in_class, batch_size * ranks.size, scale)
         self._room = options.cache_mb * MEGABYTE
         self._kept = {} if isinstance(data, Source) else {number: [batch] for number, batch in enumerate(data)}
-        self._rounds = self._dealt() if isinstance(data, Source) else self._as_kept(data)
+        self._rounds = self._rounds_by_tier() if isinstance(data, Source) else self._rounds_of_kept(data)
         self._largest: dict[float, list[int]] = {}
 
     def __len__(self) -> int:
@@ -65,7 +67,7 @@ class Sample:
 
     @property
     def read(self) -> int:
-        """The examples in this rank's batches."""
+        """The number of examples in this rank's batches."""
         return sum(len(one.indices) for one in self._rounds)
 
     @property
@@ -73,65 +75,74 @@ class Sample:
         return [batch for batches in self._kept.values() for batch in batches]
 
     def map(self, work: Callable[[Batch], T], per_class: float = np.inf, after: float = 0) -> list[T]:
-        """`work` on this rank's batches that hold any of the first `per_class` examples of a class.
+        """Runs `work` on this rank's batches, and returns the results.
 
         Args:
-            after: Leave out those that this smaller number would take.
+            work: A function of one batch.
+            per_class: Take only the batches of the subsample with this many examples per class.
+            after: Skip the batches of the smaller subsample with this many.
         """
-        return self._map(work, [n for n in self._numbers(per_class) if self._rounds[n].lowest_rank >= after])
+        return self._map(work, [n for n in self._round_numbers(per_class) if self._rounds[n].lowest_rank >= after])
 
     def map_shuffled(self, work: Callable[[Batch], T], epochs: int, what: str) -> list[T]:
-        """`work` on all of this rank's batches, so many times over, each time in another order."""
+        """Runs `work` on this rank's batches for some epochs, shuffled each time. `what` labels the progress bar."""
         rng = np.random.default_rng(self.options.seed)
         return self._map(work, [n for _ in range(epochs) for n in rng.permutation(len(self._rounds)).tolist()], what)
 
     def first(self, work: Callable[[Batch], T]) -> T:
-        """`work` on this rank's batch with the lowest indices."""
-        lowest = self.ranks.broadcast(min(self._numbers(np.inf), key=lambda number: self._rounds[number].indices[0]))
+        """Runs `work` on this rank's batch with the lowest indices."""
+        lowest = self.ranks.broadcast(
+            min(self._round_numbers(np.inf), key=lambda number: self._rounds[number].indices[0])
+        )
         return self._map(work, [lowest])[0]
 
     def map_largest(self, work: Callable[[Batch], T], per_class: float = np.inf) -> list[T]:
-        """As `map`, but only for the batches that are the largest along some axis; all ranks' results."""
+        """As `map`, but only on the batches that are the largest along some axis. Returns the results of all ranks."""
         if per_class not in self._largest:
-            found = self.ranks.together(lambda: self._largest_among(self._numbers(per_class)))
+            found = self.ranks.together(lambda: self._largest_among(self._round_numbers(per_class)))
             self._largest[per_class] = sorted({number for own in self.ranks.gather(found) for number in own})
         return [one for own in self.ranks.gather(self._map(work, self._largest[per_class])) for one in own]
 
     def passes(self, size: SnapshotSize, backwards: bool) -> int:
-        """The work on each rank, in forward passes of one example. A backward pass counts as two."""
-        rounds = [self._rounds[number] for number in self._numbers(size.per_class)]
+        """The cost of a snapshot on each rank, in forward passes of one example. A backward pass counts as two."""
+        rounds = [self._rounds[number] for number in self._round_numbers(size.per_class)]
         return sum(len(one.indices) * (1 + 2 * (backwards and one.lowest_rank < size.mapped)) for one in rounds)
 
     def halves(self, ranks: Ranks) -> tuple["Sample", "Sample"]:
-        """Two samples without an example in common. Each rank gets all of both, and `ranks` to run them with."""
+        """Splits it into two disjoint samples. Each rank gets all of both, and they run with the given `ranks`."""
         if self.source is not None:
             parts: list[tuple[Choice, Source | list[Batch]]] = [(self.choice.half(n), self.source) for n in (0, 1)]
         else:
-            batches = self.ranks.broadcast([self._kept[number][0] for number in self._numbers(np.inf)])
+            batches = self.ranks.broadcast([self._kept[number][0] for number in self._round_numbers(np.inf)])
             parts = [(self.choice, batches[side::2]) for side in (0, 1)]
         if not all(len(choice.indices) and data for choice, data in parts):
             raise NeurogramError(
                 "Measuring the cost of pruning takes two examples of a class, or two batches of a stream."
             )
-        first, second = (Sample(*part, self.batch_size, self.options, ranks, self.scale) for part in parts)
+        first, second = (self._derived(*part, ranks=ranks) for part in parts)
         return first, second
 
     def fewer(self, most: float) -> "Sample":
-        """Of about so many examples at most. Only for a sample that each rank has all of."""
+        """A subsample of about `most` examples or fewer. Only for a sample that each rank has all of."""
         if most >= self.read:
             return self
         if self.source is not None:
-            return Sample(self.choice.fewer(most), self.source, self.batch_size, self.options, self.ranks, self.scale)
-        batches = _first_few(self.kept_batches, most)
-        return Sample(self.choice, batches, self.batch_size, self.options, self.ranks, self.scale)
+            return self._derived(self.choice.fewer(most), self.source)
+        return self._derived(self.choice, _first_few(self.kept_batches, most))
 
     def in_batches_of(self, size: int) -> "Sample":
-        """Of at most so many examples, where the batches are ours to make."""
+        """The same sample in batches of at most `size`, unless they come from a stream or have a fixed size."""
         if self.source is None or self.source.fills_batches or size >= self.batch_size:
             return self
-        return Sample(self.choice, self.source, size, self.options, self.ranks, self.scale)
+        return self._derived(self.choice, self.source, batch_size=size)
 
-    def _numbers(self, per_class: float) -> list[int]:
+    def _derived(
+        self, choice: Choice, data: Source | list[Batch], batch_size: int | None = None, ranks: Ranks | None = None
+    ) -> "Sample":
+        """Another sample, with this one's settings unless others are given."""
+        return Sample(choice, data, batch_size or self.batch_size, self.options, ranks or self.ranks, self.scale)
+
+    def _round_numbers(self, per_class: float) -> list[int]:
         return [number for number, one in enumerate(self._rounds) if one.lowest_rank < per_class]
 
     def _map(self, work: Callable[[Batch], T], numbers: Sequence[int], what: str = "running the sample") -> list[T]:
@@ -153,7 +164,7 @@ class Sample:
             yield self._kept[number] if number in self._kept else ahead.pop(number)
 
     def _read_ahead(self, numbers: list[int]) -> dict[int, list[Batch]]:
-        """Returns those that were read and found no room in the cache."""
+        """Reads some of these rounds into the cache. Returns those that were read and did not fit."""
         assert self.source is not None
         sizes: dict[int, int] = {}
 
@@ -181,11 +192,11 @@ class Sample:
                             varies |= size != (known := largest.setdefault((part, axis), (size, number)))[0]
                             largest[part, axis] = (size, number) if size > known[0] else known
             if number not in self._kept and not varies and number != numbers[0]:
-                break  # Examples of one size are not worth reading twice.
+                break  # The shapes have not varied so far, so reading the uncached batches is not worth it.
         return {number for _, number in largest.values()} or set(numbers[:1])
 
-    def _dealt(self) -> list[Round]:
-        """Of nearly equal sizes, so that no lone example is left for a model that squeezes its batch axis away."""
+    def _rounds_by_tier(self) -> list[Round]:
+        """Splits each tier evenly. A last batch of one example would break a model that calls `squeeze()`."""
         choice, ranks, rounds = self.choice, self.ranks, []
         tiers = np.digitize(choice.rank_in_class, self.tiers)
         for tier in np.unique(tiers):
@@ -195,7 +206,7 @@ class Sample:
                 rounds.append(Round(filled[ranks.rank :: ranks.size], [0, *self.tiers][tier]))
         return rounds
 
-    def _as_kept(self, batches: list[Batch]) -> list[Round]:
+    def _rounds_of_kept(self, batches: list[Batch]) -> list[Round]:
         located = (self.choice.locate(batch.indices) for batch in batches)
         own = [min(self.choice.rank_in_class[at[at >= 0]], default=np.inf) for at in located]
         lowest = np.min(self.ranks.gather(own), 0)
@@ -203,7 +214,7 @@ class Sample:
 
 
 def share_of(batches: list[Batch], ranks: Ranks) -> list[Batch]:
-    """This rank's, of batches that all ranks have. A round that lacks batches of its size repeats one."""
+    """This rank's share of batches that all ranks have. A round that is short of equal-sized batches gets fillers."""
     by_size: dict[int, list[Batch]] = {}
     for batch in batches:
         by_size.setdefault(len(batch.indices), []).append(batch)
@@ -214,7 +225,7 @@ def share_of(batches: list[Batch], ranks: Ranks) -> list[Batch]:
 
 
 def numbered_over_ranks(batches: list[Batch], ranks: Ranks) -> list[Batch]:
-    """Of batches that each rank has kept of its own validation: as many on each, with indices that differ."""
+    """For batches that each rank kept from its own validation: makes their number equal and their indices unique."""
     counts, marks = zip(*ranks.gather((len(batches), batches and checksum(batches[0].content).item())), strict=True)
     if ranks.size > 1 and len(set(marks)) == 1:  # A stream that is not sharded.
         return share_of(ranks.broadcast(batches), ranks)

@@ -1,4 +1,4 @@
-"""Draws the sample: evenly over the labels, or over a field, with as little reading as that takes."""
+"""Draws the sample, stratified by label or by a metadata field, with as little reading of the data as possible."""
 
 import time
 import zlib
@@ -27,15 +27,17 @@ _CLASSES_IF_UNKNOWN = 10
 
 @dataclass(frozen=True)
 class SamplingSpec:
-    """What to sample evenly: the column `by_column`, or else the labels, or else nothing.
+    """How to draw the sample. It is stratified by the column `by_column`, or else by the labels, or else not at all.
 
     Attributes:
+        total: The most examples in the sample.
+        per_group: The most examples in one stratum; None for no limit.
         labels: Reads a prepared batch's labels.
-        classes: How many there are, if the step has labels that `labels` cannot read.
+        classes: The number of classes, if the step has labels that cannot be read from the batch.
         is_binary: The model has one output.
-        columns: By name, what reads each metadata field that groupings need.
-        for_watching: Snapshots will see all the data, so the columns' values are taken from all of it.
-        scan_seconds: After this long, a scan for labels makes do with what it has read.
+        columns: By name, a reader for each metadata field that the groupings need.
+        for_watching: Snapshots will watch whole validations, so the columns' values are collected from all the data.
+        scan_seconds: A scan for labels stops after this long, and the sample is drawn from what it has read.
     """
 
     total: int
@@ -51,8 +53,8 @@ class SamplingSpec:
 
 
 @dataclass(frozen=True)
-class Notes:
-    """What some examples hold, besides their inputs."""
+class _Contents:
+    """The targets and the metadata columns of some examples."""
 
     indices: np.ndarray
     targets: np.ndarray | None
@@ -61,15 +63,16 @@ class Notes:
 
 @dataclass(frozen=True)
 class Drawn:
-    """A sample, and what drawing it has shown.
+    """A sample, and what was learned about the data while it was drawn.
 
     Attributes:
-        targets: Those of some examples of every stratum.
-        values: Of each column.
-        trusts_dataset: Nothing suggests that the dataset's own list of labels, and so of names, is wrong.
-        state: Tensors and text that spare a resumed run the scan.
-        has_all_labels: No example of the data has a higher label than `targets` has.
-        fixed: What the task fixed its groups by in an earlier set-up of this run.
+        targets: The targets of some examples of every stratum.
+        values: Each metadata column's distinct values.
+        trusts_dataset: The labels that the dataset lists agree with those that it yields, as far as is known. Its
+            class names can then be used.
+        state: Goes into the checkpoint, so that a resumed run need not scan the data again.
+        has_all_labels: No example of the data has a higher label than those in `targets`.
+        fixed: What `BoundTask.fixed` returned in an earlier set-up of this run, so that the groups stay the same.
     """
 
     sample: Sample
@@ -84,27 +87,31 @@ class Drawn:
 def draw(
     data: Source | list[Batch], runner: Runner, spec: SamplingSpec, options: Options, ranks: Ranks, saved: dict | None
 ) -> Drawn:
-    """`saved` is an earlier sample's `state`."""
-    drawing = _Drawing(runner, spec, options, ranks)
-    return drawing.from_source(data, saved) if isinstance(data, Source) else drawing.from_kept(data)
+    """Draws a sample from a dataset, or from a stream's kept batches. `saved` is an earlier `Drawn.state`."""
+    sampling = _Sampling(runner, spec, options, ranks)
+    return sampling.from_source(data, saved) if isinstance(data, Source) else sampling.from_kept(data)
 
 
 @dataclass(frozen=True)
-class _Drawing:
+class _Sampling:
     runner: Runner
     spec: SamplingSpec
     options: Options
     ranks: Ranks
 
     def from_kept(self, batches: list[Batch]) -> Drawn:
-        notes = self._of_all_ranks(lambda: self.runner.privately(lambda own: [self._note(own, b) for b in batches]))
-        strata = self._strata(notes)
-        choice = self._choose(notes.indices, strata)
-        at = np.argsort(notes.indices)[np.searchsorted(np.sort(notes.indices), choice.indices)]
+        def inspect_all(private: PrivateModel) -> list[_Contents]:
+            return [self._inspect(private, batch) for batch in batches]
+
+        contents = self._of_all_ranks(lambda: self.runner.privately(inspect_all))
+        strata = self._strata(contents)
+        choice = self._choose(contents.indices, strata)
+        at = np.argsort(contents.indices)[np.searchsorted(np.sort(contents.indices), choice.indices)]
         choice = choice.ranked_by_index(np.zeros(len(at), int) if strata is None else strata[at])
-        return self._drawn(self._sample(choice, batches), notes, True, {})
+        return self._drawn(self._sample(choice, batches), contents, True, {})
 
     def from_source(self, source: Source, saved: dict | None) -> Drawn:
+        """Tries the cheapest way first: the saved sample, then the labels that the dataset lists, and last a scan."""
         spec, trusts_dataset = self.spec, True
         request = repr((zlib.crc32(source.indices.tobytes()), spec.by_column, spec.per_group, spec.total, source.seed))
         needs_all_values = spec.for_watching and bool(spec.columns)
@@ -120,10 +127,10 @@ class _Drawing:
             if listed is not None and listed[source.indices].max() >= 0:
                 choice = self._choose(source.indices, LabelStrata(spec.is_binary)(listed[source.indices]))
                 sample = self._sample(choice, source)
-                notes = self._notes_on(sample)
-                if _agree(listed[notes.indices], notes.targets):
-                    drawn = self._drawn(sample, notes, True, _state(sample, notes, request, True))
-                    return replace(drawn, has_all_labels=listed[notes.indices].max() == listed[source.indices].max())
+                contents = self._inspect_sample(sample)
+                if _agree(listed[contents.indices], contents.targets):
+                    drawn = self._drawn(sample, contents, True, _state(sample, contents, request, True))
+                    return replace(drawn, has_all_labels=listed[contents.indices].max() == listed[source.indices].max())
                 trusts_dataset = False
         scanned = self._scan(source, np.inf if spec.columns else spec.scan_seconds)
         choice = self._choose(scanned.indices, self._strata(scanned))
@@ -135,66 +142,66 @@ class _Drawing:
 
     def _read(self, choice: Choice, source: Source, request: str, trusts_dataset: bool) -> Drawn:
         sample = self._sample(choice, source)
-        notes = self._notes_on(sample)
-        return self._drawn(sample, notes, trusts_dataset, _state(sample, notes, request, trusts_dataset))
+        contents = self._inspect_sample(sample)
+        return self._drawn(sample, contents, trusts_dataset, _state(sample, contents, request, trusts_dataset))
 
     def _sample(self, choice: Choice, data: Source | list[Batch]) -> Sample:
         is_stratified = self.spec.labels is not None or self.spec.by_column is not None
         scale = 1 if is_stratified else self.spec.classes or _CLASSES_IF_UNKNOWN
         return Sample(choice, data, self.spec.batch_size, self.options, self.ranks, scale)
 
-    def _notes_on(self, sample: Sample) -> Notes:
-        """The smallest tier has every label; only columns need the whole sample."""
+    def _inspect_sample(self, sample: Sample) -> _Contents:
+        """The smallest tier has every label, so the whole sample is read only if there are metadata columns."""
         per_class = np.inf if self.spec.columns else min(sample.tiers, default=np.inf)
-        own = sample.map(lambda batch: self.runner.privately(partial(self._note, batch=batch)), per_class)
+        own = sample.map(lambda batch: self.runner.privately(partial(self._inspect, batch=batch)), per_class)
         return self._of_all_ranks(lambda: own)
 
-    def _scan(self, source: Source, seconds: float) -> Notes:
-        """In hash order, so that any beginning is a fair sample."""
+    def _scan(self, source: Source, seconds: float) -> _Contents:
+        """Reads the data for at most this long. With a limit the order is random, so a partial scan is unbiased."""
         indices = source.indices if seconds == np.inf else in_hash_order(source.indices, source.seed)
         size = source.batch_size
         chunks = [indices[start : start + size] for start in range(0, len(indices), size)]
         deadline = time.perf_counter() + seconds
 
-        def scan(private: PrivateModel) -> list[Notes]:
+        def scan(private: PrivateModel) -> list[_Contents]:
             parts = source.read(
                 chunks[self.ranks.rank :: self.ranks.size],
-                lambda batches: [self._note(private, batch) for batch in batches],
+                lambda batches: [self._inspect(private, batch) for batch in batches],
                 lambda kept: time.perf_counter() > deadline or self.ranks.is_interrupted(),
             )
-            return [notes for part in parts for notes in part]
+            return [contents for part in parts for contents in part]
 
         return self._of_all_ranks(lambda: self.runner.privately(scan))
 
-    def _note(self, private: PrivateModel, batch: Batch) -> Notes:
+    def _inspect(self, private: PrivateModel, batch: Batch) -> _Contents:
         if self.spec.labels is None and not self.spec.columns:
-            return Notes(batch.indices, None, {})
+            return _Contents(batch.indices, None, {})
         content = private.prepare(batch)
         targets = None if self.spec.labels is None else as_array(self.spec.labels(content))
         columns = {name: as_names(name, read(content)) for name, read in self.spec.columns.items()}
         for what, values in [("targets", targets), *columns.items()]:
             if values is not None and len(values) != len(batch.indices):
                 raise NeurogramError(f"A batch of {len(batch.indices)} examples has {len(values)} values for {what!r}.")
-        return Notes(batch.indices, targets, columns)
+        return _Contents(batch.indices, targets, columns)
 
-    def _of_all_ranks(self, work: Callable[[], list[Notes]]) -> Notes:
-        """By rising index, and without fillers."""
-        parts = [notes for own in self.ranks.gather(self.ranks.together(work)) for notes in own]
+    def _of_all_ranks(self, work: Callable[[], list[_Contents]]) -> _Contents:
+        """Joins all ranks' results of `work`, sorted by index and without fillers."""
+        parts = [contents for own in self.ranks.gather(self.ranks.together(work)) for contents in own]
         indices = np.concatenate([part.indices for part in parts])
         rows = np.argsort(indices)[(indices < 0).sum() :]
         targets = [part.targets for part in parts if part.targets is not None]
         columns = {name: [value for part in parts for value in part.columns[name]] for name in self.spec.columns}
-        return Notes(
+        return _Contents(
             indices[rows],
             np.concatenate(targets)[rows] if targets else None,
             {name: [values[row] for row in rows] for name, values in columns.items()},
         )
 
-    def _strata(self, notes: Notes) -> np.ndarray | None:
+    def _strata(self, contents: _Contents) -> np.ndarray | None:
         if self.spec.by_column is not None:
             codes: dict[str | None, int] = {None: NO_GROUP}
-            return np.array([codes.setdefault(name, len(codes)) for name in notes.columns[self.spec.by_column]])
-        return None if notes.targets is None else LabelStrata(self.spec.is_binary)(notes.targets)
+            return np.array([codes.setdefault(name, len(codes)) for name in contents.columns[self.spec.by_column]])
+        return None if contents.targets is None else LabelStrata(self.spec.is_binary)(contents.targets)
 
     def _choose(self, indices: np.ndarray, strata: np.ndarray | None) -> Choice:
         spec = self.spec
@@ -203,22 +210,23 @@ class _Drawing:
         most = spec.per_group and spec.classes and spec.per_group * spec.classes
         return choose(indices, np.zeros(len(indices), int), most, spec.total, self.options.seed)
 
-    def _drawn(self, sample: Sample, notes: Notes, trusts_dataset: bool, state: dict[str, Any]) -> Drawn:
-        values = {name: distinct(column) for name, column in notes.columns.items()}
-        return Drawn(sample, notes.targets, values, trusts_dataset, state)
+    def _drawn(self, sample: Sample, contents: _Contents, trusts_dataset: bool, state: dict[str, Any]) -> Drawn:
+        values = {name: distinct(column) for name, column in contents.columns.items()}
+        return Drawn(sample, contents.targets, values, trusts_dataset, state)
 
 
 def _agree(listed: np.ndarray, yielded: np.ndarray | None) -> bool:
-    """But for an offset, as where the step counts from 0 and the dataset from 1."""
+    """Whether the labels are equal up to a constant offset, as when the step counts from 0 and the dataset from 1."""
     assert yielded is not None
     return len(np.unique((yielded if yielded.ndim == 1 else yielded.argmax(1)) - listed)) == 1
 
 
-def _state(sample: Sample, notes: Notes, request: str, trusts_dataset: bool) -> dict[str, Any]:
-    content = b"" if notes.targets is None else notes.targets.tobytes()
+def _state(sample: Sample, contents: _Contents, request: str, trusts_dataset: bool) -> dict[str, Any]:
+    """`Drawn.state`. Its checksum shows a resumed run whether the chosen examples still have the same labels."""
+    targets = b"" if contents.targets is None else contents.targets.tobytes()
     return {
         "spec": request,
         "chosen": {name: torch.from_numpy(array) for name, array in asdict(sample.choice).items()},
-        "checksum": zlib.crc32(content + repr(notes.columns).encode()),
+        "checksum": zlib.crc32(targets + repr(contents.columns).encode()),
         "trusts_dataset": trusts_dataset,
     }

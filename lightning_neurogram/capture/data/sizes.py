@@ -1,16 +1,16 @@
-"""How much of the sample a replay runs, forwards and backwards."""
+"""The subsamples that a replayed snapshot can use when there is no time for the whole sample."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-_TIERS = (3, 6, 12, 25, 50, 100)
-_ENOUGH_TO_PLACE_UNITS = 50
+_TIERS = (3, 6, 12, 25, 50, 100)  # The subsamples' sizes, in examples per class.
+_ENOUGH_TO_PLACE_UNITS = 50  # Examples per class, for feature maps that only the layout uses.
 
 
 @dataclass(frozen=True)
 class SnapshotSize:
-    """The first `per_class` examples of each stratum count; the first `mapped` of those also add to feature maps."""
+    """A snapshot uses `per_class` examples of each stratum. Only the first `mapped` of them add to the feature maps."""
 
     per_class: float = np.inf
     mapped: float = np.inf
@@ -20,10 +20,12 @@ WHOLE = SnapshotSize()
 
 
 def tiers_of(rank_in_class: np.ndarray, batch_size: int, scale: int = 1) -> list[int]:
-    """The ranks at which a sample's batches are worth breaking off: a batch apart, and with no lone example left.
+    """The subsample sizes worth having: each adds about a batch or more, and leaves at least two examples over.
 
     Args:
-        scale: The classes that one stratum stands for.
+        rank_in_class: See `Choice`.
+        batch_size: The examples in one round, over all ranks.
+        scale: See `Sample`.
     """
     tiers: list[int] = []
     before = 0
@@ -35,7 +37,7 @@ def tiers_of(rank_in_class: np.ndarray, batch_size: int, scale: int = 1) -> list
 
 
 def falling_sizes(tiers: list[int], scale: int, maps_only_place_units: bool) -> list[SnapshotSize]:
-    """For snapshots during training: the usual size, then ever smaller ones for when time is short."""
+    """The sizes for snapshots during training: first the usual one, then smaller and smaller ones."""
     if not maps_only_place_units:
         return [WHOLE, *map(SnapshotSize, tiers[::-1])]
     usual = SnapshotSize(mapped=next((tier for tier in tiers if tier >= _ENOUGH_TO_PLACE_UNITS * scale), np.inf))

@@ -1,4 +1,4 @@
-"""Reads held-out batches from a copy of the user's loader, so that nothing of the original is touched."""
+"""Reads held-out batches from a copy of the user's loader, so that the original's state does not change."""
 
 import copy
 import zlib
@@ -28,7 +28,7 @@ _WORKER_SETTINGS = ("num_workers", "worker_init_fn", "multiprocessing_context", 
 
 
 def as_loader(data: Any) -> Any:
-    """From whatever users pass as `data`."""
+    """Checks the user's `data` argument, and wraps a dataset in a `DataLoader`."""
     if isinstance(data, str | Tensor | np.ndarray | Mapping) or (
         isinstance(data, tuple) and all(isinstance(part, Tensor | np.ndarray) for part in data)
     ):
@@ -50,9 +50,9 @@ class Source:
     """A loader whose dataset can be read by index.
 
     Attributes:
-        indices: Those that the loader draws from.
-        keeps_connections: The copies may use the original's sockets and queues, since no one else reads this data.
-        fills_batches: Short batches are made up with repeats, whose index is -1.
+        indices: The dataset indices that the loader draws from.
+        keeps_connections: Copies may use the original's sockets and queues, because nothing else reads this data.
+        fills_batches: Short batches are filled to `batch_size` with repeated examples, whose index is -1.
     """
 
     loader: DataLoader
@@ -82,7 +82,13 @@ class Source:
         keep: Callable[[list[Batch]], T],
         is_enough: Callable[[list[T]], bool] = lambda kept: False,
     ) -> list[T]:
-        """What `keep` makes of each chunk's batch; or batches, where examples differ in shape and nothing pads them."""
+        """Reads the examples of each chunk, and returns the results of `keep`.
+
+        Args:
+            chunks: The dataset indices of each batch.
+            keep: Is given a chunk's batches: one, or one per shape if the examples differ and nothing pads them.
+            is_enough: Is given the results so far, and returns true to stop reading.
+        """
         if self.fills_batches:
             chunks = [np.pad(chunk, (0, self.batch_size - len(chunk)), constant_values=-1) for chunk in chunks]
 
@@ -103,12 +109,12 @@ class Source:
         return on_private_copies(from_a_copy, self.keeps_connections) if len(chunks) else []
 
     def trial_batch(self, size: int) -> Batch:
-        """From all over the data, so that its labels differ."""
+        """A batch of examples from random places in the data, so that it is likely to have several labels."""
         indices = np.sort(in_hash_order(self.indices, self.seed)[: min(size, self.batch_size)])
         return self.read([indices], detached)[0][0]
 
     def fingerprint(self) -> int:
-        """Differs between datasets, but not with random transforms."""
+        """A checksum that tells datasets apart, from the length and the labels, which augmentation leaves alone."""
         whole_numbers = (
             np.asarray(array.cpu() if isinstance(array, Tensor) else array)
             for array in arrays_in(self.trial_batch(_BATCH_SIZE // 16).content)
@@ -119,18 +125,18 @@ class Source:
 
 
 def detached(batches: list[Batch]) -> list[Batch]:
-    """Copies free a worker's shared memory, which holds a file open for each tensor."""
+    """Copies the batches out of a worker's shared memory, where each tensor holds a file descriptor open."""
     return [Batch(batch.indices, map_tensors(batch.content, torch.clone)) for batch in batches]
 
 
 def on_host(content: Any) -> Any:
-    """A copy of a batch that the loop may go on to change."""
+    """A copy of a batch on the CPU, which stays as it is if the loop changes the original."""
     with torch.inference_mode(False):
         return map_tensors(content, lambda tensor: tensor.detach().to("cpu", copy=True))
 
 
 class Prefix:
-    """A stream's first batches, on the host: up to so many examples and bytes, but at least one."""
+    """Keeps a stream's first batches on the CPU, up to a number of examples and of bytes. It keeps at least one."""
 
     def __init__(self, most_examples: int, most_bytes: float) -> None:
         self.batches: list[Batch] = []
@@ -150,7 +156,7 @@ class Prefix:
 
 
 def read_prefix(loader: Any, seed: int, most_examples: int, most_bytes: float) -> list[Batch]:
-    """For a stream that no one else reads."""
+    """Reads a stream's first batches. Only for a stream that nothing else reads, since this may consume it."""
 
     def from_a_copy(copier: Copier) -> list[Batch]:
         seed_host_generators(seed)
@@ -167,6 +173,8 @@ def read_prefix(loader: Any, seed: int, most_examples: int, most_bytes: float) -
 
 
 class _Chunks(Dataset):
+    """A dataset whose items are whole collated chunks, so that a `DataLoader`'s workers can read them."""
+
     def __init__(self, dataset: Any, chunks: Sequence[np.ndarray], collate: Callable, source: Source) -> None:
         self.dataset, self.chunks, self.collate = dataset, chunks, collate
         self.seed, self.spare = source.seed, source.indices[0]
@@ -202,7 +210,7 @@ class _Chunks(Dataset):
             ) from error
 
     def _collated(self, examples: Any) -> Any:
-        """Collate functions sort their list, and take keys out of its dicts."""
+        """Collates shallow copies, since a collate function may sort its list or take keys out of its dicts."""
         return self.collate(
             [copy.copy(one) if isinstance(one, dict) else one for one in examples]
             if isinstance(examples, list)
@@ -210,13 +218,13 @@ class _Chunks(Dataset):
         )
 
     def _order(self, examples: Any, batch: Any) -> np.ndarray | slice:
-        """Which example each row of the batch is, where collating sorts them, as for packed sequences."""
+        """The example in each row of the batch. It detects a collate function that sorts, as for packed sequences."""
         if not isinstance(examples, list):
             return slice(None)
-        rows = _marks(batch, len(examples))
-        if rows[::-1] == _marks(self._collated(examples[::-1]), len(examples)):
+        rows = _row_keys(batch, len(examples))
+        if rows[::-1] == _row_keys(self._collated(examples[::-1]), len(examples)):
             return slice(None)
-        alone = [mark for one in examples for mark in _marks(self._collated([one]), 1)]
+        alone = [mark for one in examples for mark in _row_keys(self._collated([one]), 1)]
         if sorted(alone) != sorted(rows):
             return slice(None)
         order = np.empty(len(rows), int)
@@ -224,8 +232,8 @@ class _Chunks(Dataset):
         return order
 
 
-def _marks(batch: Any, examples: int) -> list[tuple]:
-    """What tells the rows of a batch apart, whatever their padding: their labels, lengths and the like."""
+def _row_keys(batch: Any, examples: int) -> list[tuple]:
+    """For each row, the batch's scalar fields, such as label and length. They identify it whatever the padding."""
     return list(zip(*(array.tolist() for array in arrays_in(batch) if array.shape == (examples,)), strict=True))
 
 

@@ -1,4 +1,4 @@
-"""What is kept of the training batches as they go by: a bounded sample of them, and every example's fingerprint."""
+"""What is kept of the training data as it passes: a bounded sample of batches, and each example's fingerprint."""
 
 from typing import Any
 
@@ -15,14 +15,14 @@ _PARTS_TO_JOIN = 256
 
 
 class TrainingSample:
-    """Every nth batch of an epoch, on the host. Whenever those are too many, n is doubled.
+    """Keeps every nth batch of an epoch, on the CPU. Whenever that exceeds the limits, n is doubled.
 
-    They are renewed in the second, fourth, eighth, ... epoch, in case the data changes as training goes on.
+    The batches are replaced in epochs 2, 4, 8 and so on, in case the data changes during training.
     """
 
     def __init__(self, most_bytes: float, ranks: int) -> None:
         self._most_bytes, self._most_examples = most_bytes, _MOST_EXAMPLES / ranks
-        self._kept: dict[int, tuple[Any, int, int]] = {}  # By place in the epoch: the batch, its examples and bytes.
+        self._kept: dict[int, tuple[Any, int, int]] = {}  # By position in the epoch: (batch, examples, bytes).
         self._stride = 1
 
     @property
@@ -35,7 +35,8 @@ class TrainingSample:
 
     def add(self, batch: Any, epoch: int, place: int) -> None:
         """`epoch` counts from 1 in this process, and `place` from 0 in the epoch."""
-        if epoch & (epoch - 1) or place % self._stride or (size := bytes_in(batch)) > self._most_bytes:
+        is_power_of_two = epoch.bit_count() <= 1
+        if not is_power_of_two or place % self._stride or (size := bytes_in(batch)) > self._most_bytes:
             return
         self._kept[place] = on_host(batch), likely_size(batch), size
         while len(self._kept) > 1 and self._is_too_large():
@@ -48,7 +49,7 @@ class TrainingSample:
 
 
 class TrainingFingerprints:
-    """It stops at the first batch that lacks the fields of the held-out ones."""
+    """Collects the training examples' fingerprints. It gives up at the first batch that lacks the held-out fields."""
 
     def __init__(self) -> None:
         self._is_readable = True
@@ -66,7 +67,7 @@ class TrainingFingerprints:
             self.known()
 
     def known(self) -> np.ndarray:
-        """Rising, and each once."""
+        """The distinct fingerprints so far, sorted."""
         if self._parts:
             self._known, self._parts = np.union1d(self._known, torch.cat(self._parts).cpu().numpy()), []
         return self._known

@@ -1,7 +1,8 @@
-"""Structural copies, on which the user's code runs without touching anything of the user's.
+"""Copies of the user's model and data, on which the user's code can run without changing the originals.
 
-Containers, objects, closures, generators and small arrays are copied. Large arrays are shared, and an attempt to write
-to one starts the work again on a copy that shares nothing.
+Containers, objects, closures, random generators and small arrays are copied. Large arrays are shared to save memory;
+if the code tries to write to one, the work starts again on a copy that shares nothing. `copy.deepcopy` would not do:
+it fails on locks and open files, copies every weight, and leaves closures pointing at the original.
 """
 
 import copy
@@ -49,7 +50,7 @@ from lightning_neurogram.integrations.torch_internals import drop_compiled_call,
 T = TypeVar("T")
 
 _LARGE_BYTES, _LONG_LIST = 2**18, 1000
-_HEAP_TYPE = 1 << 9
+_HEAP_TYPE = 1 << 9  # CPython's `Py_TPFLAGS_HEAPTYPE`, which every class written in Python has.
 _ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, torch.dtype, torch.device, torch.Size})
 _UNCHANGING = (type, ModuleType, Enum, PurePath, logging.Logger, np.generic, str, int, float, frozenset)
 _LOCKS = {type(threading.Lock()): threading.Lock, type(threading.RLock()): threading.RLock}
@@ -67,11 +68,11 @@ class Unavailable(NeurogramError):
 
 
 class NeverCopied:
-    """A base class for what a copy gets a stand-in for."""
+    """A base class for objects that are replaced by a `StandIn` in a copy."""
 
 
 class StandIn:
-    """Takes the place of a logger, a socket or a running iterator: it swallows what it is sent, and gives nothing."""
+    """Replaces a logger, a socket or a running iterator in a copy. `next` raises, and any other use does nothing."""
 
     def __init__(self, name: str) -> None:
         self.__name__ = name
@@ -94,12 +95,16 @@ class StandIn:
 
 
 class Copier:
-    """Copies several objects so that what they have in common stays in common.
+    """Copies objects. Like the memo of `deepcopy`, it copies an object that occurs several times only once.
 
     Args:
-        shares_large: Leave large arrays uncopied, and list them in `guard`.
+        shares_large: Leave large arrays uncopied, and register them with `guard`.
         keeps_connections: Share running iterators, queues and sockets, instead of replacing them with stand-ins.
-        on_code: Is told of each class and function that the copies will run.
+        on_code: Is called with each class and function that the copies may run.
+
+    Attributes:
+        guard: Enter it while the copies are in use, to catch writes to shared arrays.
+        files: Closes the files that were opened again for the copies.
     """
 
     def __init__(
@@ -121,7 +126,7 @@ class Copier:
             return value
         if known := self._copies.get(id(value)):
             return known[1]
-        if kind in (dict, OrderedDict, set) and not value:  # Each module has a dozen.
+        if kind in (dict, OrderedDict, set) and not value:  # A fast path: each module has a dozen empty hook dicts.
             return self.replace(value, kind())
         return self.replace(value, _method_for(kind)(self, value))
 
@@ -172,11 +177,9 @@ class Copier:
         self._on_code(kind)
         twin = self.replace(value, _base_of(kind).__new__(_without_finaliser(kind)))  # type: ignore[call-overload]
         if isinstance(value, dict):
-            store = (OrderedDict if isinstance(value, OrderedDict) else dict).__setitem__
-            for key, item in list(
-                dict.items(value) if not isinstance(value, OrderedDict) else OrderedDict.items(value)
-            ):
-                store(twin, self.copy(key), self.copy(item))
+            base: Any = OrderedDict if isinstance(value, OrderedDict) else dict  # Bypasses a subclass's overrides.
+            for key, item in list(base.items(value)):
+                base.__setitem__(twin, self.copy(key), self.copy(item))
         elif isinstance(value, list):
             list.extend(twin, map(self.copy, list.__iter__(value)))
         elif isinstance(value, set):
@@ -204,7 +207,7 @@ class Copier:
         return {name: self.copy(value) for name, value in attributes.items()}
 
     def _function(self, function: FunctionType) -> Any:
-        """A hook that closes over the model has to close over the copy."""
+        """Copies a function's closure, so that a hook that refers to the model refers to the copy."""
         if eager(function) is not function:
             return self.copy(eager(function))
         self._on_code(function)
@@ -256,7 +259,10 @@ class Copier:
 
 
 def on_private_copies(work: Callable[[Copier], T], keeps_connections: bool = False) -> T:
-    """Run `work`, which copies what it uses, and put back the global and class variables that its code names."""
+    """Runs `work`, which copies what it uses with the given `Copier`, and restores global and class variables after it.
+
+    Large arrays are shared at first. If `work` tries to write to one, it is run again with full copies.
+    """
 
     def attempt(shares_large: bool) -> T:
         with OutsideState() as outside, warnings.catch_warnings():
@@ -281,7 +287,7 @@ def copied(value: T) -> T:
 
 
 class _CopiedOnAccess(list):
-    """A dataset's list of a million records, of which a few are read."""
+    """A long list whose items are copied only when read: of a dataset's million records, few are used."""
 
     def __init__(self, items: list, copy_item: Callable[[Any], Any]) -> None:
         super().__init__(items)
@@ -299,6 +305,7 @@ class _CopiedOnAccess(list):
 
 @cache
 def _method_for(kind: type) -> Callable[[Copier, Any], Any]:
+    """The method of `Copier` that copies values of this type."""
     if kind in _LOCKS:
         return lambda copier, lock: _LOCKS[kind]()
     if any(base.__module__.startswith(_TRACKERS) or _is_lightnings_own(base) for base in kind.__mro__):
@@ -324,7 +331,8 @@ def _method_for(kind: type) -> Callable[[Copier, Any], Any]:
         return found
     if _base_of(kind) in _PYTHON_BASES and kind is not object:
         return Copier._object
-    return Copier._connection if issubclass(kind, Iterator) else Copier._same  # Written in C, so it cannot be opened.
+    # The type is written in C, so its state is out of reach.
+    return Copier._connection if issubclass(kind, Iterator) else Copier._same
 
 
 def _is_lightnings_own(kind: type) -> bool:
@@ -333,7 +341,7 @@ def _is_lightnings_own(kind: type) -> bool:
 
 @cache
 def _base_of(kind: type) -> type:
-    """The nearest class that is not written in Python."""
+    """The nearest base class that is not written in Python."""
     for base in kind.__mro__:
         own = vars(base)
         # Lightning leaves `object.__setattr__` in the classes of loaders, so a slot counts only if it is their own.
@@ -353,5 +361,5 @@ def _slots_of(kind: type) -> list[MemberDescriptorType]:
 
 @cache
 def _without_finaliser(kind: type) -> type:
-    """A copy must not close or delete what it shares with the original."""
+    """The class, or a subclass whose `__del__` does nothing: a copy must not close what it shares with the original."""
     return type(kind.__name__, (kind,), {"__del__": lambda self: None}) if hasattr(kind, "__del__") else kind

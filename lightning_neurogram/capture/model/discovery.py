@@ -1,4 +1,4 @@
-"""A trial pass: what each site of a model is, which way its axes lie, and how the step scores its predictions."""
+"""The trial pass, which finds a model's layers, the meaning of their axes, and the step's losses and comparisons."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -23,19 +23,20 @@ from lightning_neurogram.capture.model.provenance import (
 )
 from lightning_neurogram.capture.model.row_order import RowOrder
 from lightning_neurogram.capture.model.scoring_calls import SQUASHING, ScoringCall, ScoringCalls
-from lightning_neurogram.capture.model.tracing import ModuleTree, Site, StepFinished, Tracer
+from lightning_neurogram.capture.model.tracing import ModuleTree, Site, StepFinished, Tracer, base_name
 from lightning_neurogram.integrations.torch_internals import is_inside_compiled_function, is_weight, version_of
 from lightning_neurogram.results.profiles import INPUT
 
 _CONTAINERS = (nn.Sequential, nn.ModuleList, nn.ModuleDict)
+# Functions that take values out of torch, as logging does.
 _EXPORTS = frozenset({"item", "tolist", "numpy", "array", "format", "repr", "reduce_ex"})
-_TURNING = frozenset({"flip", "fliplr", "flipud", "rot90", "roll"})
+_FLIPS_AND_ROTATIONS = frozenset({"flip", "fliplr", "flipud", "rot90", "roll"})
 _Fold = Literal["adjacent", "strided"]
 
 
 @dataclass(frozen=True)
-class _Producer:
-    """A call with weights."""
+class _WeightedCall:
+    """A call of an operation with weights, with its numbers of input and output features."""
 
     inputs: int
     outputs: int
@@ -44,13 +45,23 @@ class _Producer:
 
 @dataclass(frozen=True)
 class Sighting:
+    """The output of one site in the trial pass.
+
+    Attributes:
+        version: The tensor's version counter at the time, to detect later changes in place.
+        weighted_calls: The number of operations with weights that had run by then.
+        enclosing: The modules that were running, outermost first.
+        is_rerun: The step has called this network before, such as on another view of the batch.
+        order: The batch row of each of the tensor's rows; None if they are in the batch's order.
+    """
+
     site: Site
     tensor: Tensor
     facts: Facts
     version: int
-    producers: int
+    weighted_calls: int
     enclosing: tuple[nn.Module, ...]
-    is_rerun: bool  # The step has called this network before, as on another view of the batch.
+    is_rerun: bool
     order: Tensor | None = None
 
     @property
@@ -59,14 +70,21 @@ class Sighting:
 
 
 class Discovery(Tracer):
-    """Run `trace`, then ask. The step is ended when it first hands a number to Python after it has scored.
+    """Traces a trial pass. Call `trace` first, and then the other methods.
+
+    Once the step has computed a loss, it is stopped at the first value that it takes out of torch, as for logging.
+    Sets of sightings are stored as bit masks, with bit n for `sightings[n]`.
 
     Attributes:
         batch: The prepared batch's parts, as they were before the step.
-        kept: The examples that the model is run on, if the step sorts them or leaves some out. `examples` counts them.
+        examples: The number of examples that the model was run on.
+        kept: Their rows in the batch, if the step sorts them or leaves some out.
+        sightings: Each site's output, in the order in which they ran.
+        calls: The losses, comparisons and `argmax` calls.
         outputs: What the outermost modules returned.
-        repeats: The numbers of those that a module returned when it was called again.
-        squashed: What went into a softmax or a sigmoid.
+        repeats: The indices of those `outputs` that came from a module's second or later call.
+        squashed: The inputs of each softmax and sigmoid.
+        output_bytes: The size of each activation function's and innermost module's output.
     """
 
     def __init__(self, model: nn.Module, batch: Any, examples: int) -> None:
@@ -82,7 +100,7 @@ class Discovery(Tracer):
         self.squashed: list[Tensor] = []
         self.output_bytes: list[int] = []
         self.ran_compiled = self.has_scored = False
-        self._producers: list[_Producer] = []
+        self._weighted_calls: list[_WeightedCall] = []
         self._blocks: set[nn.Module] = set()
         self._parents = {child: parent for parent in self.tree.paths for child in parent.children()}
         self._merges: dict[nn.Module | None, Size] = {}
@@ -92,7 +110,7 @@ class Discovery(Tracer):
         self._is_repeating = False
         self._trained = 0  # The sightings of modules with weights that want gradients.
         self._turned = 0  # The sightings whose result the step flips back.
-        self._has_mixed = False  # Before that, what is added up is embeddings.
+        self._is_past_embeddings = False  # A convolution or dense layer has run. Sums before that add embeddings.
 
     @property
     def reorders(self) -> bool:
@@ -100,7 +118,7 @@ class Discovery(Tracer):
 
     @property
     def ran_model(self) -> bool:
-        return bool(self._producers or self.outputs)
+        return bool(self._weighted_calls or self.outputs)
 
     @property
     def read_batch(self) -> bool:
@@ -109,7 +127,7 @@ class Discovery(Tracer):
         return not parts or any(not isinstance(part, Tensor) or self.provenance.was_used(part) for part in parts)
 
     def drop_values(self, others: Any) -> Any:
-        """Keep only the shapes of what the model computed, which may be gigabytes. Returns `others` likewise."""
+        """Frees the activations, which may take gigabytes, and keeps their shapes. Returns `others`, treated alike."""
         twins: dict[int, Tensor] = {}
 
         def shape_of(tensor: Tensor) -> Tensor:
@@ -132,15 +150,15 @@ class Discovery(Tracer):
         if tensor is self.input and (kept := site.order(self.rows.of(tensor))) is not None:
             self.kept, self.examples = kept, len(kept)
         if tensor.is_floating_point() and not tensor.is_nested and not tensor.is_sparse:
-            enclosing, producers = tuple(self.stack), len(self._producers)
+            enclosing, weighted_calls = tuple(self.stack), len(self._weighted_calls)
             is_rerun = any(self._runs[module] > 1 for module in enclosing[:1])
             facts, version = self.provenance[tensor], version_of(tensor)
             order = site.order(self.rows.of(tensor))
             self.provenance.mark(tensor, len(self.sightings))
             if site.module is not None and any(weight.requires_grad for weight in site.module.parameters(False)):
                 self._trained |= 1 << len(self.sightings)
-            self.sightings.append(Sighting(site, tensor, facts, version, producers, enclosing, is_rerun, order))
-            if site.module is not None and self._merges.get(site.module) == tensor.shape:  # It joins its branches.
+            self.sightings.append(Sighting(site, tensor, facts, version, weighted_calls, enclosing, is_rerun, order))
+            if site.module is not None and self._merges.get(site.module) == tensor.shape:  # It concatenates branches.
                 self._blocks.add(site.module)
             if site.module is None or next(site.module.children(), None) is None:
                 self.output_bytes.append(tensor.nbytes)
@@ -162,7 +180,8 @@ class Discovery(Tracer):
             raise StepFinished
         self.provenance.note(function, args, kwargs, result)
         self.rows.note(function, args, kwargs, result)
-        for part in tensors_in([result]) if function in RECURRENT else ():  # Its last state stands for its output.
+        # A head that reads only an RNN's last state still depends on the RNN's site, which is the next sighting.
+        for part in tensors_in([result]) if function in RECURRENT else ():
             self.provenance.mark(part, len(self.sightings))
         if function == "get":
             return
@@ -178,31 +197,37 @@ class Discovery(Tracer):
             self._note_structure(function, args, output)
 
     def layers(self, has_head: bool, logits: Tensor | None = None) -> tuple[list[Layer], dict[str, tuple[str, bool]]]:
-        """In the order in which they ran; and for each other site, why not, and whether it would have been picked.
+        """Finds the layers that can be profiled, and marks as `natural` those that may be picked by default.
 
-        Without a head, the last activation is a hidden layer too. Layers that `logits` do not depend on, such as a
-        teacher's, are not picked.
+        Args:
+            has_head: Whether the last weights compute predictions. If not, the last activation is a hidden layer too.
+            logits: If given, layers that they do not depend on, such as a teacher's, are not `natural`.
+
+        Returns:
+            The layers, in the order in which they ran. And for each other site, by name: why it cannot be profiled,
+            and whether it would have been `natural`.
         """
         # A stage's first block often has no shortcut, yet it is a block like the others.
         classes = {type(block) for block in self._blocks} - set(_CONTAINERS)
         blocks = self._blocks | {module for module in self.tree.paths if type(module) in classes}
         blocks -= {parent for seen in self.sightings if seen.site.module in blocks for parent in seen.enclosing[:-1]}
         scored = self._scored(logits)
-        # Weights that come after the last of those, but before any other site, are the head's too.
+        # The head also includes weights that run after the last scored site and before any other site.
         after = max(scored, default=-1) + 1
-        producers = self.sightings[after].producers - 1 if after < len(self.sightings) else len(self._producers)
-        producers = max([producers, *(self.sightings[number].producers for number in scored)])
+        weighted_calls = (
+            self.sightings[after].weighted_calls - 1 if after < len(self.sightings) else len(self._weighted_calls)
+        )
+        weighted_calls = max([weighted_calls, *(self.sightings[number].weighted_calls for number in scored)])
         layers, left_out = [], {}
         for number, seen in enumerate(self.sightings):
             site = seen.site
-            is_hidden = number in scored and 0 < seen.producers < producers + (not has_head)
+            is_hidden = number in scored and 0 < seen.weighted_calls < weighted_calls + (not has_head)
             is_nonlinear = site.activation is not None or isinstance(site.module, nn.RNNBase)
             natural = is_hidden and (site.module in blocks or (is_nonlinear and blocks.isdisjoint(seen.enclosing)))
             layer = self._layer(seen, natural)
             if isinstance(layer, Layer):
-                natural = layer.natural and (
-                    has_head or layer.units > 1
-                )  # One last unit is a score, such as a critic's.
+                # Without a head, a layer of one unit is an output, such as a critic's score.
+                natural = layer.natural and (has_head or layer.units > 1)
                 is_turned = bool(self._turned >> number & 1)
                 layers.append(replace(layer, natural=natural, is_relevant=number in scored, is_turned=is_turned))
             else:
@@ -210,41 +235,44 @@ class Discovery(Tracer):
         return layers, left_out
 
     def position_of_logits(self, output: Any) -> int:
-        """The first of a tuple, unless that is what the last weights read and another is what they gave."""
-        if not isinstance(output, tuple | list) or not self._producers:
+        """The logits' index in a tuple: 0, unless the widths show that to be the head's input, and not its output."""
+        if not isinstance(output, tuple | list) or not self._weighted_calls:
             return 0
-        last, widths = self._producers[-1], [part.shape[-1:] if isinstance(part, Tensor) else None for part in output]
+        last, widths = (
+            self._weighted_calls[-1],
+            [part.shape[-1:] if isinstance(part, Tensor) else None for part in output],
+        )
         is_features = widths[0] == (last.inputs,) != (last.outputs,) and (last.outputs,) in widths
         return widths.index((last.outputs,)) if is_features else 0  # type: ignore[arg-type]
 
     def axes_of(self, tensor: Tensor) -> tuple[int, ...] | None:
-        """What puts an output in the order [examples, classes, *positions]."""
-        seen = Sighting(Site("output"), tensor, self.provenance[tensor], 0, len(self._producers), (), False)
+        """The permutation that puts an output in the order [examples, classes, *positions], if there is one."""
+        seen = Sighting(Site("output"), tensor, self.provenance[tensor], 0, len(self._weighted_calls), (), False)
         axes = self._axes(seen, tensor, time_first=False) if tensor.ndim > 1 else None
         return axes if axes and tensor.shape[axes[0]] == self.examples else None
 
     def is_trained(self, tensor: Tensor) -> bool:
-        """It depends on weights that want gradients, if any do."""
+        """Whether it depends on weights that require gradients. True for any tensor if the whole model is frozen."""
         return not self._trained or bool(self.provenance[tensor].upstream & self._trained)
 
     def sites_behind(self, logits: Tensor | None) -> list[Site]:
-        """Those that the logits depend on, in the order in which they ran."""
+        """The sites that the logits depend on, in the order in which they ran."""
         return [self.sightings[number].site for number in sorted(self._scored(logits))]
 
     def _scored(self, logits: Tensor | None) -> set[int]:
-        """The sightings that the logits depend on; of several passes that they do, the first that is not flipped."""
-        wanted = (0 if logits is None else self.provenance[logits].upstream) or self._of_the_batch()
+        """The sightings that the logits depend on. If those span several passes, only the first unflipped one's."""
+        wanted = (0 if logits is None else self.provenance[logits].upstream) or self._relevant_without_logits()
         scored, names = set(), set()
         for number, seen in sorted(enumerate(self.sightings), key=lambda pair: self._turned >> pair[0] & 1):
-            name, is_turned = seen.site.name.partition("#")[0], self._turned >> number & 1
+            name, is_turned = base_name(seen.site.name), self._turned >> number & 1
             if wanted >> number & 1 and not ((seen.is_rerun or is_turned) and name in names):
                 scored.add(number)
                 names.add(name)
         return scored
 
-    def _of_the_batch(self) -> int:
-        """Without logits: not a pass on noise, as a GAN's on its own samples, nor one of a frozen teacher."""
-        needs_source = any(seen.facts.sources and seen.producers for seen in self.sightings)
+    def _relevant_without_logits(self) -> int:
+        """The sightings that matter if there are no logits: not a pass on noise, as in a GAN, or a frozen teacher's."""
+        needs_source = any(seen.facts.sources and seen.weighted_calls for seen in self.sightings)
         numbered = [
             (1 << n, seen.facts) for n, seen in enumerate(self.sightings) if seen.facts.sources or not needs_source
         ]
@@ -252,8 +280,9 @@ class Discovery(Tracer):
         return sum(bit for bit, _ in numbered) & (reduce(or_, trained, 0) or -1)
 
     def _layer(self, seen: Sighting, natural: bool) -> Layer | str:
+        """The sighting as a layer, or the reason why it cannot be one."""
         site, tensor = seen.site, seen.site.dense(seen.tensor)
-        tensor = tensor[None] if tensor.ndim == self.examples == 1 else tensor  # The step took its one example out.
+        tensor = tensor[None] if tensor.ndim == self.examples == 1 else tensor  # The step dropped the batch axis.
         if tensor.ndim < 2 or not tensor.numel():
             return f"its output has the shape {list(tensor.shape)}"
         time_first = any(getattr(module, "batch_first", True) is False for module in self.tree.paths)
@@ -278,7 +307,8 @@ class Discovery(Tracer):
             never_negative=seen.facts.never_negative,
             overwritten=seen.was_overwritten,
             sources=seen.facts.sources,
-            natural=natural and (site.module in self._blocks or not size or max(size) > 1),  # Or it is a gate.
+            # An activation on a 1x1 map is usually a gate, as in squeeze-and-excitation.
+            natural=natural and (site.module in self._blocks or not size or max(size) > 1),
         )
 
     def _axes(self, seen: Sighting, tensor: Tensor, time_first: bool) -> tuple[int, ...]:
@@ -295,11 +325,16 @@ class Discovery(Tracer):
         return (batch, units, *(axis for axis in range(tensor.ndim) if axis not in (batch, units)))
 
     def _unit_axis_by_reader(self, seen: Sighting, tensor: Tensor) -> int:
-        """Where no operation has told: what the next weights read. `ndim` for images without a channel axis."""
+        """Guesses the units' axis from the next weights' input size; `ndim` for images without a channel axis."""
         last = tensor.ndim - 1
-        if seen.producers < len(self._producers):
-            reader = self._producers[seen.producers]
-            if not seen.producers and tensor.ndim == 3 and reader.positions != 1 and reader.inputs != tensor.shape[2]:
+        if seen.weighted_calls < len(self._weighted_calls):
+            reader = self._weighted_calls[seen.weighted_calls]
+            if (
+                not seen.weighted_calls
+                and tensor.ndim == 3
+                and reader.positions != 1
+                and reader.inputs != tensor.shape[2]
+            ):
                 return tensor.ndim
             preferred = (last, 1, 2) if reader.positions is None else (1, last, 2)
             if fitting := [axis for axis in preferred if tensor.shape[axis] == reader.inputs]:
@@ -307,6 +342,7 @@ class Discovery(Tracer):
         return last if tensor.ndim == 3 else 1
 
     def _owners(self, rows: int) -> Owners | None:
+        """The batch field that assigns this many rows to the examples, if there is one."""
         for field, values in self.batch.items():
             if not isinstance(values, Tensor) or values.ndim != 1 or values.is_floating_point():
                 continue
@@ -319,7 +355,7 @@ class Discovery(Tracer):
         return None
 
     def _note_fold(self, function: str, source: Any, output: Tensor) -> None:
-        """How an operation that multiplies the rows has ordered them."""
+        """If an operation gives each example several rows, records whether they are adjacent or strided."""
         rows, count = len(output), self.examples
         if function == "pack_padded_sequence":
             self._packed_rows.add(rows)
@@ -337,24 +373,26 @@ class Discovery(Tracer):
                 self._folds[rows] = "strided"
 
     def _note_structure(self, function: str, args: Sequence[Any], output: Tensor) -> None:
+        """Records operations with weights, concatenated branches, residual connections, and flips of the output."""
         if function == "cat" and output.ndim > 3 and self.stack and args[0][0].ndim == output.ndim:
             if output.shape[1] > args[0][0].shape[1]:
                 self._merges[self.stack[-1]] = output.shape
         elif not isinstance(args[0], Tensor):
             return
         elif function in CONVOLUTIONS:
-            self._producers.append(_Producer(args[0].shape[1], output.shape[1], output.ndim - 2))
+            self._weighted_calls.append(_WeightedCall(args[0].shape[1], output.shape[1], output.ndim - 2))
         elif function in DENSE or (function in PRODUCTS and any(map(is_weight, args))):
-            self._producers.append(_Producer(args[0].shape[-1], output.shape[-1], None))
-        elif function in ("add", "iadd") and self._has_mixed and _adds_like_activations(args):
-            if self.provenance[args[0]].noisy == self.provenance[args[1]].noisy:  # Or it draws a sample, as a VAE does.
+            self._weighted_calls.append(_WeightedCall(args[0].shape[-1], output.shape[-1], None))
+        elif function in ("add", "iadd") and self._is_past_embeddings and _adds_like_activations(args):
+            # Adding noise to a mean, as a VAE does, is not a residual connection.
+            if self.provenance[args[0]].noisy == self.provenance[args[1]].noisy:
                 self._note_residual()
-        elif function in _TURNING and output.ndim > 3 and not self.is_inside_model:
+        elif function in _FLIPS_AND_ROTATIONS and output.ndim > 3 and not self.is_inside_model:
             self._turned |= self.provenance[output].upstream
-        self._has_mixed |= function != "embedding" and (function in CONVOLUTIONS or function in DENSE)
+        self._is_past_embeddings |= function != "embedding" and (function in CONVOLUTIONS or function in DENSE)
 
     def _note_residual(self) -> None:
-        """The block is the innermost module around the shortcut that is one of a series."""
+        """Marks as a block the innermost running module that is one of a series; or else just the innermost."""
         inner = [module for module in reversed(self.stack) if self.tree.paths.get(module)]
         repeated = (module for module in inner if self._is_one_of_a_series(module))
         if inner:

@@ -1,4 +1,4 @@
-"""The state of the whole process that running a model or reading data depends on, or changes."""
+"""Saves and restores the global state that running a model or reading data can change, such as random generators."""
 
 import random
 from collections.abc import Iterator
@@ -14,7 +14,10 @@ from lightning_neurogram.integrations.torch_internals import forced_eager, witho
 
 @contextmanager
 def isolated(model: nn.Module) -> Iterator[None]:
-    """Eager mode with gradients allowed. Afterwards, the global generators and settings are as they were."""
+    """Runs the block in eager mode under `no_grad`, but outside inference mode, so that it can turn gradients on.
+
+    Afterwards, the global random generators and torch's settings are as they were.
+    """
     with ExitStack() as stack:
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.no_grad())
@@ -22,8 +25,9 @@ def isolated(model: nn.Module) -> Iterator[None]:
         stack.enter_context(any_algorithms(device_of(model)))
         stack.callback(torch.clear_autocast_cache)
         stack.callback(torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled())
-        torch.backends.mha.set_fastpath_enabled(False)  # It hides the layers inside it, and nests their tensors.
-        if any(isinstance(module, nn.RNNBase) for module in model.modules()):  # cuDNN's refuse backward in eval mode.
+        torch.backends.mha.set_fastpath_enabled(False)  # The fast path skips inner modules and uses nested tensors.
+        # cuDNN's RNNs have no backward pass in eval mode.
+        if any(isinstance(module, nn.RNNBase) for module in model.modules()):
             stack.enter_context(without_cudnn())
         stack.enter_context(same_generators_afterwards(device_of(model)))
         yield
@@ -50,11 +54,12 @@ def device_generator_state(device: torch.device) -> torch.Tensor | None:
 
 
 def has_drawn_since(state: torch.Tensor | None, device: torch.device) -> bool:
+    """Whether the device's random generator has been used since it had this state."""
     return state is not None and not torch.equal(torch.get_device_module(device).get_rng_state(device), state)
 
 
 def seed_device_generator(device: torch.device) -> None:
-    """From the host's. Only for a model that draws from it, since it then has to be set back."""
+    """Seeds the device's generator from the CPU's. Only for a model that uses it, since restoring it has a cost."""
     torch.get_device_module(device).manual_seed(int(torch.randint(2**31, ())))
 
 
@@ -66,6 +71,6 @@ def seed_host_generators(seed: int) -> None:
 
 
 def _restore_device_generator(device: torch.device, state: torch.Tensor | None) -> None:
-    """Only if it changed: setting CUDA's makes cuDNN rebuild its dropout state."""
+    """Restores it only if it has changed, because setting CUDA's generator makes cuDNN rebuild its dropout state."""
     if has_drawn_since(state, device):
         torch.get_device_module(device).set_rng_state(state, device)

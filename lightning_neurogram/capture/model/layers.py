@@ -10,7 +10,10 @@ from lightning_neurogram.capture.data.batches import Field
 
 @dataclass(frozen=True)
 class Owners:
-    """The field that tells which example each row belongs to, as for a graph's nodes: by number, or by `counts`."""
+    """The batch field that assigns rows, such as a graph's nodes, to examples.
+
+    It holds each row's example number; or, if `counts`, each example's number of rows.
+    """
 
     field: Field
     counts: bool
@@ -18,19 +21,21 @@ class Owners:
 
 @dataclass(frozen=True)
 class Layer:
-    """A site whose output has units.
+    """A site of the forward pass whose output can be profiled.
 
     Attributes:
         kind: The class of its module; None for a function.
-        axes: The order that gives [rows, units, *positions].
-        size: Of the positions. Rows that are folded into an example add a last one.
-        fold: How each example has several rows: side by side, a batch apart, or as a field says.
-        tokens: Its positions have meanings of their own, so they are not aligned by default.
+        activation: The name of the activation function, if it is one.
+        axes: The permutation that gives [rows, units, *positions].
+        size: The shape of the positions. If an example has several rows, they add a last axis.
+        fold: Set if an example has several rows, such as frames or crops that were merged into the batch axis. They
+            are next to each other ("adjacent"), one batch size apart ("strided"), or as a field says (`Owners`).
+        tokens: Its positions are tokens or the like, which are not aligned by default.
         overwritten: The model later changes this tensor in place.
-        sources: A bit for each tensor of the batch that it depends on.
-        natural: Among those that are picked when the user names none.
-        is_relevant: It is of the pass that counts, and not of a teacher's, a repeated one or one on noise.
-        is_turned: It sees the input flipped or rotated, and the step turns its output back.
+        sources: A bit mask of the batch's tensors that it depends on.
+        natural: It is a candidate when the user names no layers.
+        is_relevant: The predictions depend on it. False in a teacher, in a repeated pass, or in a pass on noise.
+        is_turned: It sees the input flipped or rotated, as in test-time augmentation, and the step undoes that.
     """
 
     name: str
@@ -50,7 +55,7 @@ class Layer:
     is_turned: bool = False
 
     def arrange(self, tensor: Tensor, examples: int) -> Tensor | None:
-        """A view; None if the tensor does not have this layer's form. With `Owners`, the first axis is the rows."""
+        """A view as [examples, units, *positions], or [rows, ...] with `Owners`; None if the shape does not fit."""
         tensor = tensor[None] if tensor.ndim == examples == 1 else tensor
         tensor = tensor.unsqueeze(-1) if tensor.ndim == len(self.axes) - 1 and self.units == 1 else tensor
         if tensor.ndim != len(self.axes) or tensor.shape[self.axes[1]] != self.units:

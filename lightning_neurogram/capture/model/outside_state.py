@@ -1,4 +1,4 @@
-"""What no copy can hold: the global, class and closure variables that the user's code names. They are put back."""
+"""Restores the global, class and closure variables that the user's code refers to, since a copy shares them."""
 
 import io
 import random
@@ -20,12 +20,14 @@ _MISSING = object()
 
 
 class OutsideState(ExitStack):
+    """On exit, restores every variable that was reached from a call of `remember`."""
+
     def __init__(self) -> None:
         super().__init__()
         self._seen: dict[int, Any] = {}
 
     def remember(self, value: Any, depth: int = 0) -> None:
-        """Start from a class or a function. Of libraries' own state, only generators are followed."""
+        """Saves the state that a class or a function refers to; of a library's, only the random generators."""
         if id(value) in self._seen or depth > _DEEPEST or isinstance(value, ModuleType | str | int | float | None):
             return
         self._seen[id(value)] = value
@@ -33,8 +35,9 @@ class OutsideState(ExitStack):
             self.remember(part, depth + 1)
 
     def _parts_of(self, value: Any) -> Iterator[Any]:
+        """Arranges for the value to be restored, and yields what it refers to."""
         if isinstance(value, GENERATORS):
-            keep_generator(self, value)
+            _keep_generator(self, value)
         elif isinstance(value, type):
             yield from _library_generators(value)
             for owner in filter(_is_users_class, value.__mro__):
@@ -86,11 +89,12 @@ class OutsideState(ExitStack):
             self.callback(_restore_tensor, array, array.detach().clone())
 
 
-def keep_generator(stack: ExitStack, generator: Any) -> None:
+def _keep_generator(stack: ExitStack, generator: Any) -> None:
+    """Makes the stack restore a random generator's state on exit."""
     if isinstance(generator, np.random.Generator):
         stack.callback(setattr, generator.bit_generator, "state", generator.bit_generator.state)
     elif isinstance(generator, random.Random):
-        with suppress(NotImplementedError):  # The system's has no state.
+        with suppress(NotImplementedError):  # `SystemRandom` has no state.
             stack.callback(generator.setstate, generator.getstate())
     else:
         stack.callback(generator.set_state, generator.get_state())

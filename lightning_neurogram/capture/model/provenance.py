@@ -1,4 +1,4 @@
-"""What is known of each tensor of a trial pass, from the operations that made it."""
+"""Derives facts about each tensor of a trial pass, such as whether it depends on weights, from the calls behind it."""
 
 import math
 from collections.abc import Sequence
@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 from torch.utils.weak import WeakIdKeyDictionary
 
+from lightning_neurogram.capture.model.scoring_calls import RANKING
 from lightning_neurogram.integrations.torch_internals import is_weight
 
 CONVOLUTIONS = frozenset(f"conv{kind}{rank}d" for kind in ("", "_transpose") for rank in (1, 2, 3))
@@ -27,25 +28,26 @@ _CONSTANTS = frozenset(
 _NEVER_NEGATIVE = frozenset({"relu", "relu6", "sigmoid", "hardsigmoid", "softplus"})
 _AVERAGING = frozenset({"stack", "cat", "mean", "sum", "add", "iadd", "radd", "mul", "rmul", "div", "truediv", "clamp"})
 _COPYING = RESHAPING | {"to", "float", "clone", "contiguous", "detach", "squeeze", "permute", "transpose", "getitem"}
-_IN_THE_FORM_OF = frozenset({"to", "type_as", "view_as", "reshape_as", "expand_as"})  # No value of the other is read.
-_RANKING = frozenset({"argmax", "max", "topk"})
+# These use only the shape, dtype or device of their second argument.
+_IN_THE_FORM_OF = frozenset({"to", "type_as", "view_as", "reshape_as", "expand_as"})
 _SHIFTING = frozenset({"add", "radd", "iadd", "sub", "isub", "long", "int", "cpu", "t", "get", "unsqueeze"})
 
 
 @dataclass(frozen=True)
 class Facts:
-    """The defaults describe a tensor from the batch.
+    """What is known about one tensor. The defaults describe a tensor from the batch.
 
     Attributes:
-        unit_axis: The axis that the last operation with weights, or the last norm, worked on.
-        age: When that was. On a residual path, the older tensor tells the axis.
+        unit_axis: The axis that the last operation with weights, or the last normalisation, worked on.
+        age: The number of that operation. If the two sides of a sum disagree on the axis, the earlier one is used.
         learned: It depends on weights.
-        made_up: It comes from constants such as `arange` alone, and so holds no labels.
-        probabilities: It is a softmax or a sigmoid, or an average of some.
-        upstream: A bit for each marked tensor that it depends on.
-        is_argmax: It is the result of one, at most shifted by a constant.
+        made_up: It comes only from functions such as `arange` or `zeros`, so it cannot hold labels.
+        probabilities: It is the result of a softmax or a sigmoid, or an average of such results.
+        never_negative: It is the result of a ReLU, a sigmoid or the like.
+        upstream: A bit mask of the marked tensors that it depends on; see `Provenance.mark`.
+        is_argmax: It is the result of an `argmax`, at most shifted by a constant.
         noisy: It depends on random numbers.
-        sources: A bit for each tensor of the batch that it depends on.
+        sources: A bit mask of the batch's tensors that it depends on.
     """
 
     unit_axis: int | None = None
@@ -61,6 +63,8 @@ class Facts:
 
 
 class Provenance:
+    """Maps each tensor to its `Facts`. It must be told of every torch call, through `note`."""
+
     def __init__(self, batch: Sequence[Any]) -> None:
         self._facts = WeakIdKeyDictionary()
         for bit, part in reversed(list(enumerate(batch))):
@@ -79,6 +83,7 @@ class Provenance:
         return tensor in self._facts
 
     def mark(self, tensor: Tensor, bit: int) -> None:
+        """Sets this bit in the `upstream` of the tensor, and so of every tensor that is later computed from it."""
         self._facts[tensor] = replace(self[tensor], upstream=self[tensor].upstream | 1 << bit)
 
     def was_used(self, tensor: Tensor) -> bool:
@@ -86,7 +91,7 @@ class Provenance:
 
     def note(self, function: str, args: Sequence[Any], kwargs: dict[str, Any], result: Any) -> None:
         outputs = tensors_in([args[0]] if function == "setitem" else [result])
-        if function == "get" and not outputs:  # Its shape, or the like.
+        if function == "get" and not outputs:  # An attribute such as `shape`, which reads no values.
             return
         inputs = tensors_in(args[:1] if function in _IN_THE_FORM_OF else [*args, *kwargs.values()])
         self._used.update(dict.fromkeys(inputs, True))
@@ -107,7 +112,7 @@ class Provenance:
                 probabilities=function in ("softmax", "sigmoid") or averaged,
                 never_negative=function in _NEVER_NEGATIVE,
                 upstream=reduce(or_, (facts.upstream for facts in known), 0),
-                is_argmax=(function in _RANKING and not output.is_floating_point()) or stays_argmax,
+                is_argmax=(function in RANKING and not output.is_floating_point()) or stays_argmax,
                 noisy=function.startswith(("rand", "normal")) or (not constant and any(facts.noisy for facts in known)),
                 sources=0 if constant else reduce(or_, (facts.sources for facts in known), 0),
             )
@@ -115,6 +120,7 @@ class Provenance:
     def _unit_axis(
         self, function: str, args: Sequence[Any], inputs: list[Tensor], output: Tensor
     ) -> tuple[int | None, int]:
+        """The output's `unit_axis` and `age`."""
         if output.ndim < 2 or output.is_sparse or output.is_nested:
             return None, 0
         if function in CONVOLUTIONS or function in _CHANNEL_NORMS:
@@ -124,7 +130,7 @@ class Provenance:
             return output.ndim - 1, self._operations
         sources = [tensor for tensor in inputs if self[tensor].unit_axis is not None and not tensor.is_sparse]
         for source in sorted(sources, key=lambda tensor: (tensor.shape != output.shape, self[tensor].age)):
-            if (axis := _carried(function, source, self[source].unit_axis or 0, output)) is not None:
+            if (axis := _axis_in_output(function, source, self[source].unit_axis or 0, output)) is not None:
                 return axis, self[source].age
         return None, 0
 
@@ -134,8 +140,8 @@ def tensors_in(values: Sequence[Any]) -> list[Tensor]:
     return [part for part in parts if isinstance(part, Tensor)]
 
 
-def _carried(function: str, source: Tensor, axis: int, output: Tensor) -> int | None:
-    """Where an axis of the source is in the output."""
+def _axis_in_output(function: str, source: Tensor, axis: int, output: Tensor) -> int | None:
+    """The output's axis that corresponds to this axis of the source; None if that is ambiguous."""
     alike = [own for own in range(output.ndim) if output.shape[own] == source.shape[axis]]
     if function in RESHAPING:
         fitting = [own for own in alike if math.prod(output.shape[own:]) == math.prod(source.shape[axis:])]
@@ -146,6 +152,6 @@ def _carried(function: str, source: Tensor, axis: int, output: Tensor) -> int | 
         fitting = [own for own in alike if own == output.ndim - 1 and axis == source.ndim - 1]
     elif output.ndim == source.ndim:
         fitting = [axis]
-    else:  # Axes were added or reduced; the outer two stay the outer two.
+    else:  # Axes were added or reduced; a last axis is taken to stay last, and any other to keep its index.
         fitting = [own for own in alike if own == (output.ndim - 1 if axis == source.ndim - 1 else axis)] or alike
     return axis if axis in fitting else fitting[0] if len(fitting) == 1 else None

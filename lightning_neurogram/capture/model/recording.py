@@ -1,6 +1,7 @@
-"""What a loop that has no step to call did with the model in one batch, written down so that it can be run again.
+"""Records what a plain validation loop does with one batch, so that it can be replayed like a `validation_step`.
 
-A batch is a dict: the arguments of the model's first call, the other tensors that met its output, and the calls.
+A recorded batch is a dict of three parts: the arguments of the model's first call, the other tensors that were combined
+with its output (such as labels), and the list of calls.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -25,7 +26,12 @@ _INPUTS, _CALLS = "inputs", "calls"
 
 @dataclass(frozen=True)
 class _Slot:
-    """A tensor: the nth of the "inputs" or of the "later" ones, the nth that was "made", or a "weight" by name."""
+    """Refers to a tensor in a recorded call.
+
+    Attributes:
+        kind: "inputs" or "later" for a tensor of the batch, "made" for an earlier call's result, or "weight".
+        key: Its number among those; or the parameter's name.
+    """
 
     kind: str
     key: int | str
@@ -35,7 +41,7 @@ class _Slot:
 
 @dataclass(frozen=True)
 class _Call:
-    """Of a torch function, or of the module at a path. `arguments` is None for the batch's own."""
+    """A call of a torch function, or of the module at a path. If `arguments` is None, they are the batch's inputs."""
 
     function: Callable | str
     arguments: Any
@@ -43,13 +49,13 @@ class _Call:
 
 
 class Calls:
-    """Opaque, so that nothing looks for labels in it."""
+    """The recorded calls. Its attributes are private, so that the search for a batch's fields does not look inside."""
 
     def __init__(self, calls: Sequence[_Call], inputs_on_host: Sequence[bool]) -> None:
         self._calls, self._inputs_on_host = calls, inputs_on_host
 
     def run(self, model: nn.Module, batch: dict[str, Any], until_a_loss: bool = False) -> Any:
-        """Returns the first loss, if `until_a_loss`."""
+        """Replays the calls on this model. With `until_a_loss`, it stops at the first loss and returns it."""
         device, on_host = device_of(model), iter(self._inputs_on_host)
         made: list[Tensor] = []
         inputs = batch[_INPUTS]
@@ -78,10 +84,10 @@ class Calls:
 
 
 class Recording:
-    """Begins with the model's first call. It holds on to no result.
+    """Records one batch, from the model's first call on. It keeps no reference to any call's result.
 
     Args:
-        is_kept: The batch will be replayed, so its tensors are copied as they are met.
+        is_kept: The batch will be replayed, so its tensors are copied before the loop can change them.
     """
 
     def __init__(self, model: nn.Module, args: tuple, kwargs: dict[str, Any], is_kept: bool) -> None:
@@ -98,20 +104,21 @@ class Recording:
         self._paths: set[str] = set()
 
     def starts_another_batch(self, path: str, args: tuple, kwargs: dict[str, Any]) -> bool:
-        """A module is called again, on nothing that the model has made."""
+        """Whether a module is being called again, with arguments that do not come from the model's output."""
         return path in self._paths and not any(map(self._was_made, _tensors_of((args, kwargs))))
 
     def note_module(self, path: str, args: tuple, kwargs: dict[str, Any]) -> None:
-        """Before it runs; `note_result` follows."""
+        """Call it before the module runs, and `note_result` afterwards."""
         self._calls.append(_Call(path, self._with_slots((args, kwargs)) if self._paths else None, self._autocast()))
         self._paths.add(path)
 
     def note_function(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any], result: Any) -> None:
+        """Records a torch call if one of its arguments comes from the model's output."""
         name = getattr(function, "__name__", "")
         if not (tensors_in([result]) or name == "__setitem__"):
             return
         if not any(map(self._was_made, tensors_in([*args, *kwargs.values()]))):
-            if name in FLATTENING and result.ndim == 1 < args[0].ndim:  # The shape tells whose the labels are.
+            if name in FLATTENING and result.ndim == 1 < args[0].ndim:  # Keeps the labels' batch axis.
                 self._flattened[result] = args[0].shape
             if args and isinstance(source := args[0], Tensor) and isinstance(result, Tensor) and result is not source:
                 is_labels = source.ndim > 1 and not source.is_floating_point() and source not in self._slots
@@ -127,7 +134,7 @@ class Recording:
             self._slots[tensor], self._made = _Slot("made", self._made), self._made + 1
 
     def batch(self) -> tuple[dict[str, Any], int]:
-        """With its number of examples. That is the input's second axis, if only that fits a column of labels."""
+        """The recorded batch and its size. The size is the input's second axis if only that matches the labels."""
         inputs = self.inputs[_INPUTS]
         size, lengths = likely_size(inputs), {len(tensor) for tensor in self._later.values() if tensor.ndim == 1}
         for first in _tensors_of(inputs)[:1]:
@@ -151,7 +158,7 @@ class Recording:
         weights = self._model.named_parameters() if isinstance(tensor, nn.Parameter) else ()
         if name := next((name for name, weight in weights if weight is tensor), None):
             return _Slot("weight", name)
-        if (origin := self._origins.get(tensor)) is not None:  # A metric may have changed the labels past knowing.
+        if (origin := self._origins.get(tensor)) is not None:  # Also keep the labels from before a metric's changes.
             self._slot_of(origin)
         shape, number = self._flattened.get(tensor), len(self._later)
         own = tensor.detach() if shape is None else tensor.detach().view(shape)
@@ -165,6 +172,8 @@ class Recording:
 
 
 class RecordedHarness(Harness):
+    """Replays a recorded batch's calls as the validation step."""
+
     validation_step = "the validation loop"
 
     def call_step(self, name: str, model: nn.Module, batch: Any) -> Any:
@@ -174,7 +183,7 @@ class RecordedHarness(Harness):
         return batch[_CALLS].run(model, batch, until_a_loss=True)
 
     def like_held_out(self, training: Any, held_out: Any) -> Any:
-        """What the validation loop did is done to it too, with its labels for each tensor that met the output."""
+        """Gives a training batch the held-out batch's calls, with its own labels in place of each "later" tensor."""
         later, labels = held_out[LATER], training[LATER].get(0)
         if later and (labels is None or len({one.numel() for one in later.values()}) > 1):
             raise NeurogramError("the validation loop uses more than the inputs and the labels that were kept")
@@ -191,7 +200,7 @@ class RecordedHarness(Harness):
 
 
 def training_batch(inputs: Any, labels: Any) -> dict[str, Any]:
-    """`inputs` is the model's one argument, a tuple of them, or a dict of its keyword arguments."""
+    """A batch without calls. `inputs` is the model's one argument, a tuple of arguments, or a dict of keyword ones."""
     arguments = (
         dict(inputs)
         if isinstance(inputs, Mapping)

@@ -14,7 +14,7 @@ _PUTTING_BACK = frozenset({"setitem", "index_add", "index_copy", "index_put", "s
 
 
 class RowOrder:
-    """For one pass. An order is each row's place in the batch; None is the batch's own."""
+    """Tracks the row order of each tensor in one pass: the batch row of each of its rows, or None if unchanged."""
 
     def __init__(self, batch: Any, examples: int) -> None:
         self._examples = examples
@@ -28,7 +28,7 @@ class RowOrder:
         known = [self._orders[one] for one in tensors_in([*args, *kwargs.values()]) if one in self._orders]
         if not outputs or not known:
             return
-        if function in ("sort", "argsort") and outputs[0].ndim == 1:  # Its indices are in no example's order.
+        if function in ("sort", "argsort") and outputs[0].ndim == 1:  # The indices' rows are not examples.
             if function == "sort" and len(outputs[0]) == self._examples and known[0] is None:
                 self._orders[outputs[0]] = outputs[1]
             return
@@ -40,7 +40,7 @@ class RowOrder:
         self._orders.update(dict.fromkeys(outputs, order))
 
     def _row_index(self, function: str, args: Sequence[Any]) -> Tensor | None:
-        """Of `x[index]`, `x[:, index]` for a sequence, or `index_select`."""
+        """The index, if the call picks rows: by `x[index]`, by `x[:, index]` with time first, or by `index_select`."""
         if function not in ("getitem", "index_select") or len(args) < 2 or args[0] not in self._orders:
             return None
         if function == "index_select":
@@ -57,7 +57,7 @@ class RowOrder:
 
 
 def in_batch_order(rows: Tensor, order: Tensor | None, examples: int, missing: float = 0) -> Tensor:
-    """With a row of `missing` for each example that was left out."""
+    """Puts the rows back in the batch's order. An example that was left out gets a row of `missing`."""
     if order is None:
         return rows
     return rows.new_full((examples, *rows.shape[1:]), missing).index_copy(0, order.to(rows.device), rows)

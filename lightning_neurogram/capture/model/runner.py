@@ -19,11 +19,11 @@ T = TypeVar("T")
 
 
 class Harness:
-    """What surrounds a model when it is evaluated. This one is for a plain `nn.Module`, which has no steps.
+    """How to prepare a batch for a model and call its steps. This base class is for a plain `nn.Module`, with no steps.
 
     Attributes:
         validation_step: The name of the model's method that evaluates a batch, if it has one.
-        training_step: Likewise.
+        training_step: The name of its method that computes a batch's training loss, if it has one.
     """
 
     validation_step: str | None = None
@@ -33,9 +33,8 @@ class Harness:
         return copier.copy(model).eval()
 
     def prepare(self, model: nn.Module, batch: Any) -> Any:
-        """From what a loader gives to what the model or its step takes."""
-        device = device_of(model)
-        return map_tensors(self.cast(model, batch), lambda tensor: tensor.to(device))
+        """Turns a loader's batch into what the model or its step takes, with the right device and dtype."""
+        return _on_device_of(model, self.cast(model, batch))
 
     def cast(self, model: nn.Module, batch: Any) -> Any:
         dtype = next((p.dtype for p in model.parameters() if p.is_floating_point()), torch.float32)
@@ -50,7 +49,7 @@ class Harness:
         raise NotImplementedError
 
     def loss_of_step(self, name: str, model: nn.Module, batch: Any) -> Any:
-        """What the step gives as its loss, if anything."""
+        """Runs the step and returns its loss, if it has one."""
         return None
 
     def like_held_out(self, training: Any, held_out: Any) -> Any:
@@ -58,18 +57,20 @@ class Harness:
         return training
 
     def companions(self) -> list[Any]:
-        """The user's objects besides the model and the data, which may know names."""
+        """The user's objects other than the model and the data, such as a DataModule, which may have class names."""
         return []
 
     def with_start_hooks(self, model: nn.Module, is_needed: bool) -> "Harness | None":
-        """One that also runs the model's hooks for the start of an evaluation and of a batch, if it has any.
+        """A harness that also runs the model's hooks for the start of an evaluation and of a batch; None if not useful.
 
         Args:
+            model: The model whose hooks they are.
             is_needed: The step fails without them.
         """
         return None
 
     def remarks(self) -> list[str]:
+        """Sentences for the log about how the model is run."""
         return []
 
 
@@ -82,11 +83,10 @@ class PrivateModel:
     copier: Copier
 
     def prepare(self, batch: Batch) -> Any:
-        """On a copy, since hooks and steps may change theirs."""
+        """Prepares a copy of the batch, since hooks and steps may change it in place."""
         content = copied(batch.content)
         if batch.is_prepared:
-            device = device_of(self.model)
-            return map_tensors(content, lambda tensor: tensor.to(device))
+            return _on_device_of(self.model, content)
         return self.runner.harness.prepare(self.model, content)
 
     def call(self, content: Any) -> Any:
@@ -99,14 +99,14 @@ class PrivateModel:
 
 @dataclass(frozen=True)
 class Runner:
-    """Use inside `isolated`.
+    """Runs the user's code on private copies of a model. Use it inside `isolated`.
 
     Attributes:
-        model: It is only ever copied.
+        model: The original, which is copied and never run.
         call: The name of one of the harness's steps, or a function of the model and the batch.
         tensors: By name, values that the copies get instead of the model's own parameters or buffers.
         draws_on_device: The code uses the random generator of the model's device.
-        is_sharded: This rank lacks most weights, so the copies get made-up ones: they show how the code runs, no more.
+        is_sharded: This rank lacks most weights, so the copies get random ones. They show only the model's structure.
     """
 
     model: nn.Module
@@ -117,7 +117,7 @@ class Runner:
     is_sharded: bool = False
 
     def privately(self, work: Callable[[PrivateModel], T]) -> T:
-        """`work` may be started twice: see `on_private_copies`."""
+        """Runs `work` on a new copy. It may be started twice; see `on_private_copies`."""
 
         def on_a_copy(copier: Copier) -> T:
             if self.draws_on_device:
@@ -139,7 +139,7 @@ class Runner:
         return replace(self, tensors=tensors)
 
     def with_first_ranks_buffers(self, ranks: Ranks) -> "Runner":
-        """Batch-norm statistics drift apart between ranks, and it is rank 0's that validation and checkpoints use."""
+        """Uses rank 0's buffers, as validation and checkpoints do. Batch-norm statistics differ between ranks."""
         if ranks.size == 1:
             return self
         own = self.model.named_buffers() if ranks.rank == 0 else ()
@@ -148,3 +148,8 @@ class Runner:
 
 def tensors_of(model: nn.Module) -> dict[str, Tensor]:
     return dict([*model.named_parameters(), *model.named_buffers()])
+
+
+def _on_device_of(model: nn.Module, batch: Any) -> Any:
+    device = device_of(model)
+    return map_tensors(batch, lambda tensor: tensor.to(device))

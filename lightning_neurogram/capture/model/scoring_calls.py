@@ -19,16 +19,16 @@ _LOSSES: dict[str, LossKind] = {
     "ctc_loss": "ctc",
 }
 SQUASHING = ("softmax", "log_softmax", "sigmoid")
-_RANKING = ("argmax", "max", "topk")
+RANKING = ("argmax", "max", "topk")
 FLATTENING = ("view", "reshape", "flatten", "ravel")
 _PAIRS: dict[str, "_Kind"] = {"eq": "comparison", "sub": "difference", "mul": "product"}
-_WATCHED = frozenset({*_LOSSES, *SQUASHING, *_RANKING, *FLATTENING, *_PAIRS, "one_hot", "gather", "getitem"})
+_WATCHED = frozenset({*_LOSSES, *SQUASHING, *RANKING, *FLATTENING, *_PAIRS, "one_hot", "gather", "getitem"})
 _Kind = Literal["loss", "argmax", "comparison", "difference", "product", "one_hot"]
 
 
 @dataclass(frozen=True)
 class Location:
-    """Where a pass shows a tensor: in its nth call of a kind, in the nth "output" of a model, or at a "site"."""
+    """Where a tensor appears in a pass: in the nth call of a kind, in a model's nth "output", or at a named "site"."""
 
     kind: _Kind | Literal["site", "output"]
     key: int | str = 0
@@ -39,14 +39,21 @@ RETURNED = Location("output", "returned")  # What the whole call returns.
 
 @dataclass(frozen=True, eq=False)
 class ScoringCall:
-    """`predictions` are from before any softmax or sigmoid just ahead of the call. Ignored targets are negative.
+    """One call that scores predictions, with its arguments.
 
-    A comparison, a product, a difference or a regression's loss has its two sides as they are, in the order in which
-    they were written. Targets that it leaves out are NaN.
+    For a comparison, a product, a difference or a regression loss, `predictions` and `targets` are just the first and
+    the second argument, so they may be the other way round.
 
     Attributes:
+        predictions: The logits, if the call's argument came straight from a softmax or a sigmoid.
+        targets: Negative where the call ignores them; NaN in a regression.
+        blank: The `blank` of a CTC loss.
+        frames: Its `input_lengths`.
+        target_lengths: Its `target_lengths`.
         grid: The shape that the targets had, if they were flattened for the loss.
         classes_last: The predictions have their classes on the last axis, and not on the second.
+        ignored: The loss's `ignore_index`.
+        is_logarithm: The predictions are logarithms, as for a Poisson loss.
     """
 
     location: Location
@@ -64,19 +71,22 @@ class ScoringCall:
 
 
 class ScoringCalls:
-    """Picks them out of the torch functions of one pass."""
+    """Recognises the scoring calls among the torch functions of one pass."""
 
     def __init__(self) -> None:
         self._counts: Counter[str] = Counter()
         self._squashed: tuple[Tensor, Tensor] | None = None
-        self.has_looked_back = False  # At the input of a softmax, wherever that was.
+        self.has_looked_back = False  # `logits_behind` has used a softmax's input, maybe from inside the model.
         self._grids: dict[int, tuple[int, ...]] = {}
         self._masked: list[tuple[Tensor, Tensor, Tensor]] = []
 
     def recognise(
         self, function: str, args: Sequence[Any], kwargs: dict[str, Any], result: Any, in_step: bool
     ) -> ScoringCall | None:
-        """`in_step`: the call is in the step's own code, where an `argmax` is no part of the model."""
+        """Returns the call if it scores predictions, and notes the softmaxes, reshapes and masks that may lead to one.
+
+        `in_step` is true in the step's own code. Inside the model, only losses count; an `argmax` there does not.
+        """
         if not args or not isinstance(first := args[0], Tensor):
             return None
         second = args[1] if len(args) > 1 else None
@@ -92,9 +102,9 @@ class ScoringCalls:
         elif not in_step:
             return None
         elif function == "gather" and self.logits_behind(first) is not first and result.numel() == len(first):
-            targets = args[2] if len(args) > 2 else kwargs["index"]  # A loss written by hand.
+            targets = args[2] if len(args) > 2 else kwargs["index"]  # Cross-entropy written with `gather`.
             return ScoringCall(self._next("loss"), self.logits_behind(first), targets, "classes", "gather")
-        elif function in _RANKING and first.is_floating_point() and first.ndim > 1:
+        elif function in RANKING and first.is_floating_point() and first.ndim > 1:
             if function == "topk" or isinstance(second, int) or {"dim", "axis"} & kwargs.keys():
                 return ScoringCall(self._next("argmax"), self.logits_behind(first), function=function)
         elif function == "one_hot":
@@ -114,7 +124,7 @@ class ScoringCalls:
         return function in _LOSSES
 
     def logits_behind(self, tensor: Tensor) -> Tensor:
-        """If the tensor is a view of the last softmax or sigmoid, the same view of what went into that."""
+        """For a view of the last softmax's or sigmoid's output, the same view of its input. Otherwise the tensor."""
         if self._squashed is None:
             return tensor
         logits, squashed = self._squashed

@@ -8,11 +8,12 @@ import numpy as np
 from torch import nn
 
 from lightning_neurogram.capture.model.layers import Layer
+from lightning_neurogram.capture.model.tracing import base_name
 from lightning_neurogram.errors import NeurogramError, shortlist, unknown
 from lightning_neurogram.results.profiles import INPUT
 
 AUTO: Final = "auto"
-INPUT_IF_ANY = "input?"  # Tokens, for one, are no layer.
+INPUT_IF_ANY = "input?"  # The input if it can be profiled, and no error if it cannot, as with token ids.
 _MOST_LAYERS = 8
 
 LayerSpec = str | type[nn.Module] | Sequence[str | type[nn.Module]] | None
@@ -28,13 +29,16 @@ def patterns_in(spec: LayerSpec) -> list[str | type[nn.Module]]:
 def select(
     layers: Sequence[Layer], unusable: Mapping[str, str], spec: LayerSpec, strict: bool = True
 ) -> tuple[list[Layer], dict[str, str]]:
-    """The layers that `spec` names, in the order in which they run; and those that it names in vain, with the reason.
+    """Finds the layers that `spec` names.
 
     Args:
-        layers: Those that can be profiled.
-        unusable: Why each other module or site cannot.
+        layers: The layers that can be profiled.
+        unusable: For each other module or site, why it cannot.
         spec: Names, globs, module types or type names.
         strict: Raise for a pattern that matches no usable layer.
+
+    Returns:
+        The chosen layers, in the order in which they run; and the reason for each named one that was left out.
     """
     chosen: set[str] = set()
     left_out: dict[str, str] = {}
@@ -73,7 +77,7 @@ def _matching(layers: Sequence[Layer], pattern: object) -> list[Layer]:
         raise NeurogramError(f"A layer is given by its name, a glob or a module type, not by {pattern!r}.")
     text = str(pattern)
     found = (
-        [layer for layer in layers if text in (layer.name, layer.name.partition("#")[0])]
+        [layer for layer in layers if text in (layer.name, base_name(layer.name))]
         or [layer for layer in layers if fnmatchcase(layer.name, text) and layer.name != INPUT]
         or [layer for layer in layers if text in _type_names(layer.kind)]
         or (_spread(layers) if text == AUTO else [])
@@ -90,6 +94,7 @@ def _type_names(kind: type | None) -> set[str]:
 
 
 def _spread(layers: Sequence[Layer]) -> list[Layer]:
+    """The default choice: a few `natural` layers, evenly spaced over the depth and including the last."""
     candidates = [layer for layer in layers if layer.natural]
     if not candidates:  # No nonlinearity that we know of: the modules with weights are the next best.
         weighted = [layer for layer in layers if layer.has_weights]

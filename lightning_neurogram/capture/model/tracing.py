@@ -28,7 +28,7 @@ _ACTIVATION_CLASS = re.compile(r"ReLU|ELU|SiLU|^GLU|Swish|Mish|Tanh|Sigmoid|Soft
 
 
 class StepFinished(BaseException):
-    """Ends a replayed step whose remainder is of no interest. The user's own handlers let it pass."""
+    """Ends a replayed step early. It is a `BaseException`, so that the user's `except Exception` does not catch it."""
 
 
 @dataclass(frozen=True)
@@ -51,11 +51,22 @@ class Site:
         return of_tensor if of_tensor is None or unsorted is None else of_tensor[unsorted]
 
 
+def base_name(site: str) -> str:
+    """A site's name without the number of a repeated call: "act" for "act#2"."""
+    return site.partition("#")[0]
+
+
 class ModuleTree:
-    """A model's modules, as far as tracing needs to know them."""
+    """A model's modules, as the tracer needs them.
+
+    Attributes:
+        paths: Each module's name.
+        activations: The modules that are activation functions.
+        weighted: The modules that have parameters, their own or their descendants'.
+    """
 
     def __init__(self, model: nn.Module) -> None:
-        # A metric is a module too, but no layer; and its hash changes with its state.
+        # Metrics are skipped: they are not layers, and their hash changes with their state.
         modules = ((path, module) for path, module in model.named_modules() if not _is_metric(module))
         self.paths = {module: plain_path(path) for path, module in modules}
         self.activations = {module for module in self.paths if _is_activation(module)}
@@ -69,13 +80,20 @@ class ModuleTree:
 
 @dataclass(frozen=True)
 class Needs:
-    """All that a pass has to be followed at, if no function is a site: some modules, and the step's own functions."""
+    """The part of a pass that must be traced, when no layer is a function call. Tracing less is faster.
+
+    Attributes:
+        modules: The modules to hook.
+        functions_in_model: Whether torch calls inside the model must be seen too, besides those of the step.
+    """
 
     modules: Collection[nn.Module]
     functions_in_model: bool
 
 
 class PausableMode(TorchFunctionMode):
+    """A `TorchFunctionMode` that can be switched off for a while, to save its overhead on each torch call."""
+
     _is_paused = False
 
     @contextmanager
@@ -98,16 +116,20 @@ class PausableMode(TorchFunctionMode):
 
 
 class Tracer(PausableMode):
-    """Calls `visit` at each site of one pass. Module hooks see blocks and RNNs; the mode sees functions.
+    """Calls `visit` at each site of one pass. Hooks see the modules, and the function mode sees torch calls.
+
+    Subclasses override `visit`, `give_model` and the `saw_` methods.
 
     Args:
-        needs_gradients: Modules that the user's code calls under `no_grad`, such as a frozen backbone, join the graph.
-            A `no_grad` block that calls no module, such as one that writes to a weight, stays one.
-        needs: By default, everything is followed.
+        tree: The model's modules.
+        needs_gradients: Turn gradients on, even for modules that the user's code calls under `no_grad`, such as a
+            frozen backbone. A `no_grad` block that calls no module, such as one that writes to a weight, is left alone.
+        needs: What to trace; by default everything.
 
     Attributes:
+        stack: The modules that are running, outermost first.
         input: The first tensor that any module is given.
-        model_input: The first that a module with weights is given, after whatever the step does to prepare it.
+        model_input: The first tensor that a module with weights is given, after any preprocessing in the step.
     """
 
     def __init__(self, tree: ModuleTree, needs_gradients: bool = False, needs: Needs | None = None) -> None:
@@ -120,21 +142,21 @@ class Tracer(PausableMode):
         self._last_weighted: nn.Module | None = None
 
     def visit(self, site: Site, tensor: Tensor) -> Tensor:
-        """Returns the tensor that the model goes on with."""
+        """Called with each site's output. Returns the tensor that the model goes on with."""
         return tensor
 
     def give_model(self, tensor: Tensor) -> Tensor:
-        """Returns the `model_input`."""
+        """Called with the first input of a module with weights. Returns the tensor to use in its place."""
         return tensor
 
     def saw_call(self, function: str, args: Sequence[Any], kwargs: dict[str, Any], result: Any) -> None:
-        """Told of every torch function, by its name without underscores around it."""
+        """Called after each torch function. `function` is its name, without leading or trailing underscores."""
 
     def saw_module(self, module: nn.Module, kwargs: dict[str, Any]) -> None:
-        """Told of every module before it runs."""
+        """Called before each module runs."""
 
     def saw_output(self, output: Any) -> None:
-        """Told what each outermost module with weights returns."""
+        """Called with the output of each outermost module that has weights."""
 
     @property
     def is_inside_model(self) -> bool:
@@ -142,7 +164,7 @@ class Tracer(PausableMode):
         return not self.tree.weighted.isdisjoint(self.stack)
 
     def trace(self, call: Callable[[], Any]) -> Any:
-        """What `call` returns; None if it was ended early."""
+        """Runs `call` with the hooks in place. Returns its result, or None if `StepFinished` ended it."""
         with ExitStack() as stack:
             for module in self.tree.paths if self._needs is None else self._needs.modules:
                 if not isinstance(module, torch.jit.ScriptModule):
@@ -176,7 +198,7 @@ class Tracer(PausableMode):
         """A forward pre-hook."""
         self.stack.append(module)
         if self.needs_gradients and module in self.tree.weighted and not torch.is_grad_enabled():
-            torch.set_grad_enabled(True)  # The block's own end sets it back.
+            torch.set_grad_enabled(True)  # The user's `no_grad` block restores the mode when it ends.
         if self._needs is not None and not self._needs.functions_in_model and module in self.tree.weighted:
             self.pause()
         self.saw_module(module, kwargs)
@@ -216,7 +238,7 @@ class Tracer(PausableMode):
             replacement = self.visit(site, tensor)
             if replacement is not tensor:
                 output = _with_first(output, replacement if packed is None else packed._replace(data=replacement))
-        while self.stack and self.stack.pop() is not module:  # One inside it may have raised, and been caught.
+        while self.stack and self.stack.pop() is not module:  # An inner module that raised is still on it.
             pass
         if module in tree.weighted and not self.is_inside_model:
             self.saw_output(output)
@@ -229,7 +251,7 @@ class Tracer(PausableMode):
 
 
 def _as_without_gradients(func: Any, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    """Validation code counts on having none: it writes to weights, and turns outputs into NumPy arrays."""
+    """Lets validation code run with gradients on, although it may write to weights or call `numpy()` on outputs."""
     if name in ("numpy", "__array__"):
         return func(args[0].detach(), *args[1:], **kwargs)
     if any(isinstance(target, nn.Parameter) for target in written_by(name, args, kwargs)):

@@ -1,4 +1,4 @@
-"""How far a model's weights move between snapshots, and which never do."""
+"""Tracks how far a model's weights change between snapshots, and which of them never do."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
@@ -10,16 +10,19 @@ from torch.nn.parameter import is_lazy
 
 from lightning_neurogram.integrations.torch_internals import is_distributed, plain_path
 
-_MOST_VALUES = 4096  # Of each tensor.
+_MOST_VALUES = 4096  # About this many values of each tensor are sampled.
 _DIVERGED = 1e6
 
 
 class WeightHistory:
-    """It keeps a sample of each tensor, and the sum of those that have not moved, since a sample may miss a few rows.
+    """Keeps a subsample of each parameter, to measure its change.
+
+    For a parameter that seems unchanged it also compares the sum of all values, since the subsample may miss the few
+    rows that an update touched, as in an embedding.
 
     Attributes:
-        unmoved: By name, the step since which a parameter has wanted gradients and stayed as it was.
-        with_gradients: Those of them that have had a gradient.
+        unmoved: By name, the step since which a parameter has required gradients and not changed.
+        with_gradients: The names of the parameters that got a gradient while they were unchanged.
     """
 
     def __init__(self, model: nn.Module, step: int) -> None:
@@ -32,18 +35,21 @@ class WeightHistory:
         self.update(step, {})
 
     def have_diverged(self) -> bool:
-        """Whether any weight is now NaN, infinite or beyond all reason."""
+        """Whether any sampled weight is now NaN, infinite or larger than a million."""
         samples = _on_host([_sample(weight) for weight in parameters_of(self._model).values()])
         return not all((abs(sample) < _DIVERGED).all() for sample in samples)
 
     def note_gradients(self) -> None:
-        """After a backward pass."""
+        """Call it after a backward pass."""
         for name in [name for name, weight in self._waiting.items() if weight.grad is not None]:
             self.with_gradients.add(name)
             del self._waiting[name]
 
     def update(self, step: int, layers: Mapping[str, str | None]) -> dict[str, float]:
-        """By layer, the distance from the last update over the size. `layers` has the one that each module leads to."""
+        """Returns each layer's relative weight change since the last update: the norm of the change over the old norm.
+
+        `layers` maps a module's path to the profiled layer that its weights count for.
+        """
         weights, before = parameters_of(self._model), self._samples
         self._samples = dict(zip(weights, _on_host([_sample(one) for one in weights.values()]), strict=True))
         squares: dict[str | None, np.ndarray] = defaultdict(lambda: np.zeros(2))
@@ -74,7 +80,7 @@ class WeightHistory:
 
 
 def parameters_of(model: nn.Module) -> dict[str, nn.Parameter]:
-    """Those that this process has whole."""
+    """The floating-point parameters that this process has in full, by name."""
     named = model.named_parameters()
     return {
         plain_path(n): one for n, one in named if one.is_floating_point() and not (is_lazy(one) or is_distributed(one))
@@ -90,7 +96,7 @@ def owner_of(parameter: str, modules: Collection[str]) -> str:
 
 
 def looks_trained(weights: Iterable[Tensor]) -> bool:
-    """Initial weights are uniform or normal. Training gives most matrices heavier tails than either."""
+    """Guesses by kurtosis: initial weights are uniform or normal, and training gives most matrices heavier tails."""
     samples = [one - one.mean() for one in _on_host([_sample(one) for one in weights if one.ndim > 1]) if one.any()]
     heavy = [np.mean(one**4) > (3 + 4 * np.sqrt(24 / len(one))) * np.mean(one**2) ** 2 for one in samples]
     return sum(heavy) > len(heavy) / 3
@@ -101,7 +107,7 @@ def _sample(weight: Tensor) -> Tensor:
 
 
 def _on_host(parts: list[Tensor]) -> list[np.ndarray]:
-    """With one wait for the device."""
+    """Moves them to the CPU in one transfer."""
     if not parts:
         return []
     joined = torch.cat([part.to(parts[0].device) for part in parts]).cpu().numpy()

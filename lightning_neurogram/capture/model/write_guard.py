@@ -16,7 +16,7 @@ _METADATA_ONLY = frozenset({"requires_grad_", "detach_", "squeeze_", "unsqueeze_
 
 
 class SharedWrite(BaseException):
-    """Not an `Exception`, so that the user's own handlers let it pass."""
+    """A write to shared memory. It is a `BaseException`, so that the user's `except Exception` does not catch it."""
 
 
 def written_by(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
@@ -31,6 +31,8 @@ def written_by(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> list[A
 
 
 class WriteGuard(TorchFunctionMode):
+    """While it is active, a torch call that would write to a protected array raises `SharedWrite`."""
+
     def __init__(self) -> None:
         super().__init__()
         self._ranges: list[tuple[int, int]] = []
