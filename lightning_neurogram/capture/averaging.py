@@ -111,8 +111,8 @@ def _layer_profile(
     summed = options.sensitivity == "sum"
     if statistics.shape[1] == 2 and first is not None:
         # A grouping with values only takes the first one's baseline and noise, so that their maps can be compared.
-        values, each = mean - first.baseline, noise_of_one_example(first.values, first.error, first.table.counts)
-        error = relative_error(each / np.sqrt(table.counts.clip(min=1)), values).astype(np.float32)
+        values, noise = mean - first.baseline, noise_of_one_example(first.values, first.error, first.table.counts)
+        error = relative_error(noise / np.sqrt(table.counts.clip(min=1)), values).astype(np.float32)
         return LayerProfile(layer.name, table, values, activity, first.baseline, dead, first.rare, error, None, summed)
     baseline = _baseline(mean, table, options.normalise)
     values, maps, map_error = mean - baseline, None, None
@@ -169,8 +169,8 @@ def _feature_maps(
     maps.addcmul_(reached, baseline, value=-1)
     error = None
     if spread is not None:
-        counts = table.counts if table.map_counts is None else table.map_counts
-        error = relative_error(np.sqrt(_host(spread) / _or_nan(counts - 1)), _host(maps.flatten(1))).astype(np.float32)
+        standard_error = np.sqrt(_host(spread) / _or_nan(table.counts_in_maps - 1))
+        error = relative_error(standard_error, _host(maps.flatten(1))).astype(np.float32)
     if sums.saliency is not None:
         saliency = sums.saliency[..., :-1].mul_(scale)
         low, high = saliency.amin((1, 2), keepdim=True), saliency.amax((1, 2), keepdim=True)

@@ -85,7 +85,8 @@ class Fingerprints:
                 values = values.masked_fill(~valid, 0)
             if max(part.strides, default=1) > 1:
                 values = values[(slice(None), *(slice(None, None, stride) for stride in part.strides))]
-            values = values.float() if values.dtype == torch.float64 else values  # Its low bits are often all zero.
+            # A float64's low bits are often all zero, which would make a weak hash.
+            values = values.float() if values.dtype == torch.float64 else values
             bits = values.view(_AS_INTEGERS[values.element_size()])
             weights = _weights(number, tuple(bits.shape[1:]), bits.device)
             sums.append((bits * weights).reshape(len(bits), -1).sum(1))

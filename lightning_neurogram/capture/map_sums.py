@@ -63,6 +63,7 @@ class MapSums:
         return [self.counts[number], *(part for part in parts if part is not None)]
 
     def _add_maps(self, layer: LayerPlan, activity: Activity, mapped: list[tuple[LayerMaps, Membership]]) -> None:
+        """Shifts one layer's feature maps, pools them to its canvas, and adds them to each grouping's sums."""
         canvas, values, saliency = layer.canvas, activity.values, activity.saliency
         if any(canvas.moving) and saliency is not None:
             shifts = canvas.shifts(saliency.sum(1), activity.valid, self.plan.options.smoothing)

@@ -101,8 +101,10 @@ class Observer(Tracer):
         self.left_out = {layer.name: "it does not run for every batch" for layer in focus.layers}
         self.logits: Tensor | None = None
         self.summary: tuple[Tensor, ...] | None = None
-        self._unsummarised: Tensor | None = None
-        self._is_visiting = self._used_function_site = False
+        self._logits_awaiting_targets: Tensor | None = None
+        self._is_visiting = False  # The observer's own torch calls must not be taken for the step's.
+        # What `needs_like_this` reports. The dict is an ordered set.
+        self._used_function_site = False
         self._used_modules: dict[nn.Module, None] = {}
         self._used_functions_in_model = readout.reorders
         self.runs = self._outputs = 0
@@ -138,7 +140,7 @@ class Observer(Tracer):
         readout, self.batch = self.focus.readout, batch
         if readout.labels and not readout.targets:
             self.targets = readout.labels(batch)
-            self._take_logits(self._unsummarised)
+            self._take_logits(self._logits_awaiting_targets)
 
     def saliency(self, score: Tensor, keep_graph: bool = False) -> dict[str, Tensor]:
         """By layer, the absolute gradient of `score`. Layers that it does not depend on are left out."""
@@ -156,6 +158,7 @@ class Observer(Tracer):
         return {name: in_batch_order(one, orders[name], self.examples).float() for name, one in whole.items()}
 
     def visit(self, site: Site, tensor: Tensor) -> Tensor:
+        """Records the site if it is a wanted layer or has the logits."""
         if tensor is self.input:
             self.kept = self._order_at(site, tensor)
         # A repeated call counts for the first one's layer if that has seen only a chunk of the batch.
@@ -178,7 +181,7 @@ class Observer(Tracer):
             self._fail(error)
         self._is_visiting = False
         for one in arrived:
-            self._arrived(Location("site", one))
+            self._mark_seen(Location("site", one))
         return tensor
 
     def saw_module(self, module: nn.Module, kwargs: dict[str, Any]) -> None:
@@ -197,9 +200,10 @@ class Observer(Tracer):
             except Exception as error:
                 self._fail(error)
             self._is_visiting = False
-            self._arrived(location)
+            self._mark_seen(location)
 
     def saw_call(self, function: str, args: Sequence[Any], kwargs: dict[str, Any], result: Any) -> None:
+        """Follows the row order and the padding, and records the call if the readout names it."""
         if not self._awaited and self.focus.readout.logits != RETURNED:
             return
         try:
@@ -218,7 +222,7 @@ class Observer(Tracer):
         except Exception as error:
             self._fail(error)
         else:
-            self._arrived(call.location)
+            self._mark_seen(call.location)
 
     def _take_call(self, call: ScoringCall, args: Sequence[Any]) -> None:
         """Takes the logits, the targets or both from the arguments of a loss or a comparison."""
@@ -232,7 +236,7 @@ class Observer(Tracer):
             return
         if readout.summarise is not None:
             self.targets = sides[side]
-            self._take_logits(self._unsummarised)
+            self._take_logits(self._logits_awaiting_targets)
             return
         if call.location == readout.logits:
             at = 1 - side if is_a_pair or call.location.kind == "difference" or call.loss == "regression" else 0
@@ -249,6 +253,7 @@ class Observer(Tracer):
             self.decisions = taken(1 - side) if readout.has_decisions else None
 
     def _take_logits(self, tensor: Tensor | None, like: Tensor | None = None) -> None:
+        """Stores the logits or their summary. For a summary, the logits are held until the targets arrive."""
         if tensor is None:
             return
         readout, like = self.focus.readout, tensor if like is None else like
@@ -258,9 +263,10 @@ class Observer(Tracer):
             with torch.set_grad_enabled(self.needs_gradients):
                 self.logits, self.runs = self._in_order(logits.to(torch.float32, copy=True), like), self._outputs
         elif self.targets is None:
-            self._unsummarised = logits
+            self._logits_awaiting_targets = logits
         else:
-            order, self._unsummarised = None if self._rows is None or readout.targets else self._rows.of(like), None
+            order = None if self._rows is None or readout.targets else self._rows.of(like)
+            self._logits_awaiting_targets = None
             self._take_summary(logits, self.targets if order is None else self.targets[order], None, like)
 
     def _take_summary(self, logits: Tensor, targets: Any, grid: tuple[int, ...] | None, like: Tensor) -> None:
@@ -340,7 +346,8 @@ class Observer(Tracer):
         values = self._owners[layer.fold].long()
         return torch.repeat_interleave(values) if layer.fold.counts else values
 
-    def _arrived(self, location: Location) -> None:
+    def _mark_seen(self, location: Location) -> None:
+        """Ticks off a location. After the last one, a replayed step is stopped."""
         self._awaited.discard(location)
         if self._ends_early and not self._awaited:
             raise StepFinished

@@ -95,6 +95,8 @@ class GroupingPlan:
 
 @dataclass(frozen=True)
 class Plan:
+    """All the sums of a snapshot: one set for each pair of a layer and a grouping."""
+
     layers: Sequence[LayerPlan]
     groupings: Sequence[GroupingPlan]
     options: Options

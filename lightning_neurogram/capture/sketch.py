@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from lightning_neurogram.capture.data.labels import NO_GROUP
 from lightning_neurogram.capture.groups.examples import Examples
 
-_WIDEST, _NARROWEST, _ALL_LAYERS = 512, 64, 8192  # Dimensions.
+_WIDEST, _NARROWEST, _ALL_LAYERS = 512, 64, 8192  # Dimensions: the most and the fewest per layer, and the total.
 _MOST_ROWS, _FEWEST_ROWS, _MOST_VALUES = 10_000, 1000, 2**23
 _TOP_CLASSES = 16  # The likeliest classes that are kept for each example.
 

@@ -11,6 +11,7 @@ from torch import Tensor
 from lightning_neurogram.errors import ADAPTER_HELP, NeurogramError
 
 NO_GROUP = -1
+_IGNORED = -100  # The default `ignore_index` of torch's losses. NaN targets are read as this too.
 
 
 @dataclass(frozen=True)
@@ -58,12 +59,12 @@ def label_form(targets: np.ndarray | None, multilabel: bool | None = None, binar
         return None
     if targets.dtype.kind not in "biuf":
         raise NeurogramError(f"The targets are not class numbers; the first is {targets[0]!r}. {ADAPTER_HELP}")
-    values = np.nan_to_num(targets.astype(float), nan=-100)
-    signed = bool((binary or values.ndim > 1) and (values == -1).any() and np.isin(values, (-1, 1, -100)).all())
+    values = np.nan_to_num(targets.astype(float), nan=_IGNORED)
+    signed = bool((binary or values.ndim > 1) and (values == -1).any() and np.isin(values, (-1, 1, _IGNORED)).all())
     if values.ndim == 1:
         is_soft = binary and ((values >= 0) & (values <= 1)).all()
         return LabelForm(signed=signed) if is_soft or (values == np.round(values)).all() else None
-    known = ~np.isin(values, (-1, -100))
+    known = ~np.isin(values, (-1, _IGNORED))
     values = np.where(known, values, 0)
     if values.ndim != 2 or not ((values >= 0) & (values <= 1)).all():
         return None
@@ -82,8 +83,8 @@ class LabelStrata:
         self._seen: Counter[int] = Counter()
 
     def __call__(self, targets: np.ndarray) -> np.ndarray:
-        targets = np.nan_to_num(targets.astype(float), nan=-100)
-        if targets.ndim == 1:  # With one output, -1 may be a class.
+        targets = np.nan_to_num(targets.astype(float), nan=_IGNORED)
+        if targets.ndim == 1:  # With one output, -1 may be a class, so it gets a stratum beside 0 and 1.
             return np.maximum(np.where((targets == -1) & self._is_binary, 2, targets.round()), NO_GROUP).astype(int)
         strata = np.full(len(targets), targets.shape[1])  # Examples without any label form a stratum too.
         for number, row in enumerate(targets):

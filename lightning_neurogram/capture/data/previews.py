@@ -15,7 +15,7 @@ from lightning_neurogram.capture.padding import valid_steps
 from lightning_neurogram.results.example_table import Preview
 
 SIDE = 48
-_WIDEST = 4  # A picture's width, in heights.
+_WIDEST = 4  # The most that a picture's width may be, as a multiple of its height limit.
 _SHORTEST_SOUND = 1024  # A signal with at least this many samples is shown as a spectrogram.
 _FLAT_IMAGES = range(49, 4097)  # A vector with a square number of values in this range is shown as an image.
 _MOST_CHARACTERS = 400
@@ -78,6 +78,7 @@ def thumbnail(batch: Any, row: int) -> np.ndarray | None:
 
 
 def _preview(example: Tensor, decode: Callable[[list[int]], str], side: int, is_over_time: bool = False) -> Preview:
+    """Token ids become text, a long signal a spectrogram, another vector a list of numbers, and the rest a picture."""
     count = example.shape[-1]
     if example.ndim == 1 and example.dtype in (torch.int32, torch.int64):
         return decode(example[:_MOST_CHARACTERS].tolist())[:_MOST_CHARACTERS]

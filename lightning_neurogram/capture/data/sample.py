@@ -146,6 +146,8 @@ class Sample:
         return [number for number, one in enumerate(self._rounds) if one.lowest_rank < per_class]
 
     def _map(self, work: Callable[[Batch], T], numbers: Sequence[int], what: str = "running the sample") -> list[T]:
+        """Runs `work` on these rounds, seeded per batch, so that random code gives the same result at each snapshot."""
+
         def seeded(batch: Batch) -> T:
             seed_host_generators(self.options.seed + max(int(batch.indices.max()), 0))
             return work(batch)
@@ -182,6 +184,7 @@ class Sample:
         return others
 
     def _largest_among(self, numbers: list[int]) -> set[int]:
+        """The rounds in which some array of this rank's batch is largest along an axis other than the batch axis."""
         largest: dict[tuple[int, int], tuple[int, int]] = {}
         varies = False
         for number, batches in zip(numbers, self._read(numbers), strict=True):

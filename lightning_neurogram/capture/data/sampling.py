@@ -94,6 +94,8 @@ def draw(
 
 @dataclass(frozen=True)
 class _Sampling:
+    """The steps of `draw`, with the arguments that they share."""
+
     runner: Runner
     spec: SamplingSpec
     options: Options

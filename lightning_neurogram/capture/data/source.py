@@ -185,10 +185,11 @@ class _Chunks(Dataset):
     def __getitem__(self, number: int) -> list[Batch]:
         try:
             return self._batches(self.chunks[number])
-        except SharedWrite:  # A worker passes on ordinary exceptions only.
+        except SharedWrite:  # A worker passes on only an `Exception`. `on_private_copies` retries on this one.
             raise ValueError("The dataset's copy is read-only") from None
 
     def _batches(self, indices: np.ndarray) -> list[Batch]:
+        """Reads and collates these examples. If `default_collate` cannot stack them, there is one batch per shape."""
         seed_host_generators(self.seed + max(int(indices[0]), 0))
         wanted = np.where(indices < 0, indices[0] if indices[0] >= 0 else self.spare, indices).tolist()
         fetch = getattr(self.dataset, "__getitems__", None)

@@ -49,7 +49,7 @@ class SampleInfo:
     layers: list[str]
     affordable_groups: int
     seed: int
-    independent: bool = True  # Frames are not: those of an utterance go together.
+    independent: bool = True
     has_predictions: bool = True
     has_probabilities: bool = True
 
@@ -80,7 +80,7 @@ class Members:
     groups: Tensor
     weights: Tensor
     classes: Tensor | None = None
-    one_each: bool = False  # `rows` is 0, 1, 2, ..., so activations need not be gathered.
+    one_each: bool = False
 
     @classmethod
     def of(cls, assignment: "Members | Tensor") -> "Members":

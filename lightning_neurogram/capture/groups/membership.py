@@ -8,7 +8,7 @@ from lightning_neurogram.capture.groups.examples import Examples, Members
 from lightning_neurogram.capture.groups.groupings import checked_members
 from lightning_neurogram.capture.plan import GroupingPlan
 
-_MOST_FOR_A_PRODUCT = 24  # Up to this many groups, one matrix product is quicker than adding row by row.
+_MOST_GROUPS_FOR_MATMUL = 24  # Up to this many groups, one matrix product is quicker than adding row by row.
 
 
 def members_of(grouping: GroupingPlan, examples: Examples) -> Members:
@@ -25,7 +25,7 @@ class Membership:
         self.name, self.members = grouping.name, members
         self.weights = members.weights * examples.weights[members.rows]
         self._matrix = None
-        if grouping.size <= _MOST_FOR_A_PRODUCT or not members.one_each:
+        if grouping.size <= _MOST_GROUPS_FOR_MATMUL or not members.one_each:
             self._matrix = self.weights.new_zeros(grouping.size, count)
             self._matrix.index_put_((members.groups, members.rows), self.weights, accumulate=not members.one_each)
 

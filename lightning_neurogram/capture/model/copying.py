@@ -137,6 +137,7 @@ class Copier:
         return copy.deepcopy(value)
 
     def _tensor(self, tensor: Tensor) -> Tensor:
+        """Clones it, or shares a large one's memory. A parameter stays a parameter of the same class."""
         if is_lazy(tensor):
             return copy.deepcopy(tensor)
         twin = tensor.detach()
@@ -169,6 +170,7 @@ class Copier:
         return tuple.__new__(type(items), copies) if hasattr(items, "_fields") else type(items)(copies)
 
     def _object(self, value: Any) -> Any:
+        """Copies a container or an instance of a Python class, without calling its `__init__` or its copy hooks."""
         if isinstance(value, nn.Module) and eager(value) is not value:
             return self.copy(eager(value))
         if type(value) is list and len(value) > _LONG_LIST and self.shares_large:

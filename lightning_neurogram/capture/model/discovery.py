@@ -147,6 +147,7 @@ class Discovery(Tracer):
         return others
 
     def visit(self, site: Site, tensor: Tensor) -> Tensor:
+        """Records a `Sighting` of each dense floating-point output."""
         if tensor is self.input and (kept := site.order(self.rows.of(tensor))) is not None:
             self.kept, self.examples = kept, len(kept)
         if tensor.is_floating_point() and not tensor.is_nested and not tensor.is_sparse:
@@ -174,6 +175,7 @@ class Discovery(Tracer):
         self.outputs.append(output)
 
     def saw_call(self, function: str, args: Sequence[Any], kwargs: dict[str, Any], result: Any) -> None:
+        """Passes the call on to `provenance`, `rows` and `scoring`, and notes what it shows of the structure."""
         is_export = function in _EXPORTS or (function in ("float", "int") and not isinstance(result, Tensor))
         has_measured = function in ("numpy", "array") and any(call.loss for call in self.calls)
         if is_export and (self.has_scored or has_measured) and not self.is_inside_model:

@@ -68,6 +68,7 @@ class OutsideState(ExitStack):
                 yield from (part for part in parts if isinstance(part, GENERATORS) or _is_transform(part))
 
     def _variables_of(self, function: FunctionType) -> Iterator[Any]:
+        """Arranges for the globals and closure cells that a user's function names to be restored, and yields them."""
         yield getattr(function, "__wrapped__", None)
         if not _is_users_file(function.__code__.co_filename):
             return

@@ -90,6 +90,7 @@ class Provenance:
         return tensor in self._used
 
     def note(self, function: str, args: Sequence[Any], kwargs: dict[str, Any], result: Any) -> None:
+        """Derives the facts of a call's outputs from those of its inputs."""
         outputs = tensors_in([args[0]] if function == "setitem" else [result])
         if function == "get" and not outputs:  # An attribute such as `shape`, which reads no values.
             return

@@ -64,7 +64,7 @@ class Calls:
         known: dict[str, Any] = {_INPUTS: _tensors_of(inputs), LATER: batch[LATER], "made": made}
 
         def filled(leaf: Any) -> Any:
-            if isinstance(leaf, torch.device) and leaf.type != "cpu":  # It may have been another rank's.
+            if isinstance(leaf, torch.device) and leaf.type != "cpu":  # It may have been recorded on another GPU.
                 return device
             if not isinstance(leaf, _Slot):
                 return leaf
@@ -153,6 +153,7 @@ class Recording:
         return map_leaves(lambda leaf: self._slot_of(leaf) if isinstance(leaf, Tensor) else leaf, arguments)
 
     def _slot_of(self, tensor: Tensor) -> _Slot:
+        """The tensor's slot. One that is new, and no parameter of the model, joins the batch's "later" tensors."""
         if tensor in self._slots:
             return self._slots[tensor]
         weights = self._model.named_parameters() if isinstance(tensor, nn.Parameter) else ()

@@ -24,6 +24,7 @@ class RowOrder:
         return self._orders.get(tensor) if isinstance(tensor, Tensor) else None
 
     def note(self, function: str, args: Sequence[Any], kwargs: dict[str, Any], result: Any) -> None:
+        """Derives the row order of a call's outputs from that of its inputs."""
         outputs = tensors_in([args[0] if function == "setitem" else result])
         known = [self._orders[one] for one in tensors_in([*args, *kwargs.values()]) if one in self._orders]
         if not outputs or not known:

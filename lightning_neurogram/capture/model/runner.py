@@ -125,7 +125,7 @@ class Runner:
             if self.is_sharded:
                 replace_shards(self.model, copier)
             for name, own in tensors_of(self.model).items() if self.tensors and not self.is_sharded else ():
-                if name in self.tensors and self.tensors[name].shape == own.shape:  # A cache may differ in size.
+                if name in self.tensors and self.tensors[name].shape == own.shape:  # A buffer may have been resized.
                     values = copier.copy(self.tensors[name].to(own.device))
                     copier.replace(own, nn.Parameter(values, own.requires_grad) if is_weight(own) else values)
             return work(PrivateModel(self.harness.private_model(self.model, copier), self, copier))

@@ -136,6 +136,7 @@ class ScoringCalls:
         return logits.contiguous().as_strided(tensor.shape, tensor.stride()) if squashed.is_contiguous() else tensor
 
     def _loss(self, function: str, args: Sequence[Any], kwargs: dict[str, Any]) -> ScoringCall:
+        """Reads a loss's arguments. If the step picked some rows by a mask, it restores the full predictions."""
         kind, (predictions, targets) = _LOSSES[function], args[:2]
         location = self._next("loss")
         if kind == "ctc":

@@ -67,6 +67,7 @@ def select(
 
 
 def _matching(layers: Sequence[Layer], pattern: object) -> list[Layer]:
+    """Tries the pattern as a name, then as a glob, then as a type's name, and last as "auto"."""
     if isinstance(pattern, type):
         found = [layer for layer in layers if layer.kind and issubclass(layer.kind, pattern)]
         if not found:

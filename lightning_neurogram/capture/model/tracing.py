@@ -17,7 +17,7 @@ from lightning_neurogram.capture.model.write_guard import written_by
 from lightning_neurogram.integrations.torch_internals import is_innermost, plain_path
 from lightning_neurogram.results.profiles import INPUT
 
-_FUNCTIONS = frozenset(
+_ACTIVATION_FUNCTIONS = frozenset(
     "relu relu6 leaky_relu prelu rrelu elu selu celu gelu silu mish glu hardswish hardsigmoid hardtanh softplus "  # noqa: SIM905
     "softsign log_sigmoid sigmoid tanh".split()
 )
@@ -183,12 +183,9 @@ class Tracer(PausableMode):
         result = _as_without_gradients(func, name, args, kwargs) if self.needs_gradients else func(*args, **kwargs)
         name = name.strip("_")
         self.saw_call(name, args, kwargs, result)
-        if (
-            name in _FUNCTIONS
-            and self._needs is None
-            and args
-            and not (self.stack and self.stack[-1] in self.tree.activations)
-        ):
+        if name not in _ACTIVATION_FUNCTIONS or self._needs is not None or not args:
+            return result
+        if not (self.stack and self.stack[-1] in self.tree.activations):  # An activation module is a site itself.
             owner = self._last_weighted if self._last_weighted is not None else next(reversed(self.stack), None)
             path = name if owner is None else f"{self.tree.paths[owner]}.{name}".lstrip(".")
             result = self.visit(Site(self._numbered(path), None, name, result is args[0]), result)
