@@ -63,7 +63,9 @@ class Reader:
                     extras = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]
                     assert target in [".", *(f".[{extra}]" for extra in extras["optional-dependencies"])]
                 case ["make", "test"]:  # That is what runs this test.
-                    assert b"pytest" in subprocess.check_output(["make", "--dry-run", "test"], cwd=REPOSITORY)
+                    assert "pytest" in last_command("test")
+                case ["make", "demo"]:  # In this environment, which make has installed.
+                    self.bash(last_command("demo").removeprefix(".venv/bin/"))
                 case ["neurogram", *arguments]:
                     main(arguments)
                 case ["tensorboard", *arguments]:
@@ -76,6 +78,11 @@ class Reader:
                     self.recipe(module.removeprefix("recipes."), *arguments, *short)
                 case _:
                     pytest.fail(f"Cannot run {line!r}")
+
+
+def last_command(target):
+    command = ["make", "--dry-run", "--no-print-directory", target]
+    return subprocess.check_output(command, cwd=REPOSITORY, text=True).splitlines()[-1]
 
 
 def runnable(page):
