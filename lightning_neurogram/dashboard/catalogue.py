@@ -1,4 +1,4 @@
-"""The runs under TensorBoard's log folders. Nothing else can be asked for."""
+"""Finds the runs under TensorBoard's log folders. The tab can open only these."""
 
 import os
 import re
@@ -13,15 +13,24 @@ _FRESH_SECONDS = 2
 
 
 class Catalogue:
+    """The runs under `--logdir` or `--logdir_spec`. The list is cached, for longer if the search is slow.
+
+    Attributes:
+        problems: A message for each log folder that could not be read.
+        newest: The name of the run to open by default.
+    """
+
     def __init__(self, logdir: str | None, logdir_spec: str | None) -> None:
-        self._roots = [("", logdir)] if logdir else [_named(part) for part in (logdir_spec or "").split(",") if part]
+        self._roots = (
+            [("", logdir)] if logdir else [_name_and_path(part) for part in (logdir_spec or "").split(",") if part]
+        )
         self._stale_at = 0.0
         self._runs: dict[str, Folder] = {}
         self.problems: list[str] = []
         self.newest = ""
 
     def runs(self) -> dict[str, Folder]:
-        """By the name that TensorBoard gives the log folder, and the run's own; in natural order."""
+        """The runs' folders by name, such as "version_0/fit", sorted so that "version_9" is before "version_10"."""
         if time.monotonic() > self._stale_at:
             runs: dict[str, Folder] = {}
             start, problems = time.monotonic(), []
@@ -30,19 +39,22 @@ class Catalogue:
                     runs |= dict(_runs_below(Folder(url), name))
                 except (ImportError, OSError, ValueError) as error:
                     problems.append(f"Cannot read {name or 'the log folder'}: {error}")
-            runs = {name: runs[name] for name in sorted(runs, key=_natural)}
+            runs = {name: runs[name] for name in sorted(runs, key=_natural_sort_key)}
             newest = self.newest if runs.keys() == self._runs.keys() else _newest(runs)
             self._runs, self.newest, self.problems = runs, newest, problems
             self._stale_at = time.monotonic() + max(_FRESH_SECONDS, 10 * (time.monotonic() - start))
         return self._runs
 
 
-def _natural(name: str) -> list[str | int]:
+def _natural_sort_key(name: str) -> list[str | int]:
     return [int(part) if number % 2 else part for number, part in enumerate(re.split(r"([0-9]{1,18})", name))]
 
 
 def _newest(runs: dict[str, Folder]) -> str:
-    """A fit, if there is one. Among names that differ only in their numbers, those tell; among others, the time."""
+    """The name of the latest fit, or of the latest run if there is no fit.
+
+    Among names that differ only in their numbers, the highest is the latest. Otherwise the files' times decide.
+    """
     kinds = {name: re.sub(r"\.?[0-9]+", "", name) for name in runs}
     fits = [name for name, kind in kinds.items() if kind.rpartition("/")[2] == DEFAULT_NAME] or list(runs)
     last_of_kind = {kinds[name]: name for name in fits}
@@ -56,8 +68,8 @@ def _last_written(run: Folder) -> float:
         return 0
 
 
-def _named(part: str) -> tuple[str, str]:
-    """`name:path`, or a path alone, as TensorBoard reads its --logdir_spec."""
+def _name_and_path(part: str) -> tuple[str, str]:
+    """Splits `name:path`, or a path alone, into a name and a path, as TensorBoard does for --logdir_spec."""
     is_path = (
         ":" not in part or part.startswith("/") or re.match(r"[a-zA-Z][\w.]*://", part) or os.path.splitdrive(part)[0]
     )

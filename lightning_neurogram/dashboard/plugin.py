@@ -1,4 +1,4 @@
-"""The TensorBoard plugin. TensorBoard imports this at start-up, so whatever is slow to import waits for a request."""
+"""The TensorBoard plugin. TensorBoard imports it at start-up, so slow imports are put off until a request."""
 
 import json
 from collections.abc import Callable

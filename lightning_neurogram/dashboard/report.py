@@ -16,7 +16,7 @@ from lightning_neurogram.progress import with_progress
 from lightning_neurogram.results.profiles import INPUT
 from lightning_neurogram.results.snapshot import Snapshot
 from lightning_neurogram.storage.run import Run
-from lightning_neurogram.views.health import spread
+from lightning_neurogram.views.arrangement import evenly_spaced
 
 _PAGE = """<!doctype html>
 <html lang="en">
@@ -33,8 +33,8 @@ style-src 'unsafe-inline'; img-src data: blob:">
 """
 
 
-class _WholeRun(Run):
-    """Reads a snapshot once for all of its layers, if they are asked for together."""
+class _CachingRun(Run):
+    """A run that caches whole snapshots, because a report asks for every layer of each in turn."""
 
     def __init__(self, run: Run) -> None:
         super().__init__(run.folder)
@@ -45,16 +45,22 @@ class _WholeRun(Run):
 
 
 class _Answers:
-    """Each as JSON, by its route and query. One that several steps share is kept once."""
+    """Collects the JSON answers that a report embeds. Identical answers are stored once.
+
+    Attributes:
+        places: By route and query, the number of the answer.
+        texts: The distinct answers, each with its number.
+        size: Their total length.
+    """
 
     def __init__(self, run: Run, name: str) -> None:
-        self._run, self._name = _WholeRun(run), name
+        self._run, self._name = _CachingRun(run), name
         self.places: dict[str, int] = {}
         self.texts: dict[str, int] = {}
         self.size = 0
 
     def ask(self, route: str, **query: str) -> Any:
-        payload = answer(route, {"run": self._name, **query}, lambda name: self._run, [self._name], names_folder=False)
+        payload = answer(route, {"run": self._name, **query}, lambda name: self._run, [self._name], shows_folder=False)
         return self.add(payload, route, self._name, *query.values())
 
     def add(self, payload: Any, *key: str) -> Any:
@@ -65,7 +71,11 @@ class _Answers:
 
 
 def report(run: Run, megabytes: float = 64) -> str:
-    """A run too large for `megabytes` keeps fewer snapshots, but always its first and last, and the page says so."""
+    """Returns the HTML of a report on the run.
+
+    If the run is too large for `megabytes`, the report has fewer snapshots and says so. It always has the first and the
+    last.
+    """
     if not megabytes > 0:
         raise NeurogramError(f"megabytes must be above 0, not {megabytes}.")
     name = f"{run.folder.parent.parent.name}/{run.folder.name}"
@@ -89,7 +99,7 @@ def report(run: Run, megabytes: float = 64) -> str:
 
     fixed, steps = answers.size, revision["steps"]
     add_step(steps[-1])
-    shown = spread(steps, int(min(max((megabytes * MEGABYTE - fixed) / (answers.size - fixed), 2), len(steps))))
+    shown = evenly_spaced(steps, int(min(max((megabytes * MEGABYTE - fixed) / (answers.size - fixed), 2), len(steps))))
     for step in with_progress(shown[:-1], "reading the run"):
         add_step(step)
     thinned = f"To stay small, this report shows {len(shown)} of the run's {len(steps)} snapshots."
@@ -102,12 +112,13 @@ def report(run: Run, megabytes: float = 64) -> str:
 
 
 def in_notebook(run: Run) -> str:
+    """Returns a smaller report in an iframe, for a notebook to show."""
     page = html.escape(report(run, megabytes=16))
     return f'<iframe srcdoc="{page}" title="Neurogram" style="width: 100%; height: 760px; border: 0"></iframe>'
 
 
 def _modules() -> dict[str, str]:
-    """Each module as a data URL. Those have no folder, so relative imports become names in the import map."""
+    """The page's modules as data URLs, by name. A data URL has no folder, so relative imports become those names."""
     modules = {}
     for path in STATIC.rglob("*.js"):
         name = f"neurogram/{path.relative_to(STATIC).as_posix()}"
@@ -121,4 +132,5 @@ def _modules() -> dict[str, str]:
 
 
 def _in_script(json_text: str) -> str:
+    """Escapes JSON so that no text in it can end a script element."""
     return json_text.replace("<", "\\u003c")

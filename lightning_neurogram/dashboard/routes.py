@@ -1,4 +1,4 @@
-"""What the page can ask about one run. The plugin answers as it is asked, and a report answers in advance."""
+"""Answers the page's requests about one run. The plugin calls this for each request, and a report in advance."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -11,9 +11,18 @@ _MOST_TO_COMPARE = 50
 
 
 def answer(
-    route: str, query: Mapping[str, str], open_run: Callable[[str], Run], names: list[str], names_folder: bool = True
+    route: str, query: Mapping[str, str], open_run: Callable[[str], Run], names: list[str], shows_folder: bool = True
 ) -> Any:
-    """`names` are those of all runs, in their order. A report goes to others, so it never `names_folder`."""
+    """Returns the payload of one route.
+
+    Args:
+        route: One of the cases below. The plugin lists them in `_ROUTES`.
+        query: The request's parameters. "run" is the name of the run.
+        open_run: Opens a run by its name.
+        names: The names of all runs, in order.
+        shows_folder: Whether the run's path may be in the answer. A report leaves it out, since it is passed on to
+            others.
+    """
     run = open_run(query["run"])
     match route:
         case "revision":
@@ -25,7 +34,7 @@ def answer(
         case "trend":
             return overview.trend(run)
         case "pruning":
-            return pruning.pruning(run, run.folder.url if names_folder else None)
+            return pruning.pruning(run, run.folder.url if shows_folder else None)
         case "geometry":
             like = open_run(query["like"]) if "like" in query else None
             return maps.geometry(run, query["layer"], query["grouping"], like)
@@ -37,12 +46,16 @@ def answer(
             return maps.input_profiles(run, query["grouping"])
         case "examples":
             return examples.examples(run)
-        case _:
+        case "comparable":
             return _comparable(query["run"], query["layer"], open_run, names)
+    raise LookupError(f"There is no route {route!r}.")
 
 
 def _comparable(name: str, layer: str, open_run: Callable[[str], Run], names: list[str]) -> list[str]:
-    """The runs with that layer and the same groups, the nearest first, and of two the earlier."""
+    """The other runs that have this layer and the same groups.
+
+    Runs of the same stage, such as "fit", come first, and among those the ones nearest in `names`.
+    """
 
     def groups_of(other: str) -> Any:
         try:

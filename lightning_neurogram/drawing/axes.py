@@ -1,4 +1,4 @@
-"""Charts on real matplotlib axes, in the units of their data. Importing this does not import matplotlib."""
+"""Draws charts on matplotlib axes, in the units of their data. Importing this does not import matplotlib."""
 
 import textwrap
 from collections.abc import Mapping, Sequence
@@ -18,7 +18,7 @@ Ticks = Sequence[tuple[float, str]]
 
 
 def colour_map(low: float = -1, high: float = 1) -> "Colormap":
-    """That part of the palette."""
+    """The part of the palette from `low` to `high`, as a matplotlib colour map."""
     from matplotlib.colors import ListedColormap
 
     return ListedColormap(diverging(np.linspace(low, high, 255)), "neurogram")
@@ -27,7 +27,7 @@ def colour_map(low: float = -1, high: float = 1) -> "Colormap":
 def lines(
     ax: "Axes", title: str, series: Mapping[str, np.ndarray], labels: tuple[str, str], x_names: Sequence[str]
 ) -> None:
-    """Each of `series` is [points, 2]."""
+    """Draws a line for each of `series`, which are [points, 2]. `x_names` name the positions 0, 1, 2 and so on."""
     drawn = [
         ax.plot(*points.T, color=np.divide(colour, 255), marker="o" if len(points) < 16 else "", label=name)[0]
         for (name, points), colour in zip(series.items(), line_colours(len(series)), strict=True)
@@ -37,16 +37,16 @@ def lines(
     if drawn:
         legend = ax.legend(drawn, [""] * len(drawn), fontsize="small", ncols=1 + len(drawn) // 9)
         for text, name in zip(legend.get_texts(), series, strict=True):
-            _write(text, fitted(name, 10, 150, 1)[0])
+            _set_text(text, fitted(name, 10, 150, 1)[0])
     ax.grid(color="0.9")
-    _name(ax, title, *labels)
+    _set_labels(ax, title, *labels)
 
 
 def bars(ax: "Axes", title: str, names: Sequence[str], lengths: np.ndarray, label: str) -> None:
     ax.barh(range(len(names)), lengths, color="0.45")
     ax.set_ylim(len(names) - 0.4, -0.6)
     _ticks(ax.yaxis, list(enumerate(names)))
-    _name(ax, title, label)
+    _set_labels(ax, title, label)
 
 
 def matrix(
@@ -59,13 +59,16 @@ def matrix(
     colours: tuple[float, float],
     limits: tuple[float, float] | None = None,
     texts: Sequence[Sequence[str]] = (),
-    forks: Sequence[np.ndarray] = (),
+    dendrogram: Sequence[np.ndarray] = (),
 ) -> None:
-    """Args:
-    labels: What the columns are, and what the colours mean.
-    colours: The part of the palette that runs between `limits`.
-    texts: One for each cell, in place of a colour bar.
-    forks: The lines of the rows' dendrogram, each as [points, 2] of distances and rows.
+    """Draws a heat map.
+
+    Args:
+        labels: What the columns are, and what the colours mean.
+        colours: The part of the palette, within [-1, 1], that runs between the `limits`.
+        limits: The values at the ends of the colour scale. By default those of the data.
+        texts: A text for each cell, instead of a colour bar.
+        dendrogram: The lines of the rows' dendrogram, each as [points, 2] of distances and rows.
     """
     low, high = limits or (None, None)
     image = ax.imshow(values, cmap=colour_map(*colours), vmin=low, vmax=high, aspect="auto", interpolation="nearest")
@@ -75,16 +78,16 @@ def matrix(
     for row, line in enumerate(texts):
         for column, text in enumerate(line):
             ax.text(column, row, text, ha="center", va="center", fontsize="small")
-    if len(forks):
+    if len(dendrogram):
         tree = ax.inset_axes((-0.16, 0, 0.15, 1), label="dendrogram")
-        for fork in forks:
-            tree.plot(*fork.T, color="0.25", linewidth=1)
+        for line_points in dendrogram:
+            tree.plot(*line_points.T, color="0.25", linewidth=1)
         tree.set(xlim=tree.get_xlim()[::-1], ylim=ax.get_ylim())
         tree.set_axis_off()
         ax.yaxis.tick_right()
     if not len(texts):
         ax.figure.colorbar(image, ax=ax, label=labels[1])
-    _name(ax, title, labels[0])
+    _set_labels(ax, title, labels[0])
 
 
 def entropies(ax: "Axes", title: str, points: np.ndarray, entropy: np.ndarray, lowest: float) -> None:
@@ -95,6 +98,7 @@ def entropies(ax: "Axes", title: str, points: np.ndarray, entropy: np.ndarray, l
 
 
 def some_units(ax: "Axes", title: str, points: np.ndarray, everything: np.ndarray) -> None:
+    """Draws `points` in purple over `everything` in grey."""
     for own, colour in ((everything, "0.88"), (points, np.divide(PURPLE, 255))):
         ax.scatter(own[:, 0], own[:, 1], _dot_area(everything) / 3, color=colour, linewidths=0)
     as_a_map(ax, title)
@@ -103,33 +107,34 @@ def some_units(ax: "Axes", title: str, points: np.ndarray, everything: np.ndarra
 def named_regions(
     ax: "Axes", title: str, pixels: np.ndarray, margin: float, names: Sequence[tuple[float, float, str, float]]
 ) -> None:
-    """Each of `names` has its place in the layout, and its size in points."""
+    """Draws an image of regions with their `names`, each as x and y in the layout, text, and size in points."""
     ax.imshow(pixels, extent=(-margin, 1 + margin, -margin, 1 + margin), origin="upper", interpolation="bilinear")
     for x, y, name, size in names:
-        _write(ax.text(x, y, "", ha="center", va="center", fontsize=size), name)
+        _set_text(ax.text(x, y, "", ha="center", va="center", fontsize=size), name)
     as_a_map(ax, title)
 
 
 def remains(ax: "Axes", title: str, layers: Sequence[str], amounts: Sequence[str], shares: np.ndarray) -> None:
+    """Draws a bar for each layer and amount, as wide as the share of the layer that is kept."""
     rows, columns = np.indices(shares.shape).reshape(2, -1)
     for widths, colour in ((0.9, "0.9"), (0.9 * shares.ravel(), np.divide(PURPLE, 255))):
         ax.barh(rows, widths, 0.66, columns - widths / 2, color=colour)
     _ticks(ax.xaxis, list(enumerate(amounts)))
     _ticks(ax.yaxis, list(enumerate(layers)))
-    _name(ax, title, "share of the units removed")
+    _set_labels(ax, title, "share of the units removed")
 
 
 def preview(ax: "Axes", title: str, content: np.ndarray | str) -> None:
-    """An input as bytes, or as text."""
+    """Draws one input: an image of uint8, or text."""
     ax.set_axis_off()
     if isinstance(content, str):
         text = ax.text(0, 1, "", va="top", fontsize="small")
-        _write(text, content)
+        _set_text(text, content)
         text.set_text(textwrap.fill(text.get_text(), 100))
     else:
         ax.imshow(content, cmap="gray", vmin=0, vmax=255, origin="upper", interpolation="nearest")
     shown = ax.set_title("", fontsize="small", loc="left")
-    _write(shown, title)
+    _set_text(shown, title)
     shown.set_text(
         textwrap.fill(
             shown.get_text(), 100 if isinstance(content, str) else 20 * max(content.shape[1] // len(content), 1)
@@ -140,30 +145,30 @@ def preview(ax: "Axes", title: str, content: np.ndarray | str) -> None:
 def as_a_map(ax: "Axes", title: str) -> None:
     ax.set_aspect("equal")
     ax.set_axis_off()
-    _name(ax, title)
+    _set_labels(ax, title)
 
 
 def _dot_area(points: np.ndarray) -> float:
     return float(np.clip(20_000 / len(points), 1, 80))
 
 
-def _name(ax: "Axes", title: str, across: str = "", up: str = "") -> None:
+def _set_labels(ax: "Axes", title: str, across: str = "", up: str = "") -> None:
     for text, words in ((ax.title, title), (ax.xaxis.label, across), (ax.yaxis.label, up)):
-        _write(text, words)
+        _set_text(text, words)
 
 
 def _ticks(axis: Any, ticks: Ticks, **style: Any) -> None:
-    axis.set_ticks([place for place, _ in ticks], [_as_it_is(name) for _, name in ticks], **style)
+    axis.set_ticks([place for place, _ in ticks], [_escaped(name) for _, name in ticks], **style)
     for text, (_, name) in zip(axis.get_ticklabels(), ticks, strict=True):
-        _write(text, name)
+        _set_text(text, name)
 
 
-def _write(text: "Text", words: str) -> None:
-    """With a font that has its characters, if the usual ones do not."""
-    text.set_text(_as_it_is(words))
+def _set_text(text: "Text", words: str) -> None:
+    """Sets the text literally, and in another font if the default one lacks its characters."""
+    text.set_text(_escaped(words))
     if not is_default(path := drawable(words)[1]):
         text.get_fontproperties().set_file(path)
 
 
-def _as_it_is(words: str) -> str:
-    return drawable(words)[0].replace("$", r"\$")  # Two would make a formula.
+def _escaped(words: str) -> str:
+    return drawable(words)[0].replace("$", r"\$")  # matplotlib would read text between two of them as a formula.

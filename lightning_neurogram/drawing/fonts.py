@@ -1,4 +1,4 @@
-"""Finds a font for a text, and makes a text fit."""
+"""Finds a font that can draw a text, and fits text into a width."""
 
 import re
 from functools import cache, lru_cache
@@ -7,7 +7,7 @@ from pathlib import Path
 
 from PIL import ImageFont
 
-_LATIN_GREEK_CYRILLIC = 0x500
+_LATIN_GREEK_CYRILLIC = 0x500  # The default font has the characters below this code point.
 _NUMBERS = re.compile(r"(n=)?[\d\s.,%kMe+\u00b1\u2264-]{1,16}")
 
 
@@ -32,7 +32,10 @@ def _characters(path: str) -> frozenset[int]:
 
 @lru_cache(maxsize=4096)
 def drawable(text: str) -> tuple[str, str]:
-    """The text on one line, and an installed font that has its characters. Without one, they are spelled as codes."""
+    """Returns the text on one line, and the path of an installed font that has all of its characters.
+
+    If there is no such font, the missing characters are written as escape codes.
+    """
     text = "".join(character if character.isprintable() else " " for character in text)
     unusual = {ord(character) for character in text if ord(character) >= _LATIN_GREEK_CYRILLIC} - {0x2026, 0x2264}
     if not unusual:
@@ -61,9 +64,10 @@ def width_of(text: str, size: int) -> float:
 
 
 def fitted(text: str, size: int, width: float, smallest: float = 0.75) -> tuple[str, int]:
-    """The text and a size that fit: smaller, down to `smallest` times the size, then without its middle.
+    """Returns a text and a font size that fit into `width` pixels.
 
-    A number keeps all of its digits, however small they get.
+    The size shrinks first, down to `smallest` times `size`. Then the middle of the text is replaced by an ellipsis. A
+    number may shrink further, so that it keeps its digits.
     """
     smallest = 0.3 if _NUMBERS.fullmatch(text) else smallest
     text = text if len(text) <= 200 else text[:100] + text[-100:]
@@ -76,7 +80,7 @@ def fitted(text: str, size: int, width: float, smallest: float = 0.75) -> tuple[
 
 
 def wrapped(text: str, size: int, width: float) -> list[str]:
-    """In lines that fit, broken between words."""
+    """Breaks a text between words into lines of at most `width` pixels."""
     lines: list[str] = []
     for word in text.split():
         if lines and width_of(f"{lines[-1]} {word}", size) <= width:
@@ -87,7 +91,7 @@ def wrapped(text: str, size: int, width: float) -> list[str]:
 
 
 def short(count: int) -> str:
-    """In at most five characters."""
+    """Formats a count in at most five characters, such as "9999" or "12.3k"."""
     if count < 10_000:
         return str(count)
     return f"{count / 1e3:.3g}k" if count < 999_500 else f"{count / 1e6:.3g}M"

@@ -1,4 +1,4 @@
-"""Inputs, drawn as the images or spectrograms that they are: their profiles, and explanations."""
+"""Draws a model's inputs as images, spectrograms or text: their profiles, single examples and explanations."""
 
 import math
 from collections.abc import Sequence
@@ -10,10 +10,11 @@ from lightning_neurogram.drawing import axes
 from lightning_neurogram.drawing.fonts import width_of
 from lightning_neurogram.drawing.limits import largest
 from lightning_neurogram.drawing.page import NOTE, PAD, SOFT, WIDTH, Page
-from lightning_neurogram.drawing.palette import SERIES
+from lightning_neurogram.drawing.palette import PURPLE, SERIES
 from lightning_neurogram.drawing.sheet import Box, Chart, Grid, Line, Photo, Sheet
 from lightning_neurogram.results.example_table import Preview
 from lightning_neurogram.results.explanation import Explanation
+from lightning_neurogram.results.finding import Place
 from lightning_neurogram.results.profiles import Spectrogram
 
 _AXIS_ROOM = 64
@@ -30,14 +31,14 @@ def input_gallery(
     limit: float,
     spectrogram: Spectrogram | None = None,
 ) -> Sheet:
-    """One panel for each group's [channels, *positions] profile, over its name and note."""
+    """Draws a panel for each group's [channels, *positions] profile. `labels` has each one's name and note."""
     columns = max(math.ceil(math.sqrt(len(naps))), 2)
     left = PAD if spectrogram is None else PAD + _AXIS_ROOM
     page = Page(title, subtitle, corner, WIDTH if spectrogram is None else max(WIDTH, left + PAD + 170 * columns))
     pitch = (page.sheet.width - left - PAD) // columns
     for number, ((name, note), nap) in enumerate(zip(labels, naps, strict=True)):
         if not number % columns:
-            top = page.room(pitch - 8 + 26 * (spectrogram is not None))
+            top = page.add_space(pitch - 8 + 26 * (spectrogram is not None))
             name_y, note_y = page.line(NOTE + 2), page.line(NOTE)
         x = left + number % columns * pitch
         if spectrogram is None:
@@ -55,7 +56,7 @@ def input_gallery(
 
 
 def input_chart(title: str, nap: np.ndarray, limit: float, spectrogram: Spectrogram | None, caption: str) -> Chart:
-    """One group's profile; of a colour image, the mean of its channels."""
+    """Draws one group's profile on axes. A colour image is shown as the mean of its channels."""
     picture = as_picture(nap, spectrogram is not None)
     draw = partial(
         axes.matrix, title=title, values=picture.mean(0) if picture.ndim == 3 else picture, rows=[], columns=None,
@@ -75,9 +76,9 @@ def preview_chart(titles: Sequence[str], previews: Sequence[Preview]) -> Chart:
 
 
 def explanation_sheet(found: Explanation) -> Sheet:
-    """Examples over their saliency, beside an optimised input."""
+    """Draws the examples and the optimised input in a row, and each example's saliency below it."""
     if found.optimised is None:
-        return _passages(found)
+        return _token_explanation(found)
     headings = [f"#{index}: {drive:.3g}" for index, drive in zip(found.indices, found.drives, strict=True)]
     headings.append(f"best: {found.optimised_drive:.3g}")
     left = PAD if found.spectrogram is None else PAD + _AXIS_ROOM
@@ -89,7 +90,7 @@ def explanation_sheet(found: Explanation) -> Sheet:
     for number, heading in enumerate(headings):
         page.text(left + (number + 0.5) * _PITCH, y, heading, NOTE, _PITCH - 6, align=0.5)
     for arrays, is_saliency in (([*found.inputs, found.optimised], False), (list(found.saliency), True)):
-        top = page.room(_PITCH + 26 * (found.spectrogram is not None))
+        top = page.add_space(_PITCH + 26 * (found.spectrogram is not None))
         for number, array in enumerate(arrays):
             box = left + number * _PITCH + 5, top, _PITCH - 10
             if found.spectrogram is None:
@@ -99,8 +100,8 @@ def explanation_sheet(found: Explanation) -> Sheet:
     return page.finish()
 
 
-def _passages(found: Explanation) -> Sheet:
-    """A line of tokens for each example, each as red as it drives the units."""
+def _token_explanation(found: Explanation) -> Sheet:
+    """Draws a line of tokens for each example. The more a token activates the units, the redder it is."""
     widths = [[max(round(width_of(token, NOTE)) + 4, 8) for token in tokens] for tokens in found.tokens or ()]
     left, limit = PAD + _PITCH, largest(found.saliency) or 1
     width = max(left + max(map(sum, widths), default=0) + PAD, WIDTH)
@@ -108,7 +109,7 @@ def _passages(found: Explanation) -> Sheet:
     meaning = "red tokens drive the units" if has_tokens else "the layer has one value for all of its tokens"
     page = Page(found.layer, f"example and its drive; {meaning}", _units(found), width)
     for row, tokens in enumerate(found.tokens or ()):
-        top, x = page.room(2 * NOTE), left
+        top, x = page.add_space(2 * NOTE), left
         page.text(PAD, top + NOTE - 2, f"#{found.indices[row]}: {found.drives[row]:.3g}", NOTE, _PITCH - 6, grey=SOFT)
         for token, room, drive in zip(tokens, widths[row], found.saliency[row], strict=False):
             page.add(Grid(x, top, room, 2 * NOTE - 4, np.full((1, 1), 0.45 * has_tokens * drive / limit)))
@@ -121,8 +122,28 @@ def _units(found: Explanation) -> str:
     return f"unit {found.units[0]}" if len(found.units) == 1 else f"{len(found.units)} units"
 
 
+def place_in_input(title: str, corner: str, place: Place) -> Sheet:
+    """Draws the outline of an input along its two longest axes, with `place` marked in it."""
+    page = Page(title, f"purple: {place} of an input of {' x '.join(map(str, place.shape))}", corner)
+    longest = sorted(np.argsort(place.shape, kind="stable")[-2:].tolist())
+    shape, start, stop = (  # An input with one axis is drawn as a single row.
+        [first, *(ends[axis] for axis in longest)][-2:]
+        for first, ends in ((1, place.shape), (0, place.start), (1, place.stop))
+    )
+    height = 320 if min(shape) > 1 else 60
+    width = int(np.clip(height * shape[1] / shape[0], 160, page.inner))
+    left, top = (page.sheet.width - width) // 2, page.add_space(height + 8)
+    scales = (height / shape[0], width / shape[1])
+    (y, x), (bottom, right) = (
+        [round(end * scale) for end, scale in zip(ends, scales, strict=True)] for ends in (start, stop)
+    )
+    page.add(Box(left, top, width, height, 0.92), Box(left + x, top + y, max(right - x, 3), max(bottom - y, 3), PURPLE))
+    page.add(Box(left, top, width, height, SOFT, frame=2))
+    return page.finish()
+
+
 def as_picture(nap: np.ndarray, is_spectrogram: bool) -> np.ndarray:
-    """From [channels, *positions] to [height, width], top row first; or to [3, height, width] if it has colours."""
+    """Converts [channels, *positions] to [height, width], top row first, or to [3, height, width] if it is RGB."""
     if is_spectrogram:
         return nap.reshape(-1, 1 if nap.size == max(nap.shape) else nap.shape[-1])[::-1]
     if nap.ndim == 2:  # Channels over time.
@@ -134,7 +155,7 @@ def _profile(page: Page, x: int, y: int, side: int, nap: np.ndarray, limit: floa
     if np.isnan(nap).any():
         page.panel(Grid(x, y, side, side, np.zeros((1, 1))))
     elif _is_colour(nap):
-        page.panel(Photo(x, y, side, side, _bytes((nap / limit + 1) / 2)))
+        page.panel(Photo(x, y, side, side, _as_rgb((nap / limit + 1) / 2)))
     elif nap.ndim > 2 or len(nap) > 3:
         page.panel(Grid(x, y, side, side, as_picture(nap, is_spectrogram=False) / limit, span=(-limit, limit)))
     else:
@@ -148,7 +169,7 @@ def _example(page: Page, x: int, y: int, side: int, array: np.ndarray, is_salien
     array = array.reshape(1, root, root) if array.ndim == 1 and root**2 == array.size else np.atleast_2d(array)
     stretched = (array - array.min()) / (np.ptp(array) or 1)
     if _is_colour(array) and not is_saliency:
-        page.panel(Photo(x, y, side, side, _bytes(stretched)))
+        page.panel(Photo(x, y, side, side, _as_rgb(stretched)))
     else:
         plane = stretched.reshape(-1, *array.shape[-2:]).mean(0)
         page.panel(Grid(x, y, side, side, plane if is_saliency else 2 * plane - 1, greys=not is_saliency))
@@ -176,6 +197,6 @@ def _is_colour(array: np.ndarray) -> bool:
     return array.ndim == 3 and len(array) == 3
 
 
-def _bytes(image: np.ndarray) -> np.ndarray:
-    """[3, height, width] in [0, 1] as RGB."""
+def _as_rgb(image: np.ndarray) -> np.ndarray:
+    """Converts [3, height, width] in [0, 1] to uint8 [height, width, 3]."""
     return np.ascontiguousarray((image.transpose(1, 2, 0).clip(0, 1) * 255).round(), np.uint8)

@@ -1,4 +1,4 @@
-"""A page of maps."""
+"""Lays out topographic maps on a page: in a gallery, in a matrix or alone."""
 
 import math
 from collections.abc import Sequence
@@ -17,7 +17,19 @@ _DARKEST_SHADE = 0.68
 
 @dataclass(eq=False)
 class Cell:
-    """One map. `values` are divided by `limit`; None, or NaN, is an empty group."""
+    """One map with its annotations.
+
+    Attributes:
+        layout: [units, 2].
+        values: [units]. None or NaN stands for an empty group.
+        limit: The value that gets the full colour.
+        label: The name under the map, in a gallery.
+        note: Smaller text under the map; it may have several lines.
+        accuracy: In a matrix, shades the background: the lower, the darker.
+        framed: Draw a purple frame around it.
+        strength: The share of its colour that the map gets.
+        photo: An example input to show in the map's corner.
+    """
 
     layout: np.ndarray
     values: np.ndarray | None
@@ -37,18 +49,20 @@ class Cell:
 
 
 class MapPage(Page):
+    """A page with maps. With `dots`, each unit is a dot and nothing is interpolated."""
+
     def __init__(self, title: str, subtitle: str, corner: str = "", dots: bool = False) -> None:
         super().__init__(title, subtitle, corner)
         self.dots = dots
 
     def gallery(self, cells: Sequence[Cell]) -> None:
-        """Maps in reading order, each over its label and note."""
+        """Adds maps in rows, each above its label and note."""
         columns = max(len(cells), 2) if len(cells) <= 3 else math.ceil(math.sqrt(len(cells)))
         pitch = self.inner // columns
         size = min(pitch - 10, 260)
         label, note = (LABEL, NOTE) if columns <= 4 else (NOTE, NOTE - 3)
         for start in range(0, len(cells), columns):
-            top, label_y = self.room(size), self.line(label)
+            top, label_y = self.add_space(size), self.line(label)
             note_ys = [self.line(note - 2) for _ in range(1 + max(cell.note.count("\n") for cell in cells))]
             for column, cell in enumerate(cells[start : start + columns]):
                 middle = PAD + column * pitch + pitch // 2
@@ -58,7 +72,7 @@ class MapPage(Page):
                 self.text(middle, label_y, cell.label, label, pitch - 6, align=0.5)
                 for y, line in zip(note_ys, cell.note.split("\n"), strict=False):
                     self.text(middle, y - 3, line, note, pitch - 6, align=0.5, grey=SOFT)
-            self.room(6)
+            self.add_space(6)
 
     def matrix(
         self,
@@ -69,10 +83,11 @@ class MapPage(Page):
         most_pitch: int = 150,
         limits: bool = False,
     ) -> None:
-        """Maps in labelled rows and columns, under a heading that says what the columns are.
+        """Adds maps in labelled rows and columns, under a heading that says what the columns are.
 
         Args:
-            limits: Each row has a colour limit of its own, which stands under its label.
+            most_pitch: The greatest width of a column, in pixels.
+            limits: Each row has its own colour limit, which is written under its label.
         """
         margin = int(min(max(width_of(row, NOTE + 2) for row in [*rows, "0.0000" * limits]) + PAD, self.inner / 4))
         pitch = min((self.inner - margin) // len(columns), most_pitch)
@@ -82,7 +97,7 @@ class MapPage(Page):
         note = min(NOTE, pitch // 4)
         height, inset = pitch + lines * (note + 1), 4 if lines else 1
         for row, row_cells in zip(rows, cells, strict=True):
-            top = self.room(height)
+            top = self.add_space(height)
             self.text(left - 8, top + height / 2 - 10 * limits, row, NOTE + 2, margin - 8, align=1)
             if limits:
                 self.text(left - 8, top + height / 2 + 12, f"\u00b1{row_cells[0].limit:.2g}", NOTE - 3, margin, 1, SOFT)
@@ -95,31 +110,31 @@ class MapPage(Page):
                     self.text(x + pitch / 2, top + pitch + (line + 0.5) * (note + 1) - 5, text, note, pitch - 6, 0.5)
                 if cell.framed:
                     self.add(Box(x, top, pitch, height, PURPLE, frame=4))
-        self.room(6)
+        self.add_space(6)
 
     def entropy_map(self, layout: np.ndarray, entropy: np.ndarray, marked: np.ndarray) -> None:
-        """One large map, with some of its units marked, over its legend."""
+        """Adds one large map of entropies with its legend, and a purple dot on each of the `marked` units."""
         size, lowest = 360, entropy_floor(entropy)
-        place = (self.sheet.width - size) // 2, self.room(size + 16) + 6, size
+        place = (self.sheet.width - size) // 2, self.add_space(size + 16) + 6, size
         shaded = Map(*place, layout, (entropy - 1) / (1 - lowest), (lowest, 2 - lowest), label="entropy")
         radius = float(np.clip(0.2 * size / np.sqrt(len(layout)), 1.5, 7))
         self.add(shaded, Dots(shaded.to_sheet(layout[marked]), radius, PURPLE))
-        self.ramp(f"{lowest:.3g}", "1", "entropy: 1 tells no group apart", high=0)
+        self.legend(f"{lowest:.3g}", "1", "entropy: 1 tells no group apart", high=0)
 
     def map_beside(self, layout: np.ndarray, values: np.ndarray, spectrogram: np.ndarray, progress: float) -> None:
-        """One map, and a spectrogram with a line at `progress`, from 0 to 1."""
+        """Adds one map, and beside it a spectrogram with a line at `progress`, from 0 to 1."""
         size = 300
-        top, left, width = self.room(size + 8), 2 * PAD + size, self.inner - size - PAD
+        top, left, width = self.add_space(size + 8), 2 * PAD + size, self.inner - size - PAD
         loudness = (spectrogram[::-1] - spectrogram.min()) / (np.ptp(spectrogram) or 1)
         self.add(Map(PAD, top, size, layout, values))
         self.add(Grid(left, top + 30, width, size - 60, 1 - 2 * loudness, greys=True))
         self.add(Box(left + round(progress * (width - 3)), top + 20, 3, size - 40, PURPLE))
 
     def accuracy_bar(self) -> None:
-        self.ramp("0%", "100%", "background: accuracy", greys=True, low=2 * _shade(0) - 1, high=2 * _shade(1) - 1)
+        self.legend("0%", "100%", "background: accuracy", greys=True, low=2 * _shade(0) - 1, high=2 * _shade(1) - 1)
 
     def _column_names(self, names: Sequence[str], left: int, pitch: int) -> None:
-        """Long names take turns on two lines."""
+        """If the names are long, they alternate between two lines."""
         lines = 1 if max(width_of(name, NOTE - 3) for name in names) <= pitch - 4 else 2
         ys, room = [self.line(NOTE) for _ in range(lines)], lines * pitch - 6
         size = min(fitted(name, NOTE, room)[1] for name in names)
@@ -132,7 +147,7 @@ class MapPage(Page):
         mark = cell.as_mark(x, y, size, self.dots)
         if mark.values is not None:
             self.add(mark)
-        elif cell.label:  # In a gallery, a gap would look like a fault; in a matrix it reads as an empty cell.
+        elif cell.label:  # A gap in a gallery would look like a bug. In a matrix, it reads as an empty cell.
             self.add(mark)
             self.text(x + size / 2, y + size / 2, "empty", NOTE, size, align=0.5, grey=0.6)
         if cell.photo is not None and mark.values is not None:  # In the map's corner, clear of the text below.
@@ -141,7 +156,7 @@ class MapPage(Page):
 
 
 def _thumbnail(x: int, y: int, side: int, pixels: np.ndarray) -> Grid | Photo:
-    """A grey one fits the palette, and a picture in full colour takes four times as long to encode."""
+    """A grey image becomes a `Grid`, since one `Photo` makes the sheet RGB, which is four times as slow to encode."""
     if (pixels[..., :1] == pixels).all():
         return Grid(x, y, side, side, pixels[..., 0] / 127.5 - 1, greys=True)
     return Photo(x, y, side, side, pixels)

@@ -1,8 +1,9 @@
-"""The colours of every picture. The tab gets them from here too."""
+"""The colours of every picture, and of the TensorBoard tab."""
 
 import numpy as np
 
-# From -1 to 1. Blue against orange-red suits colour-blind readers. What has no sign takes the blue half.
+# Colours from -1 to 1, for a light and a dark page. Blue against orange-red suits colour-blind readers.
+# Quantities without a sign use the blue half.
 LIGHT = ["#0b3c8c", "#3f8fd8", "#ffffff", "#f0603c", "#8f0b1e"]
 DARK = ["#b5e2ff", "#2f8fe0", "#303030", "#f0682a", "#ffdcae"]
 PURPLE = (142, 36, 170)
@@ -16,12 +17,12 @@ _STOPS = np.array([list(bytes.fromhex(stop[1:])) for stop in LIGHT]) / 255
 
 
 def diverging(values: np.ndarray) -> np.ndarray:
-    """[..., 3] in [0, 1]."""
+    """Converts values in [-1, 1] to RGB of shape [..., 3] in [0, 1]."""
     return np.stack([np.interp(values, np.linspace(-1, 1, len(_STOPS)), channel) for channel in _STOPS.T], -1)
 
 
 def line_colours(count: int) -> list[tuple[int, int, int]]:
-    """For so many lines, as far apart as they can be."""
+    """Colours for `count` lines, spread evenly over `SERIES`."""
     return [
         SERIES[place]
         for place in np.linspace(2 * (count < 8), len(SERIES) - 2 + (count > 10), count).round().astype(int)

@@ -1,4 +1,4 @@
-"""The figures of Sim's paper."""
+"""Draws the figures of Sim's SCAN paper: sensitivities, the shared space, and what pruning leaves."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,39 +19,43 @@ _REGION_PIXELS, _MARGIN = 200, 0.05
 
 
 def distribution_profiles(corner: str, names: Sequence[str], profiles: np.ndarray) -> Sheet:
-    """`profiles` is [groups, sorted units, layers]."""
+    """Draws a panel for each group of `profiles`, which is [groups, sorted units, layers]."""
     page = Page("Activity distribution", "across: layers; up: their units, sorted by sensitivity", corner)
     highest = float(np.quantile(profiles, 0.99)) or 1
     for (x, y, side), name, profile in zip(_panels(page, names, 3), names, profiles, strict=True):
         page.panel(Grid(x, y, side, side, profile[::-1] / highest, span=(-highest, highest), label=name))
-    page.ramp("0", f"{highest:.3g}", "sensitivity", low=0)
+    page.legend("0", f"{highest:.3g}", "sensitivity", low=0)
     return page.finish()
 
 
 def entropy_scatter(corner: str, points: np.ndarray, entropy: np.ndarray) -> Sheet:
     page = Page("Shared space", f"{len(points)} units of all layers", corner)
     lowest = entropy_floor(entropy)
-    places, radius = _placed(points, _LEFT, page.room(_SIDE), _SIDE), _radius(len(points), _SIDE)
+    places, radius = _placed(points, _LEFT, page.add_space(_SIDE), _SIDE), _radius(len(points), _SIDE)
     page.add(Dots(places, radius + 1, 0.7), Dots(places, radius, (entropy - 1) / (1 - lowest)))
-    page.ramp(f"{lowest:.3g}", "1", "entropy: 1 tells no group apart", high=0)
+    page.legend(f"{lowest:.3g}", "1", "entropy: 1 tells no group apart", high=0)
     draw = partial(axes.entropies, title="Shared space", points=points, entropy=entropy, lowest=lowest)
     return page.finish(Chart([draw], (6.6, 5.6)))
 
 
 def regions(corner: str, points: np.ndarray, sensitivity: np.ndarray, names: Sequence[str]) -> Sheet:
-    """Each place takes the group that the units around it favour most, and is paler the less they do."""
+    """Colours each pixel by the group that the nearby units are most sensitive to, and names the regions.
+
+    The colour is paler where that group's sensitivity is close to the average. `sensitivity` is [groups, units].
+    """
     favoured = np.unique(sensitivity.argmax(0))
     cells = tuple(_placed(points, 0, 0, _REGION_PIXELS).astype(int).T[::-1])
-    density, *strengths = _around(cells, np.r_[np.ones((1, len(points))), sensitivity[favoured]])
+    density, *strengths = _smoothed(cells, np.r_[np.ones((1, len(points))), sensitivity[favoured]])
     winner = np.where(density > 0.45 * np.median(density[cells]), np.argmax(strengths, 0), -1)
     lead = np.max(strengths, 0) / density.clip(min=1e-12) - sensitivity.mean()
     strong = np.quantile(lead[winner >= 0], 0.9) or 1
     cover = (winner >= 0) * (0.15 + 0.6 * np.sqrt((lead / strong).clip(0, 1)))
     colours = np.array(SERIES)[5 * winner % len(SERIES)]
     page = Page("Shared space", "regions, named for the group that their units favour", corner)
-    top, scale = page.room(_SIDE), _SIDE / _REGION_PIXELS
+    top, scale = page.add_space(_SIDE), _SIDE / _REGION_PIXELS
     pixels = (255 + cover[..., None] * (colours - 255)).astype(np.uint8)
     page.add(Photo(_LEFT, top, _SIDE, _SIDE, pixels, True))
+    # Each name goes to the point of its region that is farthest from the border, if the region is wide enough.
     is_inner = ndimage.minimum_filter(winner, 2) == ndimage.maximum_filter(winner, 2)
     depth = ndimage.distance_transform_edt(np.pad(is_inner & (winner >= 0), 1))[1:-1, 1:-1]
     middles = [
@@ -71,6 +75,7 @@ def regions(corner: str, points: np.ndarray, sensitivity: np.ndarray, names: Seq
 
 
 def projections(corner: str, by_layer: Mapping[str, np.ndarray]) -> Sheet:
+    """Draws a panel for each layer, which shows where its units lie among all units."""
     page, everything = Page("Shared space", "each layer's units", corner), np.concatenate(list(by_layer.values()))
     for (x, y, side), points in zip(_panels(page, list(by_layer), 2), by_layer.values(), strict=True):
         radius = _radius(len(everything), side)
@@ -81,12 +86,15 @@ def projections(corner: str, by_layer: Mapping[str, np.ndarray]) -> Sheet:
 
 
 def remains(title: str, layers: Sequence[str], amounts: Sequence[str], shares: np.ndarray) -> Sheet:
-    """A network for each amount, its input at the bottom, with each layer as wide as its share of `shares`."""
+    """Draws a network for each amount, with its input at the bottom.
+
+    `shares` is [layers, amounts]: how much of each layer is kept, which sets the width of its bar.
+    """
     page, left, line = Page(title, "a column for each share of units removed"), 190, 34 if len(layers) <= 12 else 20
     pitch = (WIDTH - left - PAD) / len(amounts)
     middles = left + (np.arange(len(amounts)) + 0.5) * pitch
     for name, row in zip(layers[::-1], shares[::-1], strict=True):
-        top = page.room(line)
+        top = page.add_space(line)
         page.text(left - 8, top + line / 2, name, min(line - 3, NOTE), left - 20, align=1)
         for middle, share in zip(middles, row, strict=True):
             for width, colour in ((0.9 * pitch, 0.9), (max(0.9 * pitch * share, 1), PURPLE)):
@@ -99,19 +107,22 @@ def remains(title: str, layers: Sequence[str], amounts: Sequence[str], shares: n
 
 
 def _panels(page: Page, names: Sequence[str], fewest_columns: int) -> Iterator[tuple[int, int, int]]:
-    """The corner and the side of a square above each name."""
+    """Adds a grid of labelled squares to the page, and yields the x, y and side of each."""
     columns = max(math.ceil(math.sqrt(len(names))), fewest_columns)
     pitch = page.inner // columns
     for number, name in enumerate(names):
         if not number % columns:
-            top = page.room(pitch + 24)
+            top = page.add_space(pitch + 24)
         x = PAD + number % columns * pitch
         page.text(x + pitch / 2, top + pitch + 4, name, NOTE, pitch - 6, align=0.5)
         yield x + 5, top, pitch - 10
 
 
-def _around(cells: tuple[np.ndarray, ...], values: np.ndarray) -> np.ndarray:
-    """[rows of values, pixels, pixels]: Gaussian sums of the units' values, which lie in `cells`."""
+def _smoothed(cells: tuple[np.ndarray, ...], values: np.ndarray) -> np.ndarray:
+    """Spreads each row of [rows, units] over the image with a Gaussian, and returns [rows, height, width].
+
+    `cells` has the pixel row and the pixel column of each unit.
+    """
     pixels, width = np.arange(_REGION_PIXELS), _REGION_PIXELS * max(0.8 / math.sqrt(values.shape[1]), 0.012)
     kernel = np.exp(np.maximum(-0.5 * ((pixels[:, None] - pixels) / width) ** 2, -20)).astype(np.float32)
     grids = np.zeros((_REGION_PIXELS, _REGION_PIXELS, len(values)), np.float32)

@@ -1,4 +1,4 @@
-"""A picture as a list of marks, which `raster` paints fast and `vector` draws for print. Units are pixels, y down."""
+"""A picture as a list of marks. Coordinates are pixels from the top left corner."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -8,15 +8,15 @@ import numpy as np
 
 from lightning_neurogram.results.fading import FAINT
 
-Colour = float | tuple[int, int, int]  # A grey from 0 (black) to 1; or the palette's PURPLE, or one of its SERIES.
+Colour = float | tuple[int, int, int]  # A grey from 0 (black) to 1, the palette's PURPLE, or one of its SERIES.
 
 OUTLINE_GREY = 0.35
 MAP_MARGIN = 2
-SCALE = "scale"  # The label of a colour bar.
+SCALE = "scale"  # The label by which `vector` recognises a colour bar.
 
 
 class Text(NamedTuple):
-    """The middle of the line goes through (x, y). `align` says with which part: 0 its start, 1 its end."""
+    """One line of text, centred vertically on `y`. `align` is 0 if it starts at `x`, 0.5 if centred, 1 if it ends."""
 
     x: float
     y: float
@@ -25,11 +25,11 @@ class Text(NamedTuple):
     align: float = 0
     grey: float = 0
     upwards: bool = False
-    end_of_scale: int = 0  # -1 or 1, if it gives the limit at that end of a colour bar.
+    end_of_scale: int = 0  # -1 or 1 for the number at the low or the high end of a colour bar.
 
 
 class Box(NamedTuple):
-    """Filled, or else a frame of that width."""
+    """A filled rectangle or, if `frame` is above 0, an outline of that width."""
 
     x: int
     y: int
@@ -40,7 +40,16 @@ class Box(NamedTuple):
 
 
 class Map(NamedTuple):
-    """`values` run from -1 (blue) to 1 (red), for which `span` has the data. None draws the outline alone."""
+    """A topographic map in a square of `size` pixels.
+
+    Attributes:
+        layout: [units, 2] in [0, 1], with y up.
+        values: [units], from -1 (blue) to 1 (red). None draws only the outline.
+        span: The data values that -1 and 1 stand for.
+        dots: Draw a dot for each unit instead of interpolating between them.
+        strength: The share of its colour that it gets; see `results.fading`.
+        label: The label of its matplotlib axes.
+    """
 
     x: int
     y: int
@@ -57,13 +66,13 @@ class Map(NamedTuple):
         return self.strength < FAINT
 
     def to_sheet(self, points: np.ndarray) -> np.ndarray:
-        """Layout coordinates as places on the sheet."""
+        """Converts [points, 2] from layout coordinates to pixels on the sheet."""
         scale = self.size - 1 - 2 * MAP_MARGIN
         return np.c_[points[:, 0], 1 - points[:, 1]] * scale + MAP_MARGIN + 0.5 + (self.x, self.y)
 
 
 class Grid(NamedTuple):
-    """A matrix, top row first, coloured as a `Map` is, or from black to white."""
+    """A matrix of values in [-1, 1], top row first, coloured like a `Map` or with `greys` from black to white."""
 
     x: int
     y: int
@@ -76,7 +85,7 @@ class Grid(NamedTuple):
 
 
 class Photo(NamedTuple):
-    """RGB bytes. A backdrop is enlarged smoothly, and lies behind the other marks."""
+    """An RGB image of uint8 [height, width, 3]. A `backdrop` is enlarged smoothly and lies behind the other marks."""
 
     x: int
     y: int
@@ -87,7 +96,7 @@ class Photo(NamedTuple):
 
 
 class Line(NamedTuple):
-    """Through [points, 2]."""
+    """A line through [points, 2]."""
 
     points: np.ndarray
     colour: Colour
@@ -95,7 +104,7 @@ class Line(NamedTuple):
 
 
 class Dots(NamedTuple):
-    """At [points, 2], in one colour or each by its value, as on a `Map`."""
+    """Dots at [points, 2]. `colour` is one for all, or a value for each that is coloured as on a `Map`."""
 
     points: np.ndarray
     radius: float
@@ -103,12 +112,12 @@ class Dots(NamedTuple):
 
 
 Mark = Text | Box | Map | Grid | Photo | Line | Dots
-_LENGTHS = {"x", "y", "width", "height", "size", "frame", "points", "radius"}
+_LENGTHS = {"x", "y", "width", "height", "size", "frame", "points", "radius"}  # The fields that are in pixels.
 
 
 @dataclass(frozen=True)
 class Chart:
-    """What matplotlib draws in place of a sheet's marks. Each of `panels` takes the axes to draw into."""
+    """How to draw a picture on real matplotlib axes. Each of `panels` is a function that takes its axes."""
 
     panels: Sequence[Callable[[Any], None]]
     inches: tuple[float, float] = (6.6, 4.4)
@@ -117,6 +126,8 @@ class Chart:
 
 @dataclass
 class Sheet:
+    """A picture. If it has a `chart`, matplotlib draws that instead of the marks."""
+
     width: int
     height: int = 0
     marks: list[Mark] = field(default_factory=list)

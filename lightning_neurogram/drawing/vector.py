@@ -1,4 +1,4 @@
-"""Draws a sheet with matplotlib, for notebooks and for papers. No pyplot, so no backend and no global state."""
+"""Draws a sheet with matplotlib, for notebooks and papers. It avoids pyplot, and so any global state."""
 
 import io
 from typing import Any
@@ -22,7 +22,7 @@ from lightning_neurogram.layouts.interpolation import Interpolator
 
 _DPI = 110
 _POINTS_PER_PIXEL = 72 / _DPI
-_DETAIL, _DETAIL_MARGIN = 3, 2
+_DETAIL, _DETAIL_MARGIN = 3, 2  # Maps are interpolated at three times their size, with a margin of two pixels.
 _ONE_MAP_PIXELS = 200
 
 
@@ -40,7 +40,7 @@ def encoded(figure: Figure, suffix: str) -> bytes:
 
 
 def figure_of(content: marks.Sheet | marks.Chart, ax: Axes | None = None) -> Figure:
-    """Each chart, map and matrix gets axes of its own. With `ax`, there must be only one."""
+    """Makes a figure in which each chart, map and matrix has its own axes. Only a single chart can go into `ax`."""
     chart = content if isinstance(content, marks.Chart) else content.chart
     if ax is not None:
         if not isinstance(ax, Axes):
@@ -53,7 +53,7 @@ def figure_of(content: marks.Sheet | marks.Chart, ax: Axes | None = None) -> Fig
         chart.panels[0](ax)
         return ax.get_figure(root=False).figure  # type: ignore[union-attr]
     if chart is None:
-        return _placed_by_hand(content)  # type: ignore[arg-type]
+        return _figure_from_marks(content)  # type: ignore[arg-type]
     figure = _Figure(chart.inches, _DPI, facecolor="white", layout="constrained")
     for number, panel in enumerate(chart.panels, 1):
         panel(figure.add_subplot(-(-len(chart.panels) // chart.columns), chart.columns, number))
@@ -69,7 +69,8 @@ def one_map(mark: marks.Map, meaning: str) -> marks.Chart:
     return marks.Chart([draw], (4.4, 3.8))
 
 
-def _placed_by_hand(sheet: marks.Sheet) -> Figure:
+def _figure_from_marks(sheet: marks.Sheet) -> Figure:
+    """Draws each mark where the sheet has it."""
     figure = _Figure((sheet.width / _DPI, sheet.height / _DPI), _DPI, facecolor="white")
     figure.set_layout_engine("none")  # Whatever the user's rcParams say.
     to_figure = BboxTransformFrom(Bbox([[0, sheet.height], [sheet.width, 0]]))
@@ -103,12 +104,15 @@ def _placed_by_hand(sheet: marks.Sheet) -> Figure:
             case marks.Map(x, y, size):
                 _draw_map(axes_at(x, y, size, size, zorder=depth, label=mark.label), mark)
     for bar in (ax.images[0] for ax in figure.axes if ax.get_label() == marks.SCALE and ends.keys() >= {-1, 1}):
-        _follow_the_maps(bar, [image for ax in figure.axes for image in ax.images], ends)
+        _link_colour_scales(bar, [image for ax in figure.axes for image in ax.images], ends)
     return figure
 
 
-def _follow_the_maps(bar: AxesImage, images: list[AxesImage], ends: dict[int, Text]) -> None:
-    """New colours or limits for any of the maps go to all of them, and to their legend."""
+def _link_colour_scales(bar: AxesImage, images: list[AxesImage], ends: dict[int, Text]) -> None:
+    """Makes a change of one map's colour map or limits apply to all maps on its scale, and to their legend.
+
+    `ends` has the texts at the low (-1) and the high (1) end of the legend.
+    """
     alike = [one for one in images if one.get_clim() == bar.get_clim() and one.cmap.name == bar.cmap.name]
 
     def restyle(changed: AxesImage) -> None:
@@ -152,12 +156,12 @@ def _draw_text(figure: Figure, mark: marks.Text, placed: dict[str, Any]) -> Text
 
 
 def _draw_map(ax: Axes, mark: marks.Map) -> AxesImage | None:
-    """In the layout's coordinates."""
+    """Draws a map in the layout's coordinates, and returns its image unless the group is empty."""
     side = mark.size * _DETAIL
     interpolate = Interpolator(mark.layout, side, _DETAIL_MARGIN, mark.dots, is_round=True)
     outline = Polygon(interpolate.outline, fill=False, zorder=2, clip_on=False)
     outline.set(edgecolor=str(marks.OUTLINE_GREY), alpha=0.3 if mark.is_faint else 1, linewidth=1.3 * _POINTS_PER_PIXEL)
-    ax.add_patch(outline)
+    ax.add_artist(outline)  # `add_patch` would also update the data limits, slowly, and they are set below.
     image, beyond = None, (_DETAIL_MARGIN + 0.5) / (side - 1 - 2 * _DETAIL_MARGIN)
     if mark.values is not None:
         style = {"cmap": colour_map(), "extent": (-beyond, 1 + beyond) * 2, "alpha": mark.strength}

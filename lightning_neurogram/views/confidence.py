@@ -1,4 +1,4 @@
-"""Confidence maps: what a layer does when the model is sure, when it is not, and when it should not be."""
+"""Confidence maps: a layer's maps by predicted class and by the confidence of the prediction."""
 
 from collections.abc import Iterator, Sequence
 
@@ -11,7 +11,8 @@ from lightning_neurogram.drawing.sheet import Sheet
 from lightning_neurogram.options import Views
 from lightning_neurogram.results.groups import CONFIDENCE_BINS, OUTCOMES
 from lightning_neurogram.results.profiles import LayerProfile
-from lightning_neurogram.views.maps import FAINT_MEANS, limit_of, map_page, meaning
+from lightning_neurogram.views.labels import FAINT_MEANS
+from lightning_neurogram.views.maps import limit_of, map_page, meaning
 
 _ROWS_PER_PAGE = 22
 
@@ -19,7 +20,10 @@ _ROWS_PER_PAGE = 22
 def confidence_maps(
     layer: LayerProfile, layout: np.ndarray, step: int | None, views: Views, outcome: int = 0, one_page: bool = False
 ) -> Iterator[Sheet]:
-    """Predicted class by confidence, a page at a time, for the right (0) or the wrong (1) predictions."""
+    """Yields pages with a row for each predicted class and a column for each range of confidence.
+
+    `outcome` is 0 for the maps of the right predictions, and 1 for those of the wrong ones.
+    """
     cells = confidence_cells(layer, layout, limit := limit_of(layer), views, outcome)
     shown = [row for row, line in enumerate(cells) if len(cells) <= _ROWS_PER_PAGE or any(cell.note for cell in line)]
     for rows in np.array_split(shown, 1 if one_page else -(-len(shown) // _ROWS_PER_PAGE)) if shown else ():
@@ -29,7 +33,7 @@ def confidence_maps(
 
 
 def class_over_steps(layer: LayerProfile, name: str, rows: Sequence[tuple[int, list[Cell]]], views: Views) -> Sheet:
-    """One predicted class: its row of `confidence_cells` at each of several steps."""
+    """Draws one predicted class over training. `rows` has each step with the class's row of `confidence_cells`."""
     steps, cells = [short(step) for step, _ in rows], [row for _, row in rows]
     return _sheet(layer, f"right predictions of {name}, by step", None, steps, cells, limit_of(layer), views, 0)
 
@@ -37,6 +41,7 @@ def class_over_steps(layer: LayerProfile, name: str, rows: Sequence[tuple[int, l
 def confidence_cells(
     layer: LayerProfile, layout: np.ndarray, limit: float, views: Views, outcome: int = 0
 ) -> list[list[Cell]]:
+    """The cells of all predicted classes (rows) and ranges of confidence (columns)."""
     table, calibration = layer.table, Calibration.of(layer.table)
     counts, values = table.counts.reshape(table.shape), layer.values.reshape(*table.shape, -1)
     overconfident, strengths = calibration.overconfident(views.overconfidence), layer.strength.reshape(table.shape)

@@ -1,4 +1,4 @@
-"""The confusion matrix of maps."""
+"""The confusion matrix, with a map in each cell."""
 
 from collections.abc import Collection
 
@@ -10,7 +10,8 @@ from lightning_neurogram.drawing.sheet import Sheet
 from lightning_neurogram.options import Views
 from lightning_neurogram.results.groups import GroupTable
 from lightning_neurogram.results.profiles import LayerProfile
-from lightning_neurogram.views.maps import FAINT_MEANS, limit_of, map_page, meaning
+from lightning_neurogram.views.labels import FAINT_MEANS
+from lightning_neurogram.views.maps import limit_of, map_page, meaning
 
 _MOST_CLASSES = 12
 
@@ -18,7 +19,7 @@ _MOST_CLASSES = 12
 def confusion_maps(
     layer: LayerProfile, layout: np.ndarray, step: int | None, views: Views, marked: Collection[int] = ()
 ) -> Sheet:
-    """`marked` are the cells that a problem is about."""
+    """`marked` has the indices of the groups that a problem is about. Their cells get a frame."""
     table, limit = layer.table, limit_of(layer)
     counts, classes = table.counts.reshape(table.shape), most_confused(table, _MOST_CLASSES)
 
@@ -40,7 +41,7 @@ def confusion_maps(
 
 
 def most_confused(table: GroupTable, most: int) -> list[int]:
-    """Both classes of the commonest errors, for as long as there is room."""
+    """The indices of up to `most` classes, taken from the pairs that are confused most often."""
     weights = table.weights.reshape(table.shape)
     errors = weights + weights.T
     np.fill_diagonal(errors, 0)

@@ -1,4 +1,4 @@
-"""Entropy profiles and maps."""
+"""The units' entropies: as scalars, histograms, sorted curves and maps."""
 
 from collections.abc import Collection, Iterator
 
@@ -9,7 +9,7 @@ from lightning_neurogram.drawing.map_page import MapPage
 from lightning_neurogram.drawing.sheet import Sheet
 from lightning_neurogram.results.profiles import Profiles
 from lightning_neurogram.results.snapshot import Snapshot
-from lightning_neurogram.views.maps import at_step
+from lightning_neurogram.views.labels import at_step
 from lightning_neurogram.views.records import Histogram, Record
 
 
@@ -26,6 +26,7 @@ def entropy_histograms(snapshot: Snapshot) -> Iterator[Record]:
 
 
 def entropy_pictures(snapshot: Snapshot, layers: Collection[str], has_profile: bool) -> Iterator[Record]:
+    """Yields a map for each of `layers` and, if `has_profile`, the chart of all layers' sorted entropies."""
     profiles, step = snapshot.profiles, snapshot.logged_step
     if not _entropies(profiles):
         return
@@ -37,6 +38,7 @@ def entropy_pictures(snapshot: Snapshot, layers: Collection[str], has_profile: b
 
 
 def entropy_map(snapshot: Snapshot, name: str, marked: np.ndarray, what: str) -> Sheet:
+    """Draws a layer's entropies with the `marked` units in purple. `what` ends the sentence "units that ..."."""
     layer = snapshot.profiles[name]
     sheet = MapPage(name, f"purple: {len(marked)} of {layer.units} units that {what}", at_step(snapshot.logged_step))
     sheet.entropy_map(snapshot.layouts[name], np.nan_to_num(layer.entropy, nan=1), marked)

@@ -1,4 +1,4 @@
-"""The final view: the whole history on the last layout, with one colour scale and one order of groups."""
+"""The final view: the whole run redrawn on the last layout, with one colour scale and one order of groups."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -8,24 +8,28 @@ from functools import partial
 import numpy as np
 
 from lightning_neurogram.analysis.calibration import Calibration
-from lightning_neurogram.analysis.history import History
+from lightning_neurogram.analysis.history import SETTLED, History
 from lightning_neurogram.errors import NeurogramError, unknown
 from lightning_neurogram.options import Views
 from lightning_neurogram.results.groups import CONFIDENCE
 from lightning_neurogram.results.profiles import INPUT
 from lightning_neurogram.views import confidence, maps
 from lightning_neurogram.views.arrangement import MOST_PAGES, Arrangement
-from lightning_neurogram.views.records import Animation, Record
+from lightning_neurogram.views.records import Animation, Record, Table
 
-SLIDER_STEPS = 10  # All that TensorBoard keeps of a tag.
+SLIDER_STEPS = 10  # TensorBoard keeps only so many images of a tag by default.
 _ANIMATION_FRAMES = 48
-_MOST_MOVING_MAPS = 100
+_MOST_ROWS = 100
+_MOST_ANIMATED_MAPS = 100
 
 
 def final_view(
     history: History, views: Views, most_pages: int | None = MOST_PAGES, is_brief: bool = False
 ) -> Iterator[Record]:
-    """`is_brief`: with many groups, only the deepest layers get a slider and an animation, even of all pictures."""
+    """Yields a filmstrip of each layer, and a slider and an animation of the last layer or of all.
+
+    With `is_brief` and many groups, only the deepest layers are animated even if all pictures are asked for.
+    """
     last = history.last
     layers = {
         name: layer
@@ -35,11 +39,14 @@ def final_view(
     arrangements = {name: Arrangement.of(layer, most_pages=most_pages) for name, layer in layers.items()}
     slider = {name: history.picks(name, SLIDER_STEPS) for name in layers}
     strips = {name: history.picks(name, SLIDER_STEPS, skips_pale=True) for name in layers}
-    maps_a_layer = max((sum(map(len, one.pages)) for one in arrangements.values()), default=1)
-    moving = list(layers)[-max(_MOST_MOVING_MAPS // maps_a_layer, 1) :] if is_brief else list(layers)
-    moving = moving if views.pictures == "all" else moving[-1:]
-    animation = {name: history.picks(name, _ANIMATION_FRAMES) for name in moving}
-    wanted = {name: {*strips[name], *((*slider[name], *animation[name]) if name in moving else ())} for name in layers}
+    maps_per_layer = max((sum(map(len, one.pages)) for one in arrangements.values()), default=1)
+    animated = list(layers)[-max(_MOST_ANIMATED_MAPS // maps_per_layer, 1) :] if is_brief else list(layers)
+    animated = animated if views.pictures == "all" else animated[-1:]
+    animation = {name: history.picks(name, _ANIMATION_FRAMES) for name in animated}
+    wanted = {
+        name: {*strips[name], *((*slider[name], *animation[name]) if name in animated else ())} for name in layers
+    }
+    # One pass over the stored snapshots, which keeps only the frames.
     frames: dict[tuple[str, int], dict[int, maps.Frame]] = defaultdict(dict)
     for snapshot in history.snapshots(set().union(*wanted.values())):
         for name in (name for name in layers if snapshot.step in wanted[name]):
@@ -51,11 +58,11 @@ def final_view(
             draw = partial(maps.topomaps, layer, page)
             strip = maps.filmstrip(layer, page, [at[step] for step in strips[name]], *scale)
             yield Record(("final", name, "filmstrip", *suffix), last.logged_step, strip)
-            if name not in moving:
+            if name not in animated:
                 continue
             for step in slider[name]:
                 yield Record(("final", name, "slider", *suffix), at[step].step or 0, draw(at[step], *scale))
-            no_photos = [None] * len(page)  # A GIF has one palette.
+            no_photos = [None] * len(page)  # They would not fit into a GIF's palette.
             film = Animation([draw(replace(at[step], photos=no_photos), *scale) for step in animation[name]])
             yield Record(("final", name, "animation", *suffix), last.logged_step, film)
 
@@ -80,3 +87,22 @@ def confidence_over_training(history: History, views: Views, class_name: str | N
     ]
     sheet = confidence.class_over_steps(layer, classes[row], rows, views)
     yield Record(("final", name, "confidence"), last.logged_step, sheet)
+
+
+def settling_table(history: History) -> Iterator[Record]:
+    """The step at which each group's map came close to its final form, in each layer."""
+    profiles = history.last.profiles
+    layers = list(profiles.hidden)
+    settled = [
+        [None if step is None else history.logged_steps[step] for step in history.settled[name]] for name in layers
+    ]
+    rows = [
+        [group, *("not yet" if steps[number] is None else steps[number] for steps in settled)]
+        for number, group in enumerate(profiles.groups)
+        if profiles.counts[number]
+    ]
+    caption = f"The step from which each map keeps a cosine of at least {SETTLED} with its final form."
+    caption += f" The first {_MOST_ROWS} groups; settled_steps(run) has them all." if len(rows) > _MOST_ROWS else ""
+    yield Record(
+        ("final", "settled"), history.last.logged_step, Table(caption, [profiles.grouping, *layers], rows[:_MOST_ROWS])
+    )

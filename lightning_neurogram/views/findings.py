@@ -1,14 +1,14 @@
-"""The findings as a table, and the pictures that each points at."""
+"""The findings as a table for TensorBoard, with the tag of the picture that shows each."""
 
 from collections.abc import Iterator, Sequence
 
-from lightning_neurogram.drawing.tiles import place_in_input
+from lightning_neurogram.drawing.inputs import place_in_input
 from lightning_neurogram.errors import shortlist
 from lightning_neurogram.results.finding import Finding
 from lightning_neurogram.results.profiles import Profiles
 from lightning_neurogram.results.snapshot import Snapshot
 from lightning_neurogram.views.health import verdict
-from lightning_neurogram.views.maps import at_step
+from lightning_neurogram.views.labels import at_step
 from lightning_neurogram.views.pointers import pointer_for
 from lightning_neurogram.views.records import Record, Table, tag_for
 
@@ -18,7 +18,7 @@ _HEADER = ["severity", "finding", "evidence", "what to try", "also explains", "e
 def findings_views(
     snapshot: Snapshot, prefix: Sequence[str] = (), path: tuple[str, ...] = ("findings",)
 ) -> Iterator[Record]:
-    """`prefix` is that of the tags which the table names."""
+    """Yields the table, and a picture of where a shortcut is. `prefix` is that of the tags named in the table."""
     profiles, step = snapshot.profiles, snapshot.logged_step
     if (findings := profiles.findings) is None:
         return
@@ -35,17 +35,15 @@ def findings_views(
         for one in findings
     ]
     yield Record((*path, "list"), step, Table(f"{verdict(findings)} at this step.", _HEADER, rows))
-    if marked := next((one for one in findings if one.place is not None), None):
-        assert marked.place is not None
-        yield Record(
-            (*path, "place"),
-            step,
-            place_in_input(" to ".join(["Shortcut", *marked.groups[:1]]), at_step(step), marked.place),
-        )
+    for finding in findings:
+        if finding.place is not None:
+            title = " to ".join(["Shortcut", *finding.groups[:1]])
+            yield Record((*path, "place"), step, place_in_input(title, at_step(step), finding.place))
+            break
 
 
 def tag_of(finding: Finding, profiles: Profiles, prefix: Sequence[str]) -> str:
-    """That of the picture which shows it."""
+    """The TensorBoard tag of the picture that shows the finding."""
     to = pointer_for(finding, profiles, profiles.training is not None)
     paths = {
         "layers": ("layers", "by_step"),

@@ -1,4 +1,4 @@
-"""How a run is doing at one snapshot, in words and numbers. The tab's overview and the picture both show this."""
+"""The words and numbers of the overview, which the TensorBoard tab and the overview picture share."""
 
 from dataclasses import dataclass
 
@@ -9,17 +9,20 @@ from lightning_neurogram.results.finding import Finding
 from lightning_neurogram.results.groups import RANDOM, GroupTable, in_digits
 from lightning_neurogram.results.profiles import Profiles
 from lightning_neurogram.results.run_info import RunInfo
+from lightning_neurogram.views.arrangement import evenly_spaced
 
-_MOST_SMALL_MAPS, MOST_LAYERS = 10, 24
+_MOST_SMALL_MAPS = 10
 _OF_FORMAT_1 = "The first release stored this run. It checked for fewer faults, and kept no table of examples."
 
 
 @dataclass(frozen=True, eq=False)
 class Ranking:
-    """The groups of one grouping that have a score, the worst first.
+    """A bar chart of one grouping's scores, with the worst group first. Each list has an entry for each bar.
 
     Attributes:
-        lengths: Of their bars, from 0 to 1.
+        groups: The groups' indices.
+        lengths: The lengths of the bars, from 0 to 1.
+        texts: The scores, formatted.
     """
 
     grouping: str
@@ -32,6 +35,7 @@ class Ranking:
 
     @classmethod
     def of(cls, table: GroupTable, most: int) -> "Ranking | None":
+        """Ranks up to `most` groups. None for a matrix, for random groups, and if no group has a score."""
         scores = table.accuracy if table.mean_error is None else table.mean_error
         known = np.flatnonzero(np.isfinite(scores) & table.filled)
         if len(table.axes) > 1 or table.grouping == RANDOM or not len(known):
@@ -78,17 +82,10 @@ def how_it_was_read(info: RunInfo | None) -> list[str]:
     return [_OF_FORMAT_1] if info is None else [*info.reading, *(info.remarks or ["Nothing was left out."])]
 
 
-def groups_in_small(profiles: Profiles) -> list[int]:
-    """Of many, those that a problem names, and others from all along the order."""
+def groups_for_small_maps(profiles: Profiles) -> list[int]:
+    """The groups that the overview shows: those that a problem names, and others spaced evenly along the order."""
     order = [group for group in order_of(list(profiles.values())[-1]).tolist() if profiles.counts[group]]
     named = {name for one in profiles.findings or () if one.is_problem for name in one.groups}
     first = [group for group in order if profiles.groups[group] in named][: _MOST_SMALL_MAPS // 2]
-    chosen = {*first, *spread([group for group in order if group not in first], _MOST_SMALL_MAPS - len(first))}
+    chosen = {*first, *evenly_spaced([group for group in order if group not in first], _MOST_SMALL_MAPS - len(first))}
     return [group for group in order if group in chosen]
-
-
-def spread(items: list, most: int) -> list:
-    """So many, evenly, from the first to the last."""
-    return [
-        items[place] for place in np.unique(np.linspace(0, len(items) - 1, min(most, len(items))).round().astype(int))
-    ]

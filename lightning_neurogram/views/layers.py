@@ -11,11 +11,13 @@ from lightning_neurogram.drawing.tiles import Tiles, tile_tables
 from lightning_neurogram.errors import NeurogramError
 from lightning_neurogram.results.snapshot import Snapshot
 from lightning_neurogram.results.trend import MEASURES, Point
-from lightning_neurogram.views.health import MOST_LAYERS, spread
-from lightning_neurogram.views.maps import without_common_prefix
+from lightning_neurogram.views.arrangement import MOST_LAYERS, evenly_spaced
+from lightning_neurogram.views.labels import without_common_prefix
 from lightning_neurogram.views.records import Record
 
 _MOST_STEPS = 10
+# Separation is lower when it is measured on few examples. A step gets a star if it had under 70% as many as the
+# step with the most, counting up to 2,000.
 _ENOUGH_ROWS, _FEWER_ROWS = 2000, 0.7
 _SEPARATION = "Separation: accuracy of a linear read-out (%)"
 _CHANGE = "Change of weights since the snapshot before (%)"
@@ -31,10 +33,10 @@ class LayersBySteps:
 
     @classmethod
     def of(cls, trend: Sequence[Point], most_layers: int = MOST_LAYERS) -> "LayersBySteps | None":
-        """None if no snapshot was measured."""
+        """Builds the tables from evenly spaced steps and layers. None if no snapshot's layers were measured."""
         if not (measured := [point for point in trend if is_measured(point)]):
             return None
-        points, names = spread(measured, _MOST_STEPS), spread(list(measured[-1].layers), most_layers)
+        points, names = evenly_spaced(measured, _MOST_STEPS), evenly_spaced(list(measured[-1].layers), most_layers)
         separation, rank, change = (
             np.array([[getattr(one.layers.get(name), measure, np.nan) for one in points] for name in names])
             for measure in MEASURES

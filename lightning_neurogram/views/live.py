@@ -1,4 +1,4 @@
-"""What is shown of each snapshot as it is taken."""
+"""The views that are logged for each snapshot while a run goes on."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -14,8 +14,8 @@ from lightning_neurogram.views.confusion import confusion_maps
 from lightning_neurogram.views.entropy import entropy_histograms, entropy_pictures
 from lightning_neurogram.views.findings import findings_views
 from lightning_neurogram.views.pointers import marked_by_problems, pointer_for
+from lightning_neurogram.views.quality import quality_scalars
 from lightning_neurogram.views.records import Record
-from lightning_neurogram.views.reports import quality_scalars
 from lightning_neurogram.views.side_by_side import all_layers
 from lightning_neurogram.views.similarity import silhouette_scalars
 from lightning_neurogram.views.training import training_maps
@@ -23,11 +23,13 @@ from lightning_neurogram.views.training import training_maps
 
 @dataclass(frozen=True)
 class LiveView:
+    """Chooses a snapshot's pictures according to the user's `views`. `most_pages` is as in `Arrangement.of`."""
+
     views: Views
     most_pages: int | None = MOST_PAGES
 
     def pictures(self, snapshot: Snapshot, prefix: Sequence[str] = ()) -> Iterator[Record]:
-        """`prefix` is that of their tags."""
+        """Yields the snapshot's records. The table of findings names other tags, so it needs their `prefix`."""
         profiles, has_all = snapshot.profiles, self.views.pictures == "all"
         for grouping in profiles.groupings:
             if grouping == CONFIDENCE:
@@ -54,7 +56,7 @@ class LiveView:
                 )
 
     def _layers_for(self, view: str, profiles: Profiles, has_last: bool = True) -> list[str]:
-        """With few pictures: the last one, and those that a finding points at."""
+        """The layers that get this view: the last and those that a finding points at, or all if that is asked for."""
         names = list(profiles.hidden)
         pointers = (pointer_for(one, profiles, profiles.training is not None) for one in profiles.findings or ())
         wanted = {*names[-1:] * has_last, *(one.layer for one in pointers if one.view == view)}

@@ -1,4 +1,4 @@
-"""A layer's topomaps, at one step and over training."""
+"""A layer's topographic maps, at one step and over training, and the profiles of the input as pictures."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -15,14 +15,17 @@ from lightning_neurogram.options import Views
 from lightning_neurogram.results.fading import FAINT
 from lightning_neurogram.results.profiles import INPUT, LayerProfile
 from lightning_neurogram.views.arrangement import Slot
+from lightning_neurogram.views.labels import FAINT_MEANS, at_step
 
-FAINT_MEANS = "faint: within sampling error"
-_HEADROOM = 1.25
+_HEADROOM = 1.25  # The colour limit over all steps is at most this multiple of the last step's.
 
 
 @dataclass(frozen=True, eq=False)
 class Frame:
-    """What one page shows of a layer at one step. Far smaller than the profile, where there are many groups."""
+    """What one page of maps shows at one step, with an entry for each slot.
+
+    A view over many steps keeps these instead of the profiles, which are far larger if there are many groups.
+    """
 
     step: int | None
     values: np.ndarray
@@ -39,7 +42,10 @@ class Frame:
 
 @dataclass(frozen=True, eq=False)
 class Scale:
-    """What the maps of one picture, or of one series, share. Values beyond `limit` are drawn at full colour."""
+    """The layout and the colour scale that several maps share.
+
+    Values beyond `limit` are drawn at full colour. `peak` is the largest absolute value, for the caption.
+    """
 
     layout: np.ndarray
     limit: float
@@ -51,7 +57,7 @@ class Scale:
 
     @classmethod
     def over(cls, history: History, name: str) -> "Scale":
-        """Many layers are far more active early on than in the end; their peak would bleach the maps that matter."""
+        """One scale for all steps. Many layers peak early in training, and that peak would make the final maps pale."""
         final, peak = limit_of(history.last.profiles[name]), history.peaks[name]
         return cls(history.last.layouts[name], min(_HEADROOM * final, peak or 1), peak)
 
@@ -62,17 +68,13 @@ class Scale:
 
 
 def limit_of(layer: LayerProfile) -> float:
-    """Faint maps have no say in it, unless all are faint."""
+    """The colour limit of a layer's maps. Faint maps are ignored, unless all are faint."""
     is_strong = layer.table.filled & (layer.strength >= FAINT)
     return colour_limit(layer.values[is_strong] if is_strong.any() else layer.values)
 
 
-def at_step(step: int | None) -> str:
-    return "" if step is None else f"step {step:,}"
-
-
 def input_treatment(layer: LayerProfile) -> str:
-    """What has been done to an input's profiles that moves what they show."""
+    """A caption that warns if the input's profiles were shifted by alignment; empty if they were not."""
     moved = "each example is shifted so that what the model attends to most is in the centre"
     if layer.aligned is None and layer.nap.ndim > 2:
         return f"Aligned, unless the run had align=False: {moved}."
@@ -80,6 +82,7 @@ def input_treatment(layer: LayerProfile) -> str:
 
 
 def meaning(layer: LayerProfile) -> str:
+    """What the colours of a layer's maps stand for, for the legend."""
     return "activation less the average" if layer.baseline.any() else "activation"
 
 
@@ -90,7 +93,7 @@ def map_page(layer: LayerProfile, subtitle: str, step: int | None, views: Views)
 def topomaps(
     layer: LayerProfile, page: Sequence[Slot], frame: Frame, scale: Scale, views: Views, marked: Collection[int] = ()
 ) -> Sheet:
-    """`marked` are the groups that a problem is about."""
+    """Draws one page of maps. The groups in `marked`, which a problem is about, get a frame."""
     sheet = map_page(layer, f"{layer.units} units, {_grouped(layer, page)}; \u00b1: sampling error", frame.step, views)
     cells = [
         Cell(
@@ -107,6 +110,7 @@ def topomaps(
 
 
 def filmstrip(layer: LayerProfile, page: Sequence[Slot], frames: Sequence[Frame], scale: Scale, views: Views) -> Sheet:
+    """Draws a row of maps for each slot, with a column for each step."""
     sheet = map_page(layer, f"{layer.units} units, {_grouped(layer, page)}, on the final layout", None, views)
     cells = [
         [Cell(scale.layout, frame.values[row], scale.limit, strength=frame.strengths[row]) for frame in frames]
@@ -121,12 +125,12 @@ def filmstrip(layer: LayerProfile, page: Sequence[Slot], frames: Sequence[Frame]
 
 
 def is_picture(layer: LayerProfile) -> bool:
-    """Whether this is an input, to be drawn as the image or spectrogram that it is."""
+    """Whether this is the model's input and can be drawn as an image or a spectrogram."""
     return layer.name == INPUT and (layer.nap.ndim > 2 or layer.spectrogram is not None)
 
 
 def faded_input(layer: LayerProfile) -> tuple[np.ndarray, float]:
-    """The pictures as they are drawn, and their colour limit."""
+    """The input's profiles, clipped to their colour limit and faded by their sampling error, and that limit."""
     strengths = layer.nap_strength
     is_strong = layer.table.filled & (strengths >= FAINT)
     limit = largest(layer.nap[is_strong] if is_strong.any() else layer.nap) or 1
@@ -139,14 +143,6 @@ def input_profiles(layer: LayerProfile, page: Sequence[Slot], step: int | None) 
     naps = np.stack([slot.of(pictures) for slot in page])
     subtitle = f"profiles {_grouped(layer, page)}; {FAINT_MEANS}. {input_treatment(layer)}"
     return input_gallery(layer.name, subtitle, at_step(step), labels, naps, limit, layer.spectrogram)
-
-
-def without_common_prefix(layers: Sequence[str]) -> list[str]:
-    """What their paths share tells none apart."""
-    paths = [name.split(".") for name in layers]
-    while paths and all(len(path) > 2 and path[0] == paths[0][0] for path in paths):
-        paths = [path[1:] for path in paths]
-    return [".".join(path) for path in paths]
 
 
 def _grouped(layer: LayerProfile, page: Sequence[Slot]) -> str:

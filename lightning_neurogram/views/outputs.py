@@ -1,4 +1,4 @@
-"""Where records go: TensorBoard's event files, or a folder of figures."""
+"""Writes records to TensorBoard's event files, or to a folder of figures."""
 
 import io
 import re
@@ -24,7 +24,7 @@ _LAST_FRAME_MS = 2000
 
 
 def image_bytes(content: Sheet | Animation) -> bytes:
-    """A PNG, or for an animation a GIF."""
+    """Encodes a sheet as PNG, or an animation as GIF."""
     if isinstance(content, Animation):
         durations = [content.milliseconds] * (len(content.frames) - 1) + [_LAST_FRAME_MS]
         return raster.gif(map(raster.paint, content.frames), durations)
@@ -32,10 +32,13 @@ def image_bytes(content: Sheet | Animation) -> bytes:
 
 
 class EventOutput:
-    """Writes to the file of an `EventFileWriter`. Images go in as they were encoded, not as arrays to encode again.
+    """Writes records through an `EventFileWriter`.
+
+    Images go in as PNG or GIF bytes. `add_image` would take an array and encode it again.
 
     Args:
-        is_shared: The file is the user's logger's too. Then a lack of room ends our records, with one warning.
+        is_shared: The user's logger writes to the same file. If a write then fails, as on a full disk, this warns once
+            and writes nothing more instead of raising.
     """
 
     def __init__(self, writer: Any, is_shared: bool = False) -> None:
@@ -62,7 +65,8 @@ class EventOutput:
             value.image.width, value.image.height = Image.open(io.BytesIO(encoded)).size
             value.image.colorspace = 3
         event = Event(wall_time=time.time(), step=record.step, summary=Summary(value=[value]))
-        if not value.HasField("image") and not writes_locally(self.writer):  # An object store is slow for each write.
+        # Each write to an object store is slow, so small records wait in the writer's queue.
+        if not value.HasField("image") and not writes_locally(self.writer):
             self.writer.add_event(event)
             return
         try:
@@ -89,7 +93,7 @@ class FigureOutput:
             self._write(f"{stem}.csv", content.csv())
         elif isinstance(content, Sheet):
             for suffix in self.formats:
-                self._write(f"{stem}.{suffix}", _for_print(content, suffix))
+                self._write(f"{stem}.{suffix}", _encoded_figure(content, suffix))
 
     def _write(self, name: str, content: bytes) -> None:
         path = self.folder / name
@@ -98,7 +102,7 @@ class FigureOutput:
         self.written.append(path)
 
 
-def _for_print(sheet: Sheet, suffix: str) -> bytes:
+def _encoded_figure(sheet: Sheet, suffix: str) -> bytes:
     if suffix == "png":
         return image_bytes(sheet.enlarged(2))
     from lightning_neurogram.drawing.vector import encoded, figure_of

@@ -1,4 +1,4 @@
-"""The overview as one picture, for users without the tab."""
+"""The overview of a run as one picture, for TensorBoard's Images tab and `Run.plot`."""
 
 from collections.abc import Sequence
 
@@ -12,8 +12,10 @@ from lightning_neurogram.results.run_info import RunInfo
 from lightning_neurogram.results.snapshot import Snapshot
 from lightning_neurogram.results.trend import Point
 from lightning_neurogram.views import health
+from lightning_neurogram.views.arrangement import MOST_LAYERS, evenly_spaced
+from lightning_neurogram.views.labels import FAINT_MEANS, at_step, grouping_heading, without_common_prefix
 from lightning_neurogram.views.layers import LayersBySteps
-from lightning_neurogram.views.maps import FAINT_MEANS, at_step, limit_of, without_common_prefix
+from lightning_neurogram.views.maps import limit_of
 from lightning_neurogram.views.records import OVERVIEW, Record
 
 _MOST_BARS, _MOST_RANKINGS = 10, 3
@@ -37,28 +39,26 @@ def overview(snapshot: Snapshot, trend: Sequence[Point], info: RunInfo | None, v
         page.heading(ranking.heading)
         add_bars(page, ranking.names, ranking.lengths, ranking.texts)
     if (by_steps := LayersBySteps.of(trend)) and by_steps.tables:
-        page.room(LABEL // 2)
+        page.add_space(LABEL // 2)
         add_tiles(page, by_steps.row_names, by_steps.column_names, by_steps.tables[0])
         if by_steps.footnote:
             page.caption(by_steps.footnote)
-    if (groups := health.groups_in_small(profiles)) and (
-        names := health.spread(list(profiles.hidden), health.MOST_LAYERS)
-    ):
-        page.heading(
-            "The maps of each layer" if len(names) == len(profiles.hidden) else f"The maps of {len(names)} layers"
-        )
-        layers = [profiles[name] for name in names]
-        cells = [
-            [
-                Cell(snapshot.layouts[one.name], one.values[group], limit, strength=one.strength[group])
-                for group in groups
-            ]
-            for one, limit in zip(layers, map(limit_of, layers), strict=True)
-        ]
-        which = f", {len(groups)} of {profiles.table.filled.sum()}" * bool(len(groups) < profiles.table.filled.sum())
-        columns = [profiles.groups[group] for group in groups]
-        page.matrix(without_common_prefix(names), columns, cells, profiles.grouping + which, most_pitch=72, limits=True)
-        page.caption(f"red: above the average, blue: below; {FAINT_MEANS}")
+    _add_small_maps(page, snapshot)
     page.heading("How the model was read")
     page.paragraph(" ".join(health.how_it_was_read(info)), NOTE - 2, SOFT)
     return page.finish()
+
+
+def _add_small_maps(page: MapPage, snapshot: Snapshot) -> None:
+    profiles = snapshot.profiles
+    groups, names = health.groups_for_small_maps(profiles), evenly_spaced(list(profiles.hidden), MOST_LAYERS)
+    if not groups or not names:
+        return
+    page.heading("The maps of each layer" if len(names) == len(profiles.hidden) else f"The maps of {len(names)} layers")
+    cells = []
+    for name in names:
+        layer, layout, limit = profiles[name], snapshot.layouts[name], limit_of(profiles[name])
+        cells.append([Cell(layout, layer.values[group], limit, strength=layer.strength[group]) for group in groups])
+    columns, heading = [profiles.groups[group] for group in groups], grouping_heading(profiles.table, len(groups))
+    page.matrix(without_common_prefix(names), columns, cells, heading, most_pitch=72, limits=True)
+    page.caption(f"red: above the average, blue: below; {FAINT_MEANS}")

@@ -1,4 +1,4 @@
-"""Where to look for a finding's evidence, and what is to be seen there."""
+"""For each finding: which picture shows its evidence, what to mark there, and what the reader should see."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -10,9 +10,10 @@ from lightning_neurogram.results.finding import Finding
 from lightning_neurogram.results.groups import CONFIDENCE, CONFUSION, OUTCOMES
 from lightning_neurogram.results.profiles import Profiles
 
-_OF_PAIRS = ("held_out_labels", "training_labels", "alike_classes")
-_NOTABLE_CELL = 0.25  # Of the commonest confusion among a finding's classes.
+_KINDS_ABOUT_TWO_CLASSES = ("held_out_labels", "training_labels", "alike_classes")
+_NOTABLE_CELL = 0.25  # A confusion cell is marked above this share of the largest among a finding's classes.
 
+# What to look for in each view, by the kind of finding.
 _IN_LAYERS = {
     "collapse": "The marked layer has collapsed. Its row shows what that has left of its separation and its rank.",
     "divergence": "These are the snapshots before it. The marked layer is the first that then gave NaN or infinity.",
@@ -30,7 +31,7 @@ _IN_CONFUSION = {
     "training_labels": "The marked cell's map is like its row's right predictions, yet they get another class.",
 }
 _IN_MAPS = {
-    "weak_group": "Hold the score under each marked map against the others'.",
+    "weak_group": "Compare the score under each marked map with the others'.",
     "small_sample": "The marked maps are faint, because they are within their sampling error.",
     "encoded_attribute": "These maps differ from each other, which those of random groups would not.",
     "alike_classes": "The two marked maps are nearly the same.",
@@ -40,10 +41,15 @@ _IN_MAPS = {
 
 @dataclass(frozen=True)
 class Pointer:
-    """Attributes:
-    view: As in `Finding`, or the "confusion" matrix; or the "examples", where no map shows it.
-    groups: The numbers of those to mark, in `grouping`.
-    outcome: Which predictions the confidence maps should be of.
+    """Where a finding's evidence can be seen.
+
+    Attributes:
+        view: As in `Finding`; or "confusion" for that matrix; or "examples" if no map shows it.
+        layer: The layer to show.
+        grouping: The grouping to show.
+        sentence: What to look for.
+        groups: The indices of the groups to mark.
+        outcome: Whether confidence maps should show the "right" or the "wrong" predictions.
     """
 
     view: Literal["maps", "training", "layers", "confidence", "confusion", "entropy", "examples"]
@@ -55,7 +61,7 @@ class Pointer:
 
 
 def pointer_for(finding: Finding, profiles: Profiles, has_training: bool) -> Pointer:
-    """`has_training`: there are maps of training examples to point at."""
+    """Chooses the best picture that this snapshot has. `has_training` says if there are maps of training examples."""
     kind, first = finding.kind, profiles.groupings[0]
     layer = finding.layer if finding.layer in profiles else list(profiles.hidden or profiles)[-1]
     assert layer is not None
@@ -70,15 +76,16 @@ def pointer_for(finding: Finding, profiles: Profiles, has_training: bool) -> Poi
         )
     if finding.view == "training" and has_training:
         sentence = _IN_TRAINING.get(kind, "The training maps and their scores differ from the held-out ones.")
-        return Pointer("training", layer, first, sentence, _numbers(finding.groups, profiles.by(first)))
+        return Pointer("training", layer, first, sentence, _group_indices(finding.groups, profiles.by(first)))
     if finding.view == "confidence" and CONFIDENCE in profiles.groupings:
         return _in_confidence(finding, profiles.by(CONFIDENCE), layer)
-    if kind in _OF_PAIRS and finding.groups and CONFUSION in profiles.groupings:
+    if kind in _KINDS_ABOUT_TWO_CLASSES and finding.groups and CONFUSION in profiles.groupings:
         return _in_confusion(finding, profiles.by(CONFUSION), layer)
+    # A finding about metadata has the field as its first group, and then the values.
     is_of_a_field = kind == "encoded_attribute" or finding.groups[:1] == [finding.grouping]
     grouping = finding.groups[0] if is_of_a_field else finding.grouping or first
     if grouping in profiles.groupings and not (kind == "weak_group" and finding.grouping is None):
-        groups = _numbers(finding.groups[is_of_a_field:], profiles.by(grouping))
+        groups = _group_indices(finding.groups[is_of_a_field:], profiles.by(grouping))
         if groups or is_of_a_field:
             return Pointer(
                 "maps", layer, grouping, _IN_MAPS.get(kind, "The marked maps are those of its groups."), groups
@@ -89,13 +96,13 @@ def pointer_for(finding: Finding, profiles: Profiles, has_training: bool) -> Poi
 
 
 def marked_by_problems(profiles: Profiles, view: str, grouping: str) -> set[int]:
-    """The groups that any problem points at in that view."""
+    """The indices of the groups that any problem marks in that view and grouping."""
     problems = (one for one in profiles.findings or () if one.is_problem)
     pointers = (pointer_for(one, profiles, profiles.training is not None) for one in problems)
     return {group for one in pointers if (one.view, one.grouping) == (view, grouping) for group in one.groups}
 
 
-def _numbers(names: list[str], profiles: Profiles) -> list[int]:
+def _group_indices(names: list[str], profiles: Profiles) -> list[int]:
     return [number for number, name in enumerate(profiles.groups) if name in names]
 
 
@@ -107,7 +114,7 @@ def _in_confidence(finding: Finding, profiles: Profiles, layer: str) -> Pointer:
         own = is_marked & np.isin(table.axes[0], finding.groups)[:, None]
         named = np.isin(table.axes[0], finding.groups)[:, None] & (table.counts[cells].sum(2) > 0)
         is_marked = next((one for one in (own, is_marked) if one.any()), named)
-        sentence = "In the marked cells the model is surer than it is right: hold their accuracy against their column."
+        sentence = "In the marked cells the model is surer than it is right: compare their accuracy with their column."
         return Pointer("confidence", layer, CONFIDENCE, sentence, cells[is_marked].ravel().tolist())
     errors = table.counts[cells[..., wrong]]
     surest = cells[:, np.flatnonzero(errors.any(0))[-1:], wrong].ravel()

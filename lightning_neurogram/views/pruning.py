@@ -1,4 +1,4 @@
-"""What pruning was measured to cost, as tables and pictures."""
+"""The measured cost of pruning, as tables and pictures."""
 
 from collections.abc import Iterator
 
@@ -22,7 +22,7 @@ _HEADER = ["layer", "units", "can go", "which"]
 def pruning_views(
     measured: PruningCurves | str, last: Snapshot, info: RunInfo | None, views: Views
 ) -> Iterator[Record]:
-    """`measured` is the curves, or why there are none."""
+    """Yields the tables and pictures. `measured` is the curves, or the reason why there are none."""
     step = last.logged_step
     if isinstance(measured, str):
         table = Table(advice.unmeasured(measured), [], [], advice.line_to_measure(info, None))
@@ -52,7 +52,7 @@ def accuracy_chart(curves: PruningCurves) -> Sheet:
 
 
 def remains_diagram(curves: PruningCurves) -> Sheet:
-    """Sim's diagram, for his criterion where that was measured."""
+    """Draws what is left of each layer, as in Sim's paper: by entropy if it was measured, else by the first method."""
     methods = curves.by_method()
     if not methods:
         raise NeurogramError("No smaller model was measured.")

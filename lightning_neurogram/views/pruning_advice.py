@@ -1,4 +1,4 @@
-"""The one answer about pruning, in the words and the Python that the log, the tags and the tab share."""
+"""The sentences and the Python about pruning, which the log, TensorBoard's text and the tab share."""
 
 import json
 from collections.abc import Collection, Sequence
@@ -7,9 +7,11 @@ import numpy as np
 
 from lightning_neurogram.results.pruning_curves import Pruned, PruningCurves
 from lightning_neurogram.results.run_info import RunInfo
+from lightning_neurogram.views.snippets import call, imports
 
 
 def verdict(curves: PruningCurves) -> str:
+    """Says how many units can be removed within one point, and what that costs and saves."""
     best, measure = curves.within(), curves.measure
     if best is None:
         return (
@@ -23,7 +25,7 @@ def verdict(curves: PruningCurves) -> str:
 
 
 def entropy_candidates(curves: PruningCurves) -> Pruned | None:
-    """The first that Sim would remove."""
+    """The least pruned point by the criterion "entropy", if that was measured."""
     return next(iter(curves.by_method().get("entropy", ())), None)
 
 
@@ -41,27 +43,32 @@ def unmeasured(reason: str) -> str:
 
 
 def line_to_prune(curves: PruningCurves, info: RunInfo | None) -> str:
-    """With the whole list, so that it runs wherever the model is."""
+    """Python that removes the units. It spells out the list, so that it runs without access to the stored run."""
     if not (removable := curves.removable()):
         return ""
-    return _imports("prune", info) + "smaller = " + _call("prune", f"remove={json.dumps(removable)}", info)
+    return imports("prune", info) + "smaller = " + call("prune", f"remove={json.dumps(removable)}", info)
 
 
 def line_to_measure(info: RunInfo | None, folder: str | None) -> str:
-    return _imports("measure_pruning", info) + f"print({_call_to_measure(info, folder)})"
+    """Python that measures the cost of pruning, and stores it in the run's `folder` if that is given."""
+    return imports("measure_pruning", info) + f"print({_call_to_measure(info, folder)})"
 
 
 def advice_in_a_line(measured: PruningCurves | str, info: RunInfo | None, folder: str) -> str:
+    """The message for the log. `measured` is the curves, or the reason why there are none."""
     if isinstance(measured, str):
         return f"the cost of pruning is unmeasured: {measured} To measure it: {_call_to_measure(info, folder)}"
     if measured.within() is None:
         return verdict(measured)
-    call = _call("prune", f"remove=load_run({json.dumps(folder)}).pruning.removable()", info)
-    return f"{verdict(measured)} To remove them: {call}"
+    to_remove = call("prune", f"remove=load_run({json.dumps(folder)}).pruning.removable()", info)
+    return f"{verdict(measured)} To remove them: {to_remove}"
 
 
 def on_maps(curves: PruningCurves, point: Pruned | None, shown: Collection[str]) -> dict[str, list[int]]:
-    """For each of those maps, the units that the point lacks. The maps of a residual path share theirs."""
+    """The units that `point` lacks, for each layer in `shown` that loses any.
+
+    Layers on one residual path lose the same units.
+    """
     removed = curves.removable(point)
     by_map = {
         name: removed.get(curves.name_of(one)) for one in curves.units for name in (one, *curves.maps.get(one, ()))
@@ -70,14 +77,14 @@ def on_maps(curves: PruningCurves, point: Pruned | None, shown: Collection[str])
 
 
 def by_layer(curves: PruningCurves, point: Pruned | None) -> list[tuple[str, int, int, str]]:
-    """For each layer that can shrink: its name, its units, how many the point lacks, and which."""
+    """A row for each layer that can be pruned: its name, its size, how many units `point` lacks, and which."""
     removed = curves.removable(point)
     lists = ((name := curves.name_of(layer), units, removed.get(name, [])) for layer, units in curves.units.items())
     return [(name, units, len(going), _in_ranges(going)) for name, units, going in lists]
 
 
 def _in_ranges(units: Sequence[int]) -> str:
-    """Such as "1, 4-9, 12"."""
+    """Formats sorted indices, such as "1, 4-9, 12"."""
     runs = np.split(units, np.flatnonzero(np.diff(units) != 1) + 1) if len(units) else []
     return ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 2 else ", ".join(map(str, run)) for run in runs)
 
@@ -96,15 +103,4 @@ def _cost(curves: PruningCurves, point: Pruned) -> str:
 
 
 def _call_to_measure(info: RunInfo | None, folder: str | None) -> str:
-    return _call("measure_pruning", f"run={json.dumps(folder)}" if folder else "", info)
-
-
-def _call(function: str, argument: str, info: RunInfo | None) -> str:
-    arguments = ["model", "data", argument, f"task={info.task}" if info and info.task else ""]
-    return f"{function}({', '.join(filter(None, arguments))})"
-
-
-def _imports(function: str, info: RunInfo | None) -> str:
-    return "".join(
-        f"{line}\n" for line in (f"from lightning_neurogram import {function}", info and info.task_import) if line
-    )
+    return call("measure_pruning", f"run={json.dumps(folder)}" if folder else "", info)

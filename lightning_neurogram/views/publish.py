@@ -1,4 +1,7 @@
-"""Sends a run's records to outputs, under tags in which steps only rise."""
+"""Sends records to outputs, and lists the views that are drawn when a run has ended.
+
+TensorBoard cannot replace what it has stored. So whatever is drawn for a second time gets a new prefix in its tags.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -11,14 +14,13 @@ from lightning_neurogram.results.profiles import UtteranceActivity
 from lightning_neurogram.storage.folder import Folder, Manifest
 from lightning_neurogram.storage.run import DEFAULT_NAME, Run
 from lightning_neurogram.views.arrangement import MOST_PAGES
-from lightning_neurogram.views.final import confidence_over_training, final_view
+from lightning_neurogram.views.final import confidence_over_training, final_view, settling_table
 from lightning_neurogram.views.layers import layers_view
 from lightning_neurogram.views.live import LiveView
 from lightning_neurogram.views.outputs import EventOutput, FigureOutput
 from lightning_neurogram.views.overview import overview_record
 from lightning_neurogram.views.pruning import pruning_views
 from lightning_neurogram.views.records import Output, Record
-from lightning_neurogram.views.reports import settling_table
 from lightning_neurogram.views.scan import scan_views
 from lightning_neurogram.views.side_by_side import beside_another_run
 from lightning_neurogram.views.similarity import similarity_views
@@ -31,11 +33,12 @@ def publish(records: Iterable[Record], outputs: Sequence[Output], prefix: Sequen
 
 
 def live_prefix(folder: Folder, manifest: Manifest) -> list[str]:
+    """The prefix of the tags during a run. It changes each time that the fit resumes from an earlier step."""
     return _run_prefix(folder) + ([f"resumed_{manifest.rewinds}"] if manifest.rewinds else [])
 
 
 def claim_final_prefix(folder: Folder) -> list[str]:
-    """A prefix that no earlier final view of this run has had."""
+    """Returns a prefix that no earlier final view of this run has used, and notes that in the run's manifest."""
     manifest = folder.manifest()
     folder.write_manifest(replace(manifest, final_views=manifest.final_views + 1))
     return _run_prefix(folder) + ([f"drawing_{manifest.final_views + 1}"] if manifest.final_views else [])
@@ -49,6 +52,14 @@ def closing_records(
     utterance: UtteranceActivity | None = None,
     is_brief: bool = False,
 ) -> Iterator[Record]:
+    """Yields the views of the whole run.
+
+    Args:
+        class_name: The class whose confidence maps are shown over training. By default the most overconfident.
+        most_pages: As in `Arrangement.of`.
+        utterance: The activations during one utterance, to animate.
+        is_brief: As in `final_view`.
+    """
     has_all = views.pictures == "all"
     yield from beside_another_run(history.last, views)
     if len(history.logged_steps) > 1:
@@ -60,7 +71,7 @@ def closing_records(
 
 
 def render_events(run: Run, views: Views, class_name: str | None = None) -> str:
-    """Draw the run into its log folder, which is returned."""
+    """Draws all pictures of a stored run into its TensorBoard log folder, and returns that folder."""
     from tensorboard.summary.writer.event_file_writer import EventFileWriter
 
     log_folder, records = run.folder.parent.parent.url, list(_everything(run, views, class_name, MOST_PAGES))
@@ -73,13 +84,14 @@ def render_events(run: Run, views: Views, class_name: str | None = None) -> str:
 
 
 def render_figures(run: Run, views: Views, class_name: str | None, folder: Path, formats: Sequence[str]) -> list[Path]:
+    """Writes all pictures of a stored run as files in `folder`, and returns their paths."""
     output = FigureOutput(folder, formats)
     publish(_everything(run, views, class_name, None), [output])
     return output.written
 
 
 def _everything(run: Run, views: Views, class_name: str | None, most_pages: int | None) -> Iterator[Record]:
-    """The final view, and the last snapshot's pictures, filed with it so that they meet no live tag."""
+    """Yields all views of a stored run. Those of the last snapshot go under "final", apart from the live tags."""
     history, views = History(run), replace(views, pictures="all")
     yield overview_record(history.last, history.trend, run.info, views)
     yield from closing_records(history, views, class_name, most_pages)

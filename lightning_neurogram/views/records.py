@@ -1,4 +1,4 @@
-"""What views hand to outputs."""
+"""Records, which views yield and outputs write, and their TensorBoard tags."""
 
 import re
 import textwrap
@@ -22,7 +22,7 @@ class Animation:
 
 @dataclass(frozen=True, eq=False)
 class Histogram:
-    """Of values in [0, 1]."""
+    """Values in [0, 1], to be logged as a histogram."""
 
     values: np.ndarray
 
@@ -32,31 +32,31 @@ class Table:
     caption: str
     header: Sequence[str]
     rows: Sequence[Sequence[object]]
-    code: str = ""  # Stands under the caption.
+    code: str = ""  # Python to show under the caption.
 
     def csv(self) -> bytes:
         return csv_bytes(self.header, self.rows)
 
     def markdown(self) -> str:
-        """TensorBoard squeezes a wide table until its numbers break in two, so such rows become lists."""
+        """A wide table becomes a list for each row, since TensorBoard would squeeze it until its numbers break."""
         widths = [max(len(str(cell)) + 3 for cell in column) for column in zip(self.header, *self.rows, strict=True)]
-        head = _as_text(self.caption) + ("\n\n" + textwrap.indent(self.code, "    ") if self.code else "")
+        head = _escaped(self.caption) + ("\n\n" + textwrap.indent(self.code, "    ") if self.code else "")
         if sum(widths) > _WIDEST_TABLE:
             return "\n\n".join([head, *map(self._as_list, self.rows)])
         lines = [self.header, None, *self.rows] if self.rows else []
-        cells = [["---"] * len(self.header) if line is None else map(_as_text, line) for line in lines]
+        cells = [["---"] * len(self.header) if line is None else map(_escaped, line) for line in lines]
         return "\n".join([head, "", *(f"| {' | '.join(line)} |" for line in cells)])
 
     def _as_list(self, row: Sequence[object]) -> str:
         first, *rest = (
-            f"{_as_text(name)}: {_as_text(cell)}" for name, cell in zip(self.header, row, strict=True) if cell != ""
+            f"{_escaped(name)}: {_escaped(cell)}" for name, cell in zip(self.header, row, strict=True) if cell != ""
         )
         return "\n".join([f"**{first}**", "", *(f"- {line}" for line in rest)])
 
 
 @dataclass(frozen=True)
 class Record:
-    """`path` is a section, such as "topomaps", and then the names that lead to the record within it."""
+    """One thing to log. `path` starts with a section, such as "topomaps", and becomes the tag or the file name."""
 
     path: tuple[str, ...]
     step: int
@@ -77,9 +77,9 @@ def tag_for(path: Sequence[str], prefix: Sequence[str]) -> str:
 
 
 def safe_name(name: str) -> str:
-    """One part of a tag or a path. Whatever could mean more than text there is percent-encoded."""
+    """Makes a name safe as one part of a tag or a path, by percent-encoding slashes and other special characters."""
     return re.sub(r"^\.|[^\w.#-]", lambda match: "".join(f"%{byte:02X}" for byte in match[0].encode()), name) or "_"
 
 
-def _as_text(value: object) -> str:
+def _escaped(value: object) -> str:
     return re.sub(r"[\\`*_\[\]<>|&#!$~\r\n]", lambda match: f"&#{ord(match[0])};", str(value))

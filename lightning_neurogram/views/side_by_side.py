@@ -1,4 +1,4 @@
-"""The maps of several layers, or of several runs, turned to match."""
+"""The maps of several layers or runs in one picture, with their layouts rotated to match."""
 
 from collections.abc import Iterator, Sequence
 
@@ -13,7 +13,8 @@ from lightning_neurogram.results.profiles import LayerProfile
 from lightning_neurogram.results.snapshot import Snapshot
 from lightning_neurogram.storage.run import load_run
 from lightning_neurogram.views.arrangement import Arrangement
-from lightning_neurogram.views.maps import FAINT_MEANS, Frame, at_step, limit_of, without_common_prefix
+from lightning_neurogram.views.labels import FAINT_MEANS, at_step, without_common_prefix
+from lightning_neurogram.views.maps import Frame, limit_of
 from lightning_neurogram.views.records import Record
 
 _MOST_GROUPS = 12
@@ -22,7 +23,7 @@ Row = tuple[str, LayerProfile, np.ndarray]  # A label, a profile and its layout.
 
 
 def side_by_side(title: str, rows: Sequence[Row], step: int | None, views: Views) -> Sheet:
-    """A row for each profile. The last keeps its layout, and each other one is turned to match the row below it."""
+    """Draws a row of maps for each profile. Each layout is rotated or mirrored to match the row below it."""
     if not rows or any(layer.table.axes != rows[-1][1].table.axes for _, layer, _ in rows):
         raise NeurogramError("Maps can be set side by side only for hidden layers, and for the same groups.")
     page = Arrangement.of(rows[-1][1], most_pages=1, per_page=_MOST_GROUPS).pages[0]
@@ -37,7 +38,7 @@ def side_by_side(title: str, rows: Sequence[Row], step: int | None, views: Views
     sheet = MapPage(title, subtitle, at_step(step), dots=views.style == "scatter")
     labels = without_common_prefix([label for label, _, _ in rows])
     sheet.matrix(labels, [slot.label for slot in page], cells, rows[-1][1].table.grouping, limits=True)
-    sheet.ramp("-limit", "+limit", "the limit stands under each name")
+    sheet.legend("-limit", "+limit", "the limit stands under each name")
     sheet.caption(FAINT_MEANS)
     return sheet.finish()
 
@@ -62,6 +63,7 @@ def beside_another_run(snapshot: Snapshot, views: Views) -> Iterator[Record]:
 
 
 def shared_layers(other: Snapshot, layers: list[str], axes: tuple) -> list[str]:
+    """Those of `layers` that the other run has too. Raises if there are none, or if its groups are not `axes`."""
     shared = [name for name in layers if name in other.profiles.hidden]
     if not shared or other.profiles.table.axes != axes:
         raise NeurogramError(

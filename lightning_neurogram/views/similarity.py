@@ -1,4 +1,4 @@
-"""How alike the groups are in each layer."""
+"""How similar the groups are in each layer: cluster maps, heat maps and silhouette scores."""
 
 from collections.abc import Iterator
 
@@ -12,7 +12,8 @@ from lightning_neurogram.errors import NeurogramError
 from lightning_neurogram.results.profiles import LayerProfile, Profiles
 from lightning_neurogram.results.snapshot import Snapshot
 from lightning_neurogram.views.arrangement import Slot
-from lightning_neurogram.views.maps import at_step, limit_of
+from lightning_neurogram.views.labels import at_step
+from lightning_neurogram.views.maps import limit_of
 from lightning_neurogram.views.records import Record
 
 _MOST_LABELS = 64
@@ -64,7 +65,7 @@ def _tree(layer: LayerProfile) -> Dendrogram:
 
 
 def _labels(tree: Dendrogram, layer: LayerProfile) -> list[tuple[float, str]]:
-    """Every group's name; of very many, the most central one's of each equal stretch."""
+    """A label for each row. With very many rows, equal runs of them share the name of their most central group."""
     stretches = np.array_split(np.arange(len(tree.groups)), min(len(tree.groups), _MOST_LABELS))
     return [
         (float(rows.mean()), Slot.merging(layer, tree.with_followers(tree.order[rows])).label) for rows in stretches

@@ -9,7 +9,8 @@ from lightning_neurogram.errors import NeurogramError
 from lightning_neurogram.options import Views
 from lightning_neurogram.results import fading
 from lightning_neurogram.results.profiles import LayerProfile, Profiles
-from lightning_neurogram.views.maps import FAINT_MEANS, limit_of, map_page, meaning
+from lightning_neurogram.views.labels import FAINT_MEANS, grouping_heading
+from lightning_neurogram.views.maps import limit_of, map_page, meaning
 from lightning_neurogram.views.pointers import marked_by_problems
 
 _MOST_GROUPS = 10
@@ -20,7 +21,10 @@ def shared_limit(training: LayerProfile, held_out: LayerProfile) -> float:
 
 
 def training_maps(profiles: Profiles, name: str, layout: np.ndarray, step: int | None, views: Views) -> Sheet:
-    """Of many groups, those that a problem is about, and then those that differ most. The former are framed."""
+    """Draws three rows of maps: training, held out, and their difference.
+
+    Of many groups, it shows those that a problem is about, framed, and then those whose difference is clearest.
+    """
     assert profiles.training is not None
     if not profiles[name].table.filled.any():
         raise NeurogramError("No group has enough held-out examples for a map.")
@@ -41,7 +45,6 @@ def training_maps(profiles: Profiles, name: str, layout: np.ndarray, step: int |
             for group in groups
         ]  # fmt: skip
 
-    which = f", {len(groups)} of {held_out.table.filled.sum()}" * bool(len(groups) < held_out.table.filled.sum())
     sheet = map_page(
         held_out,
         f"{training.table.counts.sum()} training and {held_out.table.counts.sum()} held-out examples",
@@ -49,9 +52,8 @@ def training_maps(profiles: Profiles, name: str, layout: np.ndarray, step: int |
         views,
     )
     cells = [row(training.values, training), row(held_out.values, held_out), row(gaps, None)]
-    sheet.matrix(
-        ["training", "held out", "gap"], [profiles.groups[group] for group in groups], cells, profiles.grouping + which
-    )
+    columns, heading = [profiles.groups[group] for group in groups], grouping_heading(held_out.table, len(groups))
+    sheet.matrix(["training", "held out", "gap"], columns, cells, heading)
     sheet.colour_bar(limit, meaning(held_out))
     numbers = "; numbers: mean error" if held_out.table.mean_error is not None else "; numbers: accuracy"
     sheet.caption(

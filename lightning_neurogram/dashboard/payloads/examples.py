@@ -1,4 +1,4 @@
-"""The table of examples."""
+"""The payload of the table of examples."""
 
 import base64
 import io

@@ -1,4 +1,4 @@
-"""One layer's maps."""
+"""The payloads of one layer's maps."""
 
 import numpy as np
 from PIL import Image
@@ -20,11 +20,14 @@ from lightning_neurogram.views.maps import faded_input, input_treatment, is_pict
 from lightning_neurogram.views.training import shared_limit
 
 _MOST_CONFUSED = 20
-_INPUT_PIXELS = 1024  # Along each side of a square that would hold all groups' pictures.
+_INPUT_PIXELS = 1024  # All groups' pictures together have about as many pixels as a square of this side.
 
 
 def geometry(run: Run, layer: str, grouping: str, like: Run | None = None) -> Json:
-    """What all steps share: the newest layout, turned to match `like`'s if given; the order; the colour limits."""
+    """What a layer's maps share at all steps: the newest layout and its triangles, the order and the colour limits.
+
+    With `like`, the layout is rotated to match that run's.
+    """
     last = newest(run, layer)
     profile = last.profiles.by(grouping)[layer]
     layout = (last if last.step == run.steps[-1] else run.snapshot(maps=False, only=layer)).layouts[layer]
@@ -49,27 +52,27 @@ def geometry(run: Run, layer: str, grouping: str, like: Run | None = None) -> Js
 
 
 def frame(run: Run, layer: str, grouping: str, step: int) -> Json:
-    """The layer at that step or, if the grouping was not stored then, at the last step before it when it was."""
+    """The layer's values at the last step up to `step` that has this grouping."""
     snapshot = latest(run, step, lambda outline: layer in outline.layers and grouping in outline.groupings, layer)
     found = snapshot and _frame(run, snapshot, snapshot.profiles.by(grouping)[layer])
     return {"found": found, "damaged": run.damaged_steps}
 
 
 def training(run: Run, layer: str, step: int) -> Json:
-    """At the last step up to that one at which training examples were run."""
+    """The layer's training and held-out values, at the last step up to `step` that has training examples."""
     found: Json | None = None
     snapshot = latest(run, step, lambda outline: layer in outline.training_layers, layer)
-    if snapshot is not None and (taught := snapshot.profiles.training) is not None:
+    if snapshot is not None and (in_training := snapshot.profiles.training) is not None:
         found = {
-            "training": _frame(run, snapshot, taught[layer]),
+            "training": _frame(run, snapshot, in_training[layer]),
             "heldOut": _frame(run, snapshot, snapshot.profiles[layer]),
+            "limit": shared_limit(in_training[layer], snapshot.profiles[layer]),
         }
-        found = {**found, "limit": shared_limit(taught[layer], snapshot.profiles[layer])}
     return {"found": found, "damaged": run.damaged_steps}
 
 
 def input_profiles(run: Run, grouping: str) -> Json | None:
-    """The newest ones, as the pictures that they are. None if the input is no picture."""
+    """The newest profiles of the input, as small pictures. None if the input is not an image or a spectrogram."""
     snapshot = run.input_snapshot() or newest(run, INPUT)
     if INPUT not in snapshot.profiles or grouping not in snapshot.profiles.groupings:
         return None
@@ -78,7 +81,7 @@ def input_profiles(run: Run, grouping: str) -> Json | None:
     table, (naps, limit) = layer.table, faded_input(layer)
     side = int(np.clip(_INPUT_PIXELS / np.sqrt(table.filled.sum() or 1), 32, 128))
     pictures = [
-        _within(as_picture(nap, layer.spectrogram is not None), side) if is_filled else None
+        _shrunk(as_picture(nap, layer.spectrogram is not None), side) if is_filled else None
         for nap, is_filled in zip(naps, table.filled, strict=True)
     ]
     return {
@@ -112,8 +115,8 @@ def _frame(run: Run, snapshot: Snapshot, profile: LayerProfile) -> Json:
     return payload
 
 
-def _within(picture: np.ndarray, side: int) -> np.ndarray:
-    """[channels, height, width]."""
+def _shrunk(picture: np.ndarray, side: int) -> np.ndarray:
+    """Shrinks a picture to at most `side` pixels each way, and returns [channels, height, width]."""
     size = np.minimum(picture.shape[:-3:-1], side).tolist()
     planes = np.nan_to_num(picture).astype(np.float32).reshape(-1, *picture.shape[-2:])
     return np.array([Image.fromarray(plane).resize(size, Image.Resampling.BOX) for plane in planes])

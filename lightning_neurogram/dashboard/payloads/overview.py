@@ -1,4 +1,4 @@
-"""A run as a whole: what it has, and how it is doing."""
+"""The payloads about a run as a whole: what it contains, its findings and scores, and its layers over time."""
 
 from dataclasses import asdict
 
@@ -11,18 +11,22 @@ from lightning_neurogram.drawing.limits import colour_limit
 from lightning_neurogram.results import fading
 from lightning_neurogram.results.finding import Finding
 from lightning_neurogram.results.profiles import Profiles
+from lightning_neurogram.results.run_info import RunInfo
 from lightning_neurogram.results.spreadsheet import FORMULA_STARTS
 from lightning_neurogram.storage.folder import EXAMPLES, file_name
 from lightning_neurogram.storage.run import Run
 from lightning_neurogram.views import health as words
+from lightning_neurogram.views.arrangement import MOST_LAYERS, evenly_spaced
+from lightning_neurogram.views.labels import without_common_prefix
 from lightning_neurogram.views.layers import LayersBySteps
-from lightning_neurogram.views.maps import without_common_prefix
 from lightning_neurogram.views.pointers import pointer_for
+from lightning_neurogram.views.snippets import template
 
 _MOST_BARS = 12
 _STEPS_TO_LOOK_AT = 40
-_HEADROOM = 4  # The small maps are drawn on the newest limit, which may be above their own.
+_HEADROOM = 4  # Small maps are drawn with the newest colour limit, which may be above that of their own step.
 
+# The constants that the page needs in order to draw as Python does.
 RULES = {
     "light": palette.LIGHT,
     "dark": palette.DARK,
@@ -35,7 +39,7 @@ RULES = {
 
 
 def revision(run: Run) -> Json:
-    """What the page polls for. A step's payloads stay the same for as long as its version does."""
+    """The versions of the run's files, which the page polls. A step's payloads change only when its version does."""
     versions = run.folder.versions()
     steps = [step for step in run.steps if file_name(step) in versions]
     return {
@@ -48,8 +52,9 @@ def revision(run: Run) -> Json:
 
 
 def outline(run: Run) -> Json:
+    """What the run contains, and what the page needs for all steps."""
     last, info = newest(run), run.info
-    profiles, small = last.profiles, words.spread(list(last.profiles.hidden), words.MOST_LAYERS)
+    profiles, small = last.profiles, evenly_spaced(list(last.profiles.hidden), MOST_LAYERS)
     return {
         "newest": run.steps[-1],
         "rules": RULES,
@@ -58,10 +63,10 @@ def outline(run: Run) -> Json:
         "smallMaps": {
             "layers": small,
             "names": without_common_prefix(small),
-            "groups": words.groups_in_small(profiles),
+            "groups": words.groups_for_small_maps(profiles),
         },
         "reading": words.how_it_was_read(info),
-        "task": {"source": info.task, "import": info.task_import} if info else _likely_task(profiles),
+        "python": {name: template(name, info or _guessed_info(profiles)) for name in ("explain", "plot_examples")},
         "hasEnded": info is None or info.has_ended,
         "hasTraining": _has_training(run, last.step),
         "damaged": run.damaged_steps,
@@ -69,14 +74,13 @@ def outline(run: Run) -> Json:
 
 
 def health(run: Run, step: int, groups: list[int]) -> Json:
-    """Of the last snapshot up to that step that was examined, with the small maps of these groups."""
+    """The findings, scores and small maps of `groups`, at the last snapshot up to `step` that was checked."""
     snapshot = latest(run, step, lambda one: one.is_examined) or latest(run, step, lambda one: True)
     if snapshot is None:
         return {"found": None, "damaged": run.damaged_steps}
     profiles, small = snapshot.profiles, {}
-    for name in words.spread(list(profiles.hidden), words.MOST_LAYERS) * (
-        max(groups, default=0) < len(profiles.groups)
-    ):
+    has_the_groups = max(groups, default=0) < len(profiles.groups)  # An earlier snapshot may have had fewer.
+    for name in evenly_spaced(list(profiles.hidden), MOST_LAYERS) if has_the_groups else ():
         layer = profiles[name]
         strengths = np.where(layer.table.filled, layer.strength, 0)[groups].round(3).tolist()
         values = layer.values[groups]
@@ -94,8 +98,8 @@ def health(run: Run, step: int, groups: list[int]) -> Json:
 
 
 def trend(run: Run) -> Json | None:
-    """The layers by steps."""
-    steps = sorted({*run.steps[:10], *words.spread(run.steps, _STEPS_TO_LOOK_AT)})
+    """The tables of layers by steps. None if the layers were never measured."""
+    steps = sorted({*run.steps[:10], *evenly_spaced(run.steps, _STEPS_TO_LOOK_AT)})
     if (by_steps := LayersBySteps.of([one.point for one in run.outlines(steps)])) is None:
         return None
     return {
@@ -123,7 +127,8 @@ def _has_training(run: Run, step: int) -> bool:
     return run.manifest.format > 1 and any(one.training_layers for one in run.outlines(recent))
 
 
-def _likely_task(profiles: Profiles) -> Json:
-    """Format 1 has no task. A LightningModule needs none, but a frame model's input profile tells its own."""
-    is_of_frames = any(layer.spectrogram for layer in profiles.values())
-    return {"source": "Frames()" * is_of_frames, "import": "from lightning_neurogram import Frames" * is_of_frames}
+def _guessed_info(profiles: Profiles) -> RunInfo:
+    """A run of format 1 did not store its task. If its input is a spectrogram, the task was `Frames`."""
+    if any(layer.spectrogram for layer in profiles.values()):
+        return RunInfo(task="Frames()", task_import="from lightning_neurogram import Frames")
+    return RunInfo()

@@ -1,4 +1,4 @@
-"""Which units can go, and what that costs."""
+"""The payload of the pruning view: which units can be removed, and what that costs."""
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from lightning_neurogram.views import pruning_advice as advice
 
 
 def pruning(run: Run, folder: str | None) -> Json:
-    """`folder` is the run's, if the page may show it."""
+    """`folder` is the run's path for the Python that the page offers, or None if the page must not show it."""
     curves, info, last = run.pruning, run.info, newest(run)
     if curves is None:
         if info is None:

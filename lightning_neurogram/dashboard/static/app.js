@@ -1,4 +1,4 @@
-// Holds the state, and has the chosen view drawn: when the user changes it, and when the run does.
+// Holds the page's state, and draws the chosen view whenever the user changes the state or the run gains a snapshot.
 
 import { Controls } from "./controls.js";
 import { button, el, isBusy, note, refill, whenIdle } from "./dom.js";
@@ -15,8 +15,11 @@ import { VIEWS } from "./views/index.js";
 
 const NO_RUNS =
   "There is no Neurogram run in this log folder yet. Train with Trainer(callbacks=[Neurogram()]), or try `neurogram demo`. Snapshots appear here by themselves.";
-/** What means nothing once one of these has changed. Back returns from a change of any of them. @type {Partial<Record<Key, Key[]>>} */
-const OUTDATES = {
+/**
+ * For each key, the keys that are cleared when it changes. A change of any key here also adds to the browser's history.
+ * @type {Partial<Record<Key, Key[]>>}
+ */
+const CLEARED_BY = {
   run: ["step", "page", "other", "group", "units", "unit", "clicked", "finding", "rows", "sort", "filter"],
   view: ["finding", "rows", "sort", "filter"],
   layer: ["units", "unit", "clicked"],
@@ -30,7 +33,7 @@ export class App {
   source = new Source();
   hasDrawn = false;
   /** @type {import("./types.js").Catalogue} */ #catalogue = { runs: [], newest: "", problems: [] };
-  #turn = 0;
+  #drawNumber = 0;
   #drawn = Promise.resolve();
   /** @type {number | undefined} */ #step;
   #fileName = "";
@@ -54,7 +57,7 @@ export class App {
 
   /** @param {Partial<State>} changes */
   change(changes) {
-    for (const [key, outdated] of /** @type {[Key, Key[]][]} */ (Object.entries(OUTDATES))) {
+    for (const [key, outdated] of /** @type {[Key, Key[]][]} */ (Object.entries(CLEARED_BY))) {
       if ((changes[key] ?? this.state[key]) === this.state[key]) continue;
       this.#isNewEntry = true;
       for (const other of outdated) changes[other] ??= "";
@@ -70,17 +73,17 @@ export class App {
     return this.draw();
   }
 
-  /** Draws run one after another, and one that a newer has overtaken is skipped. @param {boolean} [isUnasked] */
-  draw(isUnasked = false) {
-    const turn = ++this.#turn;
+  /** Queues a draw, which is skipped if a newer one is queued before it starts. @param {boolean} [isAutomatic] */
+  draw(isAutomatic = false) {
+    const drawNumber = ++this.#drawNumber;
     this.#drawn = this.#drawn
-      .then(() => (turn === this.#turn ? this.#draw(turn, isUnasked) : undefined))
-      .catch((error) => this.#say(error))
+      .then(() => (drawNumber === this.#drawNumber ? this.#draw(drawNumber, isAutomatic) : undefined))
+      .catch((error) => this.#showError(error))
       .finally(() => this.#showNotices());
     return this.#drawn;
   }
 
-  /** Look for new runs and snapshots. What the user has pinned, or is in the middle of, stays as it is. */
+  /** Polls for new runs and snapshots. It keeps a step that the user chose, and does not interrupt a drag. */
   async refresh() {
     if (isBusy() && this.hasDrawn) return;
     try {
@@ -96,12 +99,12 @@ export class App {
       if (isStale || !this.hasDrawn || (this.#hasFailed && (hasOtherRuns || wasUnreachable))) await this.draw(true);
     } catch (error) {
       this.#isUnreachable = error instanceof Unreachable;
-      if (!this.#isUnreachable || !this.hasDrawn) this.#say(/** @type {Error} */ (error));
+      if (!this.#isUnreachable || !this.hasDrawn) this.#showError(/** @type {Error} */ (error));
     }
     this.#showNotices();
   }
 
-  /** Returns whether what is on show has changed. */
+  /** Fetches the revisions of the runs in use, and returns whether the view must be drawn again. */
   async #updateRuns() {
     const { state, source } = this;
     const view = VIEWS[state.view];
@@ -116,7 +119,7 @@ export class App {
       const versionIn = (/** @type {typeof now} */ one) => one.versions[one.steps.indexOf(this.#step ?? -1)];
       const follows = !state.step || !view?.uses.includes("step");
       if (follows) source.renew();
-      if (view?.holdsStill && !this.#hasFailed) this.#hasNewerTable ||= before.examples !== now.examples;
+      if (view?.ignoresNewSnapshots && !this.#hasFailed) this.#hasNewerTable ||= before.examples !== now.examples;
       else
         isStale ||=
           follows ||
@@ -129,8 +132,8 @@ export class App {
     return isStale;
   }
 
-  /** @param {number} turn @param {boolean} isUnasked */
-  async #draw(turn, isUnasked) {
+  /** @param {number} drawNumber @param {boolean} isAutomatic */
+  async #draw(drawNumber, isAutomatic) {
     const { state, source } = this;
     const { runs, newest } = this.#catalogue;
     state.run ||= newest;
@@ -148,7 +151,7 @@ export class App {
     if (!Object.hasOwn(VIEWS, state.view)) state.view = "overview";
     const [view, chosen] = [VIEWS[state.view], { ...state }];
     const isNewEntry = this.#isNewEntry;
-    if (turn === this.#turn) {
+    if (drawNumber === this.#drawNumber) {
       this.controls.show(chosen, outline, view);
       this.timeline.show(steps, step, {
         isUsed: view.uses.includes("step"),
@@ -171,7 +174,7 @@ export class App {
       remember: (changes) => writeState(Object.assign(state, changes), step, false),
     };
     const drawn = await view.draw(scene);
-    if (isUnasked) await whenIdle();
+    if (isAutomatic) await whenIdle();
     const when = drawn.step === null ? [] : [`step ${drawn.step}`];
     const heading = [
       el("h1", {}, [drawn.title, ...when].join(", ")),
@@ -187,21 +190,21 @@ export class App {
     this.inspector.show(scene, drawn.layer);
     this.#fileName = [chosen.run, chosen.view, ...(drawn.layer ? [chosen.layer] : []), ...when].join("-");
     [this.hasDrawn, this.#hasFailed, this.#hasNewerTable] = [true, false, false];
-    this.#prefetch(turn, drawn, scene).catch(() => {}); // A step that fails says so when it is asked for.
+    this.#prefetch(drawNumber, drawn, scene).catch(() => {}); // The error is shown if the user opens that step.
   }
 
-  /** The other steps, nearest first, for the slider and for the units' histories. @param {number} turn @param {import("./types.js").Drawn} drawn @param {import("./types.js").Scene} scene */
-  async #prefetch(turn, { layer, prefetch }, { steps, step }) {
+  /** Loads the other steps, nearest first, for the slider and the units' charts. @param {number} drawNumber @param {import("./types.js").Drawn} drawn @param {import("./types.js").Scene} scene */
+  async #prefetch(drawNumber, { layer, prefetch }, { steps, step }) {
     if (!prefetch) return;
-    await new Promise((resolve) => setTimeout(resolve, 100)); // A slider that is being dragged needs the server itself.
+    await new Promise((resolve) => setTimeout(resolve, 100)); // Leaves the server free while the slider is dragged.
     const known = () => layer?.history().frames.filter(Boolean).length;
     const [here, before] = [steps.indexOf(step), known()];
     const places = [...steps.keys()].sort((one, other) => Math.abs(one - here) - Math.abs(other - here));
     for (const place of places.slice(0, prefetch.most)) {
-      if (turn !== this.#turn) return;
+      if (drawNumber !== this.#drawNumber) return;
       await prefetch.load(steps[place]);
     }
-    if (turn === this.#turn && known() !== before) this.inspector.showHistories();
+    if (drawNumber === this.#drawNumber && known() !== before) this.inspector.showHistories();
     this.#showNotices();
   }
 
@@ -223,12 +226,12 @@ export class App {
   }
 
   /** @param {Error} error */
-  #say(error) {
+  #showError(error) {
     this.#isUnreachable ||= error instanceof Unreachable;
     [this.hasDrawn, this.#hasFailed] = [true, true];
     const message = error instanceof Unreachable ? "This had not been loaded." : error.message;
     refill(this.view, [el("p", { role: "alert" }, message)]);
     this.inspector.hide();
-    if (error.constructor !== Error && !(error instanceof Unreachable)) reportError(error); // A fault of this page.
+    if (error.constructor !== Error && !(error instanceof Unreachable)) reportError(error); // A bug in this page.
   }
 }

@@ -1,3 +1,5 @@
+// Line charts, drawn with uPlot.
+
 import { el, themed } from "./dom.js";
 import { rules } from "./rules.js";
 import uPlot from "./vendor/uPlot.esm.js";
@@ -5,7 +7,7 @@ import uPlot from "./vendor/uPlot.esm.js";
 /** @type {Map<string, uPlot>} */ const live = new Map();
 
 /**
- * A line chart. It takes the place of the last one with the same name, whose listeners it releases.
+ * Makes a line chart. The previous chart of the same name is destroyed, to release its listeners.
  * @param {string} name
  * @param {string} across what the x axis is
  * @param {number[]} xs

@@ -1,11 +1,11 @@
-// Paints values in the palette of Python's pictures, or in its form for a dark page.
+// Paints values in the palette of Python's pictures, or in its dark version.
 
 import { el, pen, short } from "./dom.js";
 import { rules } from "./rules.js";
 
 const LEVELS = 255;
 
-/** @typedef {{low: number, high: number, isBlue?: boolean}} Scale  One that `isBlue` takes only that half, and ends at the middle. */
+/** @typedef {{low: number, high: number, isBlue?: boolean}} Scale  With `isBlue`, only the blue half of the palette is used. */
 
 /** @param {number} limit @returns {Scale} */
 export const around = (limit) => ({ low: -limit, high: limit });
@@ -28,7 +28,7 @@ function palette() {
   return colours;
 }
 
-/** For CSS. @param {number} value from -1 to 1 */
+/** A value's colour as CSS. @param {number} value from -1 to 1 */
 export function colourOf(value) {
   const level = Math.round(((value + 1) / 2) * (LEVELS - 1));
   return `rgb(${new Uint8Array(palette().buffer, 4 * level, 3).join(" ")})`;

@@ -31,7 +31,7 @@ export class Controls {
     const { layers, groupings } = outline;
     whenChanged(this.#lists, [layers, groupings, state.layer, state.grouping, state.view], () =>
       /** @type {const} */ (["layer", "grouping"]).map((key) => {
-        // In a view that shows no one layer, choosing one means that its maps are wanted.
+        // If the view does not use this list, a choice in it switches to the maps.
         const view = shown.uses.includes(key) ? state.view : "maps";
         const list = choice(key, key === "layer" ? layers : groupings, state[key], (value) =>
           this.change({ [key]: value, view }),

@@ -1,4 +1,4 @@
-// Elements are made here, and only from text, so that no name from a user ever becomes markup.
+// Helpers that make elements and format numbers. Text is never parsed as HTML, so a user's names cannot become markup.
 
 /**
  * @template {keyof HTMLElementTagNameMap} Tag
@@ -29,7 +29,7 @@ export function choice(label, options, value, onChange) {
   return el("label", {}, el("span", {}, label), select);
 }
 
-/** @param {string} text @param {() => void} onclick @param {string} [which] tells it from others with that text */
+/** @param {string} text @param {() => void} onclick @param {string} [which] makes its id unique among buttons with that text */
 export const button = (text, onclick, which = "") => el("button", { id: `press-${text}${which}`, onclick }, text);
 
 /** A button that looks like text. @param {string} name what it leads to @param {() => void} onclick @param {(Node | string)[]} children */
@@ -39,7 +39,7 @@ export const link = (name, onclick, ...children) =>
 /** @param {string} text */
 export const note = (text) => el("p", { className: "note" }, text);
 
-/** With so many digits that count; a price or a year has all of its own. @param {number} value */
+/** Formats with that many significant digits. Large numbers, such as prices or years, keep all of theirs. @param {number} value */
 export function short(value, digits = 3) {
   if (!Number.isFinite(value)) return "none";
   if (Math.abs(value) >= 1e9) return value.toExponential(digits - 1);
@@ -70,7 +70,7 @@ export async function whenIdle() {
 }
 
 /**
- * Replace what a container shows, and keep the keyboard where it was.
+ * Replace what a container shows, and keep the focus on the element with the same id.
  * @param {HTMLElement} container
  * @param {Node[]} children
  */

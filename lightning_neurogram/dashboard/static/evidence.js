@@ -1,4 +1,4 @@
-// From a finding to the maps that show it, and on to its examples. In the URL, a finding is its step and its number.
+// The buttons and the banner that lead from a finding to its maps and examples. In the URL, a finding is "step.number".
 
 import { button, el, note } from "./dom.js";
 import { unitsToText } from "./units.js";
@@ -14,7 +14,7 @@ export async function findingOf(source, state, outline) {
   return (health?.step === step && health.findings[number]) || null;
 }
 
-/** The groups that the finding on show is about. @param {Scene} scene @param {string} grouping */
+/** The groups that the chosen finding marks in that grouping. @param {Scene} scene @param {string} grouping */
 export const markedGroups = ({ finding }, grouping) =>
   new Set(finding?.pointer.grouping === grouping ? finding.pointer.groups : []);
 
@@ -32,7 +32,7 @@ export function findingButtons({ change, state }, finding, name) {
   ];
 }
 
-/** What to see in the view below it. @param {Scene} scene */
+/** The banner above a view, which says what the chosen finding looks like there. @param {Scene} scene */
 export function evidenceBanner(scene) {
   const { finding, state, change } = scene;
   if (!finding) return [];
@@ -68,7 +68,7 @@ export function evidenceBanner(scene) {
   ];
 }
 
-/** Along the input's two longest axes. @param {NonNullable<Finding["place"]>} place */
+/** The outline of an input along its two longest axes, with the place marked. @param {NonNullable<Finding["place"]>} place */
 function placeInInput({ shape, start, stop }) {
   const longest = [...shape.keys()].sort((one, other) => shape[one] - shape[other]).slice(-2);
   const [across, down] = longest.sort((one, other) => other - one);

@@ -1,4 +1,4 @@
-// The window around the page: TensorBoard's, a notebook's, or the page's own.
+// Keeps the state in the URL and follows the theme. In the tab these belong to TensorBoard's window around the page.
 
 /** @typedef {import("./types.js").State} State */
 
@@ -8,6 +8,7 @@ export const KEYS = /** @type {const} */ ([
   "finding", "rows", "sort", "filter",
 ]);
 
+/** The element with a report's embedded answers; null in the TensorBoard tab. */
 export const stored = document.getElementById("stored");
 const host = stored ? window : window.parent;
 // TensorBoard leaves the hash's keys under this prefix to the plugin.
@@ -36,12 +37,12 @@ const ownPart = () =>
     .filter((part) => stored || part.startsWith(PREFIX))
     .join("&");
 
-/** A report takes the tab's fragment too, whatever run that names. @returns {State} */
+/** Reads the state from the URL. A report also accepts the tab's keys, but ignores their run. @returns {State} */
 export function readState() {
   const hash = new URLSearchParams(host.location.hash.slice(1));
   const read = (/** @type {string} */ key) => hash.get(PREFIX + key) ?? (stored && hash.get(key)) ?? "";
   const state = /** @type {State} */ (Object.fromEntries(KEYS.map((key) => [key, read(key)])));
-  // The URL always names the step on show, for those who get it. Only this entry of the history knows that it follows.
+  // The URL always has a step, so that it can be shared. Whether the page follows the fit is in the history entry.
   const follows = host.history.state?.neurogramFollows === ownPart();
   return { ...state, run: stored ? "" : state.run, step: follows ? "" : state.step };
 }
@@ -49,7 +50,7 @@ export function readState() {
 let written = ownPart();
 /** @type {{timer: number, write: () => void} | null} */ let pending = null;
 
-/** Back, Forward, or a URL that is pasted. @param {(state: State) => void} onChange */
+/** Calls `onChange` on Back, on Forward and when a URL is pasted. @param {(state: State) => void} onChange */
 export function followNavigation(onChange) {
   const listener = () => {
     if (!isShown() || ownPart() === written) return;
@@ -60,7 +61,7 @@ export function followNavigation(onChange) {
   for (const event of ["hashchange", "popstate"]) host.addEventListener(event, listener);
 }
 
-/** @param {State} state @param {number | undefined} step the one on show @param {boolean} isNewEntry for Back to return from */
+/** @param {State} state @param {number | undefined} step the step that is shown @param {boolean} isNewEntry add to the browser's history */
 export function writeState(state, step, isNewEntry) {
   const entries = Object.entries({ ...state, step: String(step ?? state.step) }).filter(([, value]) => value);
   const ours = entries.map(([key, value]) => `${stored ? "" : PREFIX}${key}=${encodeURIComponent(value)}`).join("&");

@@ -3,7 +3,7 @@
 import { chart } from "./chart.js";
 import { button, el, note, refill, short } from "./dom.js";
 import { Maps } from "./maps.js";
-import { call, pythonBox } from "./python.js";
+import { filledIn, pythonBox } from "./python.js";
 import { unitsFromText, unitsToText } from "./units.js";
 
 /** @typedef {import("./types.js").Scene} Scene */
@@ -28,7 +28,7 @@ export class Inspector {
     this.change = change;
   }
 
-  /** For the next view. @param {import("./types.js").State} state */
+  /** Makes the `Maps` for the view that is about to be drawn, wired to this panel. @param {import("./types.js").State} state */
   newMaps(state) {
     return new Maps(
       state.units,
@@ -80,7 +80,7 @@ export class Inspector {
   /** @param {Scene} scene @param {number[]} units */
   #selectionPanel({ state, outline }, units) {
     const clear = button("Clear", () => this.change({ units: "", unit: "", clicked: "" }));
-    const code = `${call("explain", [state.layer, units], outline.task)}.plot()`;
+    const code = `${filledIn(outline.python.explain, [state.layer, units])}.plot()`;
     const box = state.layer === "input" ? clear : pythonBox(code, { "Copy numbers": `[${units.join(", ")}]` }, [clear]);
     return [el("h2", {}, `${units.length} selected`), box, this.#selectionChart];
   }
@@ -110,7 +110,7 @@ function unitPanel({ unit, spec, readings }, usual) {
   ];
 }
 
-/** The units' mean for one group, and for those in which it is strongest now. @param {string} name @param {Layer} layer @param {number[]} units @param {number} [first] */
+/** A chart of the units' mean over training, for the group `first` and the groups where it is strongest now. @param {string} name @param {Layer} layer @param {number[]} units @param {number} [first] */
 function history(name, layer, units, first) {
   const mean = (/** @type {Float32Array | null | undefined} */ values) =>
     values ? units.reduce((sum, unit) => sum + values[unit], 0) / units.length : null;

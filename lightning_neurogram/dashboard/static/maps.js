@@ -1,4 +1,4 @@
-// The maps of one view, and what pointing at one does to all of them.
+// Draws a view's maps. Pointing at a unit or selecting units on one map shows on all of them.
 
 import { paint } from "./colours.js";
 import { el, pen, themed } from "./dom.js";
@@ -6,6 +6,7 @@ import { rules } from "./rules.js";
 import { unitsFromText } from "./units.js";
 
 /**
+ * Everything that is needed to draw one map.
  * @typedef {object} Spec
  * @property {import("./mesh.js").Mesh} mesh
  * @property {Float32Array} values
@@ -14,21 +15,21 @@ import { unitsFromText } from "./units.js";
  * @property {string} name
  * @property {number} [strength] the share of its colour that it gets
  * @property {number} [centre] the value that a region lies above or below; by default zero
- * @property {import("./types.js").Layer} [layer] that which it is from, if not the view's own
- * @property {number} [group] its number there
- * @property {boolean} [foreign] of other units than the chosen layer's, so that none can be selected on it
- * @property {[Spec, Spec]} [parts] if it is their difference
+ * @property {import("./types.js").Layer} [layer] the layer that it is from, if not the view's own
+ * @property {number} [group] the index of its group in that layer
+ * @property {boolean} [foreign] it shows another run's units, so nothing can be selected on it
+ * @property {[Spec, Spec]} [parts] the two maps whose difference it is
  */
 /** @typedef {{unit: number, spec: Spec, readings: [string, number][]}} Pointed  The unit is -1 between two runs' maps. */
 
 /** @type {Record<string, number[]>} */
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
-const CLICK = 0.03; // The farthest that the pointer may move, as a share of the map.
+const CLICK = 0.03; // If the pointer moves less than this share of the map, it is a click and not a lasso.
 
 /** @param {number} size */
 const sideOf = (size) => Math.round(size * Math.min(devicePixelRatio, 2));
 
-/** A map to look at, and not to point at. @param {Spec} spec */
+/** A map that does not react to the pointer. @param {Spec} spec */
 export function plainMap(spec) {
   const side = sideOf(spec.size);
   const canvas = el("canvas", { width: side, height: side, role: "img", ariaLabel: spec.name });
@@ -39,7 +40,7 @@ export function plainMap(spec) {
 
 /** @param {HTMLCanvasElement} canvas @param {Spec} spec */
 function paintMap(canvas, { mesh, values, scale, strength, parts, foreign }) {
-  // Pixel by pixel, where the two have different units.
+  // Two runs have different units, so their difference is taken pixel by pixel.
   const [first, second] = parts && foreign ? parts.map((one) => one.mesh.field(one.values, canvas.width)) : [];
   const field = first ? first.map((value, at) => value - second[at]) : mesh.field(values, canvas.width);
   paint(canvas, field, scale, strength);
@@ -57,7 +58,7 @@ export function difference(first, second, name) {
 
 export class Maps {
   /** @type {{marker: HTMLElement, spec: Spec}[]} */ #shown = [];
-  /** @type {Map<number, HTMLCanvasElement>} */ #veils = new Map();
+  /** @type {Map<number, HTMLCanvasElement>} */ #overlays = new Map();
   /** @type {Pointed | null} */ #marked = null;
 
   /**
@@ -81,7 +82,7 @@ export class Maps {
     return el("div", { className: "map" }, canvas, marker);
   }
 
-  /** A unit on the map of that name, or else on the first. @param {number} unit @param {string} name @returns {Pointed | null} */
+  /** Looks up a unit on the map of that name, or else on the first map. @param {number} unit @param {string} name @returns {Pointed | null} */
   find(unit, name) {
     const spec = (this.#shown.find((one) => one.spec.name === name) ?? this.#shown[0])?.spec;
     return spec && Number.isInteger(unit) && unit >= 0 && unit < spec.mesh.count ? atUnit(spec, unit) : null;
@@ -103,7 +104,7 @@ export class Maps {
   #dim(canvas, { mesh, foreign }) {
     if (!this.selected || foreign) return;
     const side = canvas.width;
-    let veil = this.#veils.get(side);
+    let veil = this.#overlays.get(side);
     if (!veil) {
       veil = el("canvas", { width: side, height: side });
       const isSelected = new Float32Array(mesh.count);
@@ -119,7 +120,7 @@ export class Maps {
       context.fill(dim);
       context.fillStyle = themed("ink");
       context.fill(edge);
-      this.#veils.set(side, veil);
+      this.#overlays.set(side, veil);
     }
     pen(canvas).drawImage(veil, 0, 0);
   }

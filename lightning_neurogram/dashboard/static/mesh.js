@@ -1,10 +1,10 @@
-// A layout and its triangles: from units to pixels, and from places back to units.
+// A layout and its triangles. It interpolates the units' values to pixels, and finds the units at a point.
 
 /** The share of a canvas that lies outside the layout's unit square, on each side. */
 const MARGIN = 0.02;
-const SIDE_TO_POINT_AT = 200;
+const HIT_TEST_SIDE = 200; // The resolution at which the pointer is tested against the map.
 
-/** Places on a canvas of side 1, y down. @param {Float32Array} points x and y of each, in [0, 1], y up */
+/** Converts layout coordinates to those of a canvas of side 1, with y down. @param {Float32Array} points x and y of each, in [0, 1], y up */
 function onCanvas(points) {
   const [x, y] = [new Float32Array(points.length / 2), new Float32Array(points.length / 2)];
   for (let at = 0; at < x.length; at++) {
@@ -73,7 +73,7 @@ export class Mesh {
 
   /** Whether a place is on the map or on its edge. @param {number} x @param {number} y */
   contains(x, y) {
-    const [{ shares }, side, unit] = [this.#raster(SIDE_TO_POINT_AT), SIDE_TO_POINT_AT, this.nearest(x, y)];
+    const [{ shares }, side, unit] = [this.#raster(HIT_TEST_SIDE), HIT_TEST_SIDE, this.nearest(x, y)];
     const isInside = x >= 0 && x < 1 && shares[3 * (Math.floor(y * side) * side + Math.floor(x * side))] > -1;
     return isInside || Math.hypot(this.x[unit] - x, this.y[unit] - y) < MARGIN;
   }
@@ -98,7 +98,7 @@ export class Mesh {
     return next < 0 ? from : next;
   }
 
-  /** The units that are joined to `start` and visibly on its side of zero. @param {number} start @param {Float32Array} values @param {number} visible */
+  /** The units connected to `start` whose values have its sign and a size above `visible`. @param {number} start @param {Float32Array} values @param {number} visible */
   region(start, values, visible) {
     const belongs = (/** @type {number} */ unit) => values[unit] * Math.sign(values[start]) > visible;
     // A layer too small to triangulate: all of its units touch.
@@ -111,12 +111,12 @@ export class Mesh {
     return [...found];
   }
 
-  /** @param {number} side */
+  /** For each pixel, the three units around it and their weights. @param {number} side */
   #raster(side) {
     let raster = this.#rasters.get(side);
     if (!raster) {
       raster = { units: new Int32Array(3 * side * side), shares: new Float32Array(3 * side * side).fill(NaN) };
-      for (let at = 0; at < this.triangles.length; at += 3) this.#cover(raster, side, at);
+      for (let at = 0; at < this.triangles.length; at += 3) this.#fillTriangle(raster, side, at);
       // A layer too small to triangulate: each pixel of the disc takes its nearest unit.
       for (let pixel = 0; !this.triangles.length && pixel < side * side; pixel++) {
         const [x, y] = [((pixel % side) + 0.5) / side, (Math.floor(pixel / side) + 0.5) / side];
@@ -130,7 +130,7 @@ export class Mesh {
   }
 
   /** @param {{units: Int32Array, shares: Float32Array}} raster @param {number} side @param {number} at where the triangle starts */
-  #cover({ units, shares }, side, at) {
+  #fillTriangle({ units, shares }, side, at) {
     const [a, b, c] = [this.triangles[at], this.triangles[at + 1], this.triangles[at + 2]];
     const [xs, ys] = [this.corners.x, this.corners.y];
     const [xa, xb, xc] = [xs[a] * side - 0.5, xs[b] * side - 0.5, xs[c] * side - 0.5];

@@ -1,25 +1,18 @@
-// Lines of Python that run as they are, beside the user's `model` and `data`.
+// Python for the user to copy. It runs wherever their `model` and `data` are defined.
 
 import { button, el, note } from "./dom.js";
 
 const FOR_FIGURES = 'In a script, add .savefig("figure.png").';
 
 /**
- * A call of one of the package's functions, after its imports.
- * @param {string} name @param {(string | number[] | string[])[]} values the arguments after the model and the data
- * @param {import("./types.js").Outline["task"]} task
+ * Puts the arguments into a call that `views/snippets.py` wrote.
+ * @param {string} template
+ * @param {(string | number[] | string[])[]} values the arguments after the model and the data
  */
-export function call(name, values, task) {
+export function filledIn(template, values) {
   const literal = (/** @type {any} */ value) =>
     Array.isArray(value) ? `[${value.map((one) => JSON.stringify(one)).join(", ")}]` : JSON.stringify(value);
-  const given = ["model", "data", ...values.map(literal), ...(task.source ? [`task=${task.source}`] : [])];
-  const own = task.source === "task" ? ["# task is the object that you gave Neurogram."] : [];
-  return [
-    `from lightning_neurogram import ${name}`,
-    ...(task.import ? [task.import] : []),
-    ...own,
-    `${name}(${given.join(", ")})`,
-  ].join("\n");
+  return template.replace("<arguments>", () => values.map(literal).join(", "));
 }
 
 /** @param {string} code @param {Record<string, string>} parts by the name of its button, what else can be copied @param {Node[]} more buttons */

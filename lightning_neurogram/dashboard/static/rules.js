@@ -1,8 +1,8 @@
-// The constants that Python's pictures use, as the server sends them, so that both follow one set of rules.
+// The constants of Python's pictures, which the server sends so that the page draws alike.
 
 export const rules = /** @type {import("./types.js").Rules} */ ({});
 
-/** The share of its colour that a map gets, if its values may be off by the length `noise`. @param {number} noise @param {Float32Array} values */
+/** As `strength` in `results/fading.py`, for the differences of maps that the page computes itself. @param {number} noise @param {Float32Array} values */
 export function strength(noise, values) {
   const { errors, strengths } = rules.fading;
   const along = (relativeError(noise, values) - errors[0]) / (errors[1] - errors[0]) || 0;

@@ -1,3 +1,5 @@
+// Saves a view as a PNG, by painting its elements on a canvas.
+
 import { download, el, pen, themed } from "./dom.js";
 
 const LEFT_OUT = ".row, .marker, .u-cursor-pt, .beside, .filters, .to-examples";
@@ -10,7 +12,7 @@ const LARGEST_SIDE = 16_000; // Browsers refuse a larger canvas.
  */
 export function saveAsPng(view, name) {
   const { scrollLeft, scrollTop, scrollWidth, scrollHeight } = view;
-  view.scrollTo(0, 0); // Headers that stick are then in their places.
+  view.scrollTo(0, 0); // Puts sticky headers in their normal places.
   const [origin, scale] = [
     view.getBoundingClientRect(),
     Math.min(2, LARGEST_SIDE / Math.max(scrollWidth, scrollHeight)),
@@ -51,7 +53,7 @@ function draw(context, element) {
   context.restore();
 }
 
-/** Letter by letter, since the browser has broken the lines. @param {CanvasRenderingContext2D} context @param {Text} node @param {CSSStyleDeclaration} style */
+/** Paints text letter by letter, which keeps the browser's line breaks. @param {CanvasRenderingContext2D} context @param {Text} node @param {CSSStyleDeclaration} style */
 function write(context, node, style) {
   const range = document.createRange();
   context.font = `${style.fontWeight} ${style.fontSize} ${style.fontFamily}`;

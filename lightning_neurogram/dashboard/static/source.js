@@ -1,4 +1,4 @@
-// Where the numbers come from: the plugin's routes, or the answers that a report carries.
+// Fetches and caches the data: from the plugin's routes, or from the answers that are embedded in a report.
 
 import { stored } from "./host.js";
 import { rules } from "./rules.js";
@@ -6,7 +6,7 @@ import * as unpack from "./unpack.js";
 
 /** @typedef {import("./types.js").Frame} Frame */
 /** @typedef {import("./types.js").Revision} Revision */
-/** @typedef {{promise: Promise<any>, value?: any, bytes: number}} Kept */
+/** @typedef {{promise: Promise<any>, value?: any, bytes: number}} Cached */
 
 const MOST_CACHED_BYTES = 400e6;
 const [index, ...answers] = stored?.textContent?.split("\n") ?? [];
@@ -21,7 +21,7 @@ export async function ask(route, query = {}) {
   if (places) return JSON.parse(answers[places[[route, ...Object.values(query)].join("\n")]] ?? "null");
   const url = new URL(`../${route}?${new URLSearchParams(query)}`, import.meta.url);
   const response = await fetch(url).catch(() => null);
-  // A proxy answers for a server that is gone, but not in JSON.
+  // If the server is gone, a proxy may still answer, but not in JSON.
   const answer = await response?.json().catch(() => undefined);
   if (answer === undefined)
     throw response?.status === 500 ? new Error("TensorBoard failed; see its log.") : new Unreachable();
@@ -29,17 +29,17 @@ export async function ask(route, query = {}) {
   return answer;
 }
 
-/** What is of one step is kept by that step's version. What is of a whole run is held until it is renewed. */
+/** Caches one step's answers until that step's file changes, and answers about a whole run until `renew`. */
 export class Source {
   /** @type {Map<string, Revision>} */ #revisions = new Map();
-  /** @type {Map<string, Promise<any>>} */ #held = new Map();
-  /** @type {Map<string, Kept>} */ #byStep = new Map();
+  /** @type {Map<string, Promise<any>>} */ #byRun = new Map();
+  /** @type {Map<string, Cached>} */ #byStep = new Map();
   /** @type {{key: string, promise: Promise<any>} | null} */ #table = null;
   #bytes = 0;
   /** The runs that have been asked about since this was last cleared. @type {Set<string>} */ used = new Set();
   /** By run, the steps that could not be read. @type {Map<string, Set<number>>} */ damaged = new Map();
 
-  /** Ask for a run's files again. Returns its revision as it was. @param {string} run */
+  /** Fetches a run's revision, and returns the previous one. @param {string} run */
   async update(run) {
     const before = this.#revisions.get(run);
     const now = await ask("revision", { run });
@@ -55,15 +55,15 @@ export class Source {
     return /** @type {Revision} */ (this.#revisions.get(run));
   }
 
-  /** Take the newest layouts, orders and colour limits. */
+  /** Forgets the layouts, orders and colour limits, so that the newest are fetched. */
   renew() {
-    this.#held.clear();
+    this.#byRun.clear();
   }
 
-  /** One that is new enough for that step. @param {string} run @param {number} step @returns {Promise<import("./types.js").Outline>} */
+  /** The run's outline, fetched again if it is older than that step. @param {string} run @param {number} step @returns {Promise<import("./types.js").Outline>} */
   async outline(run, step) {
     const load = () =>
-      this.#hold("outline", { run }, (answer) => {
+      this.#ofRun("outline", { run }, (answer) => {
         Object.assign(rules, answer.rules);
         this.#noteDamage(run, answer.damaged);
         return answer;
@@ -76,22 +76,22 @@ export class Source {
 
   /** @param {string} run @returns {Promise<import("./types.js").Trend | null>} */
   trend(run) {
-    return this.#hold("trend", { run });
+    return this.#ofRun("trend", { run });
   }
 
-  /** It may be added to a run at any time. @param {string} run @returns {Promise<import("./types.js").Pruning>} */
+  /** Not cached, since `measure_pruning` can add it to a run at any time. @param {string} run @returns {Promise<import("./types.js").Pruning>} */
   pruning(run) {
     return ask("pruning", { run });
   }
 
   /** @param {string} run @param {string} layer @returns {Promise<string[] | null>} */
   comparable(run, layer) {
-    return this.#hold("comparable", { run, layer });
+    return this.#ofRun("comparable", { run, layer });
   }
 
   /** @param {string} run @param {string} grouping @returns {Promise<import("./types.js").InputProfiles | null>} */
   inputProfiles(run, grouping) {
-    return this.#hold("inputs", { run, grouping }, unpack.inputProfiles);
+    return this.#ofRun("inputs", { run, grouping }, unpack.inputProfiles);
   }
 
   /**
@@ -99,7 +99,7 @@ export class Source {
    * @returns {Promise<import("./types.js").Geometry>}
    */
   geometry(run, layer, grouping, like) {
-    return this.#hold("geometry", { run, layer, grouping, ...(like ? { like } : {}) }, unpack.geometry);
+    return this.#ofRun("geometry", { run, layer, grouping, ...(like ? { like } : {}) }, unpack.geometry);
   }
 
   /** @param {string} run @returns {Promise<import("./types.js").Examples | null>} */
@@ -164,11 +164,11 @@ export class Source {
   }
 
   /** @param {string} route @param {Record<string, string>} query @param {(answer: any) => any} [read] */
-  #hold(route, query, read = (answer) => answer) {
+  #ofRun(route, query, read = (answer) => answer) {
     const key = [route, ...Object.values(query)].join("\n");
-    const answer = this.#held.get(key) ?? ask(route, query).then((found) => found && read(found));
-    this.#held.set(key, answer);
-    answer.catch(() => this.#held.delete(key));
+    const answer = this.#byRun.get(key) ?? ask(route, query).then((found) => found && read(found));
+    this.#byRun.set(key, answer);
+    answer.catch(() => this.#byRun.delete(key));
     return answer;
   }
 
@@ -184,24 +184,24 @@ export class Source {
     const key = this.#key(route, query, step);
     const known = this.#byStep.get(key);
     if (known) return known.promise;
-    /** @type {Kept} */
-    const kept = {
+    /** @type {Cached} */
+    const cached = {
       bytes: 0,
       promise: ask(route, { ...query, step: String(step) }).then((answer) => {
         this.#noteDamage(query.run, answer?.damaged ?? []);
-        kept.value = answer?.found ? read(answer.found) : null;
-        this.#bytes += kept.bytes = unpack.bytesIn(kept.value);
+        cached.value = answer?.found ? read(answer.found) : null;
+        this.#bytes += cached.bytes = unpack.bytesIn(cached.value);
         for (const [oldest, { bytes }] of this.#byStep) {
           if (this.#bytes <= MOST_CACHED_BYTES || oldest === key) break;
           this.#byStep.delete(oldest);
           this.#bytes -= bytes;
         }
-        return kept.value;
+        return cached.value;
       }),
     };
-    this.#byStep.set(key, kept);
-    kept.promise.catch(() => this.#byStep.delete(key));
-    return kept.promise;
+    this.#byStep.set(key, cached);
+    cached.promise.catch(() => this.#byStep.delete(key));
+    return cached.promise;
   }
 
   /** @param {string} run @param {number[]} steps */

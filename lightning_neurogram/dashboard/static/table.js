@@ -7,14 +7,14 @@ import { rules } from "./rules.js";
 
 const COMPARISON = /^(<=|>=|<|>|=)?(.+)$/;
 
-/** As the table shows it. A regression's targets keep more digits than a score. @param {Column} column @param {number} value */
+/** Formats a cell. A regression's targets keep more digits than a score. @param {Column} column @param {number} value */
 export function textOf({ name, values, texts }, value) {
   if (texts) return texts[value] ?? "";
   if (values instanceof Int32Array) return value < 0 ? "" : String(value);
   return Number.isNaN(value) ? "" : short(value, name === "label" || name === "predicted" ? 6 : 3);
 }
 
-/** What a number has to meet: a value as it is shown, or comparisons such as ">0.9". Null if it is neither. @param {Column} column @param {string} text */
+/** Parses a filter, which is a value as shown or comparisons such as ">0.9", into a test. Null if it is neither. @param {Column} column @param {string} text */
 export function numberTest(column, text) {
   const parts = text
     .replace(/([<>=])\s+/g, "$1")
@@ -47,7 +47,7 @@ export function filtered(rows, columns, filters) {
   return left;
 }
 
-/** What is not known comes last. @param {number[]} rows @param {Column} column @param {boolean} falling */
+/** Sorts the rows by a column, with NaN last. @param {number[]} rows @param {Column} column @param {boolean} falling */
 export function sorted(rows, { values }, falling) {
   const key = (/** @type {number} */ row) =>
     Number.isNaN(values[row]) ? Infinity : falling ? -values[row] : values[row];

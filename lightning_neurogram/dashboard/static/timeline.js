@@ -1,4 +1,4 @@
-// The slider and its buttons.
+// The slider of steps, with its buttons to play and to follow the fit.
 
 import { button, el } from "./dom.js";
 import { stored } from "./host.js";

@@ -1,4 +1,4 @@
-// What `payloads/` sends, and what the modules pass each other.
+// The types of the JSON that `payloads/` sends, once unpacked, and of what the page's modules pass each other.
 
 export interface Catalogue {
   runs: string[];
@@ -18,7 +18,7 @@ export interface Revision {
 export interface Rules {
   light: string[];
   dark: string[];
-  /** The colours of so many lines. */
+  /** `lines[n]` has the colours for a chart of n lines. */
   lines: string[][];
   deepestTile: number;
   fading: { errors: number[]; strengths: number[] };
@@ -27,14 +27,15 @@ export interface Rules {
 }
 
 export interface Outline {
-  /** The last step that there was when this was read. */
+  /** The run's last step at the time of the request. */
   newest: number;
   rules: Rules;
   layers: string[];
   groupings: string[];
   smallMaps: { layers: string[]; names: string[]; groups: number[] };
   reading: string[];
-  task: { source: string; import: string };
+  /** By function, a call with its imports, for `filledIn`. */
+  python: { explain: string; plot_examples: string };
   hasEnded: boolean;
   hasTraining: boolean;
 }
@@ -111,11 +112,11 @@ export interface Geometry {
 export interface Frame {
   step: number;
   counts: number[];
-  /** The largest size among the maps that are not faint. */
+  /** The largest absolute value in the maps that are not faint. */
   peak: number;
   /** By group, a value for each unit; null for an empty group. */
   values: (Float32Array | null)[];
-  /** By group, the length by which its values may be off, and the share of its colour that its map gets. */
+  /** By group, the sampling noise and the strength of its map, as `results/fading.py` defines them. */
   noise: Float32Array;
   strengths: Float32Array;
   entropy: Float32Array;
@@ -131,7 +132,7 @@ export interface Frame {
 export interface Layer {
   geometry: Geometry;
   frame: Frame;
-  /** The steps of its run, and for each the frame, if that has arrived. */
+  /** The steps of its run, and for each the frame if it has been loaded. */
   history(): { steps: number[]; frames: (Frame | null | undefined)[] };
 }
 
@@ -165,40 +166,43 @@ export type State = Record<typeof import("./host.js").KEYS[number], string>;
 /** Everything that a view needs in order to draw itself. */
 export interface Scene {
   state: State;
-  /** The one that the slider is on. */
+  /** The step that the slider is on. */
   step: number;
   steps: number[];
   outline: Outline;
-  /** The one whose evidence is on show. */
+  /** The finding whose evidence is shown, if any. */
   finding: Finding | null;
   source: import("./source.js").Source;
   maps: import("./maps.js").Maps;
   /** The chosen layer at that step, by default under the chosen grouping. */
   layer(grouping?: string): Promise<Layer>;
+  /** Changes the state and draws the view again. */
   change(changes: Partial<State>): void;
-  /** For a change that the view has drawn by itself. */
+  /** Changes the state without drawing, for a view that has already updated itself. */
   remember(changes: Partial<State>): void;
 }
 
+/** What a view's `draw` returns. */
 export interface Drawn {
   title: string;
-  /** What is shown, between the run's name and the step. */
+  /** Phrases for the line under the title, after the run's name. */
   details: string[];
-  /** The one that its numbers are from; null if they are of many. */
+  /** The step that its numbers are from; null if they are from several. */
   step: number | null;
   nodes: Node[];
-  /** That whose units can be pointed at. */
+  /** The layer whose units the side panel shows. Without one, the panel is hidden. */
   layer?: Layer;
-  /** Loads what another step needs; for at most so many. */
+  /** `load` fetches another step's data in the background, for at most `most` steps. */
   prefetch?: { load(step: number): Promise<unknown>; most: number };
 }
 
 export interface View {
   title: string;
-  /** The controls that it follows. */
+  /** The controls that affect it. */
   uses: ("layer" | "grouping" | "step")[];
-  /** New snapshots do not draw it again. */
-  holdsStill?: boolean;
+  /** If true, it is not redrawn when a new snapshot arrives. */
+  ignoresNewSnapshots?: boolean;
+  /** Whether its button is offered for this run. By default it is. */
   applies?(outline: Outline): boolean;
   draw(scene: Scene): Promise<Drawn>;
 }

@@ -1,4 +1,4 @@
-// A set of units as text for the URL: a bit for each, so that thousands stay short.
+// Encodes a set of units for the URL as a bit mask in hexadecimal, which stays short for thousands of units.
 
 /** @param {number[]} units */
 export function unitsToText(units) {

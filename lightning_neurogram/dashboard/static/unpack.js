@@ -1,4 +1,4 @@
-// From the server's answers, in which arrays are text, to what the views take.
+// Decodes the server's answers, in which arrays are base64, into the types of `types.d.ts`.
 
 import { Mesh } from "./mesh.js";
 
@@ -71,7 +71,7 @@ export function examples(answer) {
   return { ...answer, columns, members, placesByLoss: integers(answer.placesByLoss) };
 }
 
-/** Of its arrays. @param {any} value @returns {number} */
+/** Estimates the memory that a value takes, mostly in its arrays. @param {any} value @returns {number} */
 export function bytesIn(value) {
   if (ArrayBuffer.isView(value)) return value.byteLength;
   return value && typeof value === "object" ? Object.values(value).reduce((sum, one) => sum + bytesIn(one), 0) : 8;

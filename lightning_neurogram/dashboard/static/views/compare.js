@@ -36,7 +36,7 @@ export const compare = {
       : (names.find((_, at) => own.frame.counts[listed[at]]) ?? names[0]);
     /** @type {Record<string, string[]>} */
     const others = { group: names.filter((name) => name !== group), step: scene.steps.map(String), run: runs ?? [] };
-    // One that is named but gone must not be taken for another.
+    // Keep a run that the URL names but that is gone, so that another is not shown in its place.
     if (state.against === "run" && state.other && !others.run.includes(state.other))
       others.run = [state.other, ...others.run];
     const kinds = Object.keys(others).filter((kind) => others[kind].length);

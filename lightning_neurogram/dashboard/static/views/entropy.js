@@ -1,10 +1,9 @@
-// What entropy says of the units.
+// A layer's entropy map, and every layer's sorted entropies.
 
 import { chart } from "../chart.js";
 import { legend } from "../colours.js";
-import { button, el, note } from "../dom.js";
-import { unitsToText } from "../units.js";
-import { figure, ofLayer } from "./parts.js";
+import { el, note } from "../dom.js";
+import { figure, ofLayer, selectButton } from "./parts.js";
 
 /** @typedef {import("../types.js").Scene} Scene */
 
@@ -21,14 +20,6 @@ function entropyMap({ maps, state }, { geometry, frame }) {
   });
   const detail = `step ${frame.step}: ${frame.dead.length} dead, ${frame.rare.length} rare`;
   return el("div", {}, figure(map, state.layer, detail), legend(scale, "entropy"));
-}
-
-/** @param {Scene} scene @param {string} what @param {number[]} units */
-export function selecting({ change }, what, units) {
-  const select = () => change({ units: unitsToText(units), unit: "", clicked: "" });
-  return units.length
-    ? button(`Select ${what}`, select)
-    : el("span", { className: "note" }, `This layer has no ${what}.`);
 }
 
 /** @type {import("../types.js").View} */
@@ -55,8 +46,8 @@ export const entropy = {
         el(
           "p",
           { className: "row" },
-          selecting(scene, "dead units", layer.frame.dead),
-          selecting(scene, "rare units", layer.frame.rare),
+          selectButton(scene, "dead units", layer.frame.dead),
+          selectButton(scene, "rare units", layer.frame.rare),
         ),
         note("At 0 a unit answers to one group, and at 1 it tells none apart. The chart has each layer's entropies."),
         el(

@@ -1,7 +1,7 @@
 // The held-out examples of a finding, of a group, or all of them, in a table that sorts and filters.
 
 import { button, count, download, el, link, note, refill } from "../dom.js";
-import { call, pythonBox } from "../python.js";
+import { filledIn, pythonBox } from "../python.js";
 import { asCsv, filtered, numberTest, sorted, textOf } from "../table.js";
 
 /** @typedef {import("../types.js").Scene} Scene */
@@ -22,7 +22,7 @@ const MEANINGS = {
 export const examples = {
   title: "Examples",
   uses: [],
-  holdsStill: true,
+  ignoresNewSnapshots: true,
   async draw(scene) {
     const table = await scene.source.examples(scene.state.run);
     if (!table)
@@ -37,7 +37,7 @@ export const examples = {
   },
 };
 
-/** In the order in which they are first shown. @param {Scene} scene @param {Examples} table */
+/** The rows of the chosen finding or group, or else all rows, in their initial order. @param {Scene} scene @param {Examples} table */
 function chosenRows({ finding, state }, { columns, members, placesByLoss }) {
   const worstFirst = (/** @type {number[]} */ rows) =>
     rows.sort((one, other) => placesByLoss[one] - placesByLoss[other]);
@@ -66,7 +66,7 @@ function chosenRows({ finding, state }, { columns, members, placesByLoss }) {
   return { rows: own.isWhole ? worstFirst(rows) : rows, detail: `${state.grouping}: ${state.rows}`, remark };
 }
 
-/** It draws its own changes, so that a filter keeps the keyboard while it is typed. */
+/** The table with its filters. It redraws itself, so that a filter keeps the focus while the user types. */
 class Listing {
   #head = el("tr");
   #body = el("tbody");
@@ -175,7 +175,7 @@ class Listing {
         ),
       );
     }
-    refill(this.#python, this.#toLookAt(shown));
+    refill(this.#python, this.#pythonToPlot(shown));
   }
 
   /** @param {number} row */
@@ -189,7 +189,7 @@ class Listing {
   }
 
   /** @param {number[]} shown */
-  #toLookAt(shown) {
+  #pythonToPlot(shown) {
     const indices = this.columns[0].values;
     const rows = shown.filter((row) => indices[row] >= 0).slice(0, IN_PYTHON);
     if (!rows.length)
@@ -204,7 +204,7 @@ class Listing {
     const titles = outcome.length
       ? [rows.map((row) => outcome.map((column) => textOf(column, column.values[row])).join(", predicted "))]
       : [];
-    const code = call("plot_examples", [rows.map((row) => indices[row]), ...titles], this.scene.outline.task);
+    const code = filledIn(this.scene.outline.python.plot_examples, [rows.map((row) => indices[row]), ...titles]);
     const why = this.hasInputs
       ? "Only some inputs were kept."
       : "No inputs are in the logs; Options(example_inputs=True) puts some here.";

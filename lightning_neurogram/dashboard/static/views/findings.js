@@ -1,3 +1,5 @@
+// The list of problems and notes, each with buttons to its evidence.
+
 import { el, note } from "../dom.js";
 import { findingButtons } from "../evidence.js";
 import { healthOf } from "./parts.js";

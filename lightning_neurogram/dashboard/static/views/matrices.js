@@ -35,7 +35,7 @@ function layerBy(scene, grouping) {
   );
 }
 
-/** Without confidence groups the model has no class predictions, and so no matrices. @param {string} grouping */
+/** A matrix is offered for any classifier. Only those have confidence groups. @param {string} grouping */
 const applies =
   (grouping) =>
   (/** @type {import("../types.js").Outline} */ { groupings }) =>
@@ -52,6 +52,7 @@ export const confidence = {
     const [classes, bins] = geometry.axes;
     const outcome = scene.state.outcome === "wrong" ? "wrong" : "right";
     const cell = cells(scene, layer, "confidence", 60);
+    // Each cell of the matrix is two groups: its right predictions, then its wrong ones.
     const hasAny = (/** @type {number} */ at) => frame.counts[2 * at] + frame.counts[2 * at + 1] > 0;
     const isReachable = (/** @type {number} */ bin) =>
       bin >= Math.floor(bins.length / classes.length) || classes.length === 1;

@@ -1,8 +1,9 @@
-// What several views are made of.
+// Elements and helpers that several views share.
 
 import { around, legend } from "../colours.js";
-import { choice, count, el, link, percent, short } from "../dom.js";
+import { button, choice, count, el, link, percent, short } from "../dom.js";
 import { relativeError } from "../rules.js";
+import { unitsToText } from "../units.js";
 
 /** @typedef {import("../types.js").Scene} Scene */
 /** @typedef {import("../types.js").Layer} Layer */
@@ -40,7 +41,7 @@ export const figure = (picture, name, ...details) =>
     el("figcaption", {}, el("b", {}, name), ...details.filter(Boolean).map((line) => el("small", {}, line))),
   );
 
-/** Null for an empty group. @param {Layer} layer @param {number} group @param {number} size @returns {import("../maps.js").Spec | null} */
+/** The `Spec` of one group's map; null for an empty group. @param {Layer} layer @param {number} group @param {number} size @returns {import("../maps.js").Spec | null} */
 export function specOf(layer, group, size, name = layer.geometry.names[group]) {
   const [{ mesh, limit }, values] = [layer.geometry, layer.frame.values[group]];
   return values
@@ -68,13 +69,13 @@ export const sizeAndError = (frame, group) =>
 
 /** @param {Scene} scene @param {string} grouping @param {string} name the group's @param {(Node | string)[]} children */
 export function examplesLink({ change }, grouping, name, ...children) {
-  const button = link(
+  const element = link(
     `Examples of ${name}`,
     () => change({ view: "examples", grouping, rows: name, finding: "" }),
     ...(children.length ? children : ["examples"]),
   );
-  button.classList.toggle("to-examples", !children.length);
-  return button;
+  element.classList.toggle("to-examples", !children.length);
+  return element;
 }
 
 /** @param {import("../types.js").Geometry} geometry @param {import("../types.js").Frame[]} frames */
@@ -95,7 +96,7 @@ export function matrix(corner, columns, rows) {
   );
 }
 
-/** @param {Scene} scene @param {Layer} layer @param {string} grouping @param {Node[]} nodes @returns {import("../types.js").Drawn} */
+/** The result of `draw` for a view of one layer, with the side panel and prefetching. @param {Scene} scene @param {Layer} layer @param {string} grouping @param {Node[]} nodes @returns {import("../types.js").Drawn} */
 export function ofLayer({ source, state }, layer, grouping, nodes, details = [`by ${grouping}`]) {
   const load = (/** @type {number} */ step) => source.frame(state.run, state.layer, grouping, step);
   return {
@@ -114,4 +115,12 @@ export async function healthOf({ source, state, outline, step }) {
   const health = await load(step);
   if (!health) throw new Error(`Up to step ${step}, no snapshot can be read.`);
   return { health, prefetch: { load, most: 9 } };
+}
+
+/** A button that selects these units. @param {Scene} scene @param {string} what @param {number[]} units */
+export function selectButton({ change }, what, units) {
+  const select = () => change({ units: unitsToText(units), unit: "", clicked: "" });
+  return units.length
+    ? button(`Select ${what}`, select)
+    : el("span", { className: "note" }, `This layer has no ${what}.`);
 }

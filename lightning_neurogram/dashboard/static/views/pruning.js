@@ -3,8 +3,7 @@
 import { chart } from "../chart.js";
 import { count, el, link, note } from "../dom.js";
 import { pythonBox } from "../python.js";
-import { selecting } from "./entropy.js";
-import { figure, ofLayer } from "./parts.js";
+import { figure, ofLayer, selectButton } from "./parts.js";
 
 /** @typedef {import("../types.js").Scene} Scene */
 /** @typedef {NonNullable<import("../types.js").Pruning["measured"]>} Measured */
@@ -26,7 +25,7 @@ export const pruning = {
     const layer = await source.layer(state.run, state.layer, outline.groupings[0], step);
     const [going, byEntropy] = [measured.onMaps, measured.byEntropy].map((one) => new Map(one).get(state.layer) ?? []);
     const [map, select] = measured.knowsMaps
-      ? [[goingMap(scene, layer, going)], [selecting(scene, "candidates by entropy", byEntropy)]]
+      ? [[goingMap(scene, layer, going)], [selectButton(scene, "candidates by entropy", byEntropy)]]
       : [[], []];
     const nodes = [
       ...answer,
@@ -45,7 +44,7 @@ function goingMap(scene, { geometry: { mesh } }, going) {
   const scale = { low: 0, high: 1, isBlue: true };
   const map = scene.maps.add({ mesh, values, scale, centre: 0.5, size: 240, name: "can go" });
   const detail = `blue: the ${count(mesh.count - going.length)} of ${count(mesh.count)} units that stay`;
-  return el("div", {}, figure(map, scene.state.layer, detail), selecting(scene, "units that can go", going));
+  return el("div", {}, figure(map, scene.state.layer, detail), selectButton(scene, "units that can go", going));
 }
 
 /** @param {Measured} measured */

@@ -1,3 +1,5 @@
+// The distances between the groups' maps, as a heat map.
+
 import { legend, paint } from "../colours.js";
 import { el, note, short } from "../dom.js";
 import { ofLayer, paged } from "./parts.js";

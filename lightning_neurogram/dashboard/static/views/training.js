@@ -34,7 +34,7 @@ export const training = {
     const own = await source.layer(state.run, state.layer, grouping, found.heldOut.step);
     const geometry = { ...own.geometry, limit: Math.max(own.geometry.limit, found.limit) };
     const heldOut = { ...own, geometry };
-    const taught = {
+    const inTraining = {
       geometry,
       frame: found.training,
       history: () => ({ steps: [found.training.step], frames: [found.training] }),
@@ -52,19 +52,19 @@ export const training = {
           ...lines.map((line) => el("small", {}, line)),
         );
       const [first, second] = [
-        specOf(taught, group, size, `${name}, training`),
+        specOf(inTraining, group, size, `${name}, training`),
         specOf(heldOut, group, size, `${name}, held out`),
       ];
       const [gap, noise] = [
         first && second && difference(first, second, `${name}, gap`),
-        Math.hypot(taught.frame.noise[group], heldOut.frame.noise[group]),
+        Math.hypot(inTraining.frame.noise[group], heldOut.frame.noise[group]),
       ];
       const captions = (/** @type {import("../types.js").Frame} */ frame) => [
         sizeAndError(frame, group),
         frame.scores?.[group] ?? "",
       ];
       return [
-        cell(first, captions(taught.frame)),
+        cell(first, captions(inTraining.frame)),
         cell(second, [...captions(heldOut.frame), second ? examplesLink(scene, grouping, name) : ""]),
         cell(gap && { ...gap, strength: strength(noise, gap.values) }, [plusOrMinus(noise, gap?.values ?? null)]),
       ];
@@ -79,7 +79,7 @@ export const training = {
       title: state.layer,
       details: [`training and held-out examples, by ${grouping}`],
       step: found.heldOut.step,
-      nodes: [...pager, activationLegend(geometry, taught.frame, heldOut.frame), key, table],
+      nodes: [...pager, activationLegend(geometry, inTraining.frame, heldOut.frame), key, table],
       layer: heldOut,
       prefetch: {
         load: (step) => source.frame(state.run, state.layer, grouping, step),
