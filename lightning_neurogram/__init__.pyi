@@ -24,6 +24,7 @@ from .integrations.callback import Neurogram as Neurogram
 from .integrations.plain_loop import Monitor as Monitor
 from .layouts.matching import match_layout as match_layout
 from .layouts.methods import compute_layout as compute_layout
+from .layouts.quality import MapQuality as MapQuality
 from .layouts.quality import map_quality as map_quality
 from .notebook import plot_side_by_side as plot_side_by_side
 from .options import Options as Options

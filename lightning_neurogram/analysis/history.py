@@ -21,7 +21,27 @@ _KEPT_IN_MEMORY = 64 * MEGABYTE
 
 
 def settled_steps(run: Run) -> dict[str, dict[str, int | None]]:
-    """By layer and group, the step from which the map keeps its final shape; None if only the last snapshot has it."""
+    """Finds the step from which each map of a stored run keeps its final pattern.
+
+    A map has settled at the first snapshot from which its values keep a cosine similarity above 0.9 with those of the
+    last snapshot. Only the first grouping's maps are compared.
+
+    Args:
+        run: A run from `load_run`.
+
+    Returns:
+        `{layer: {group: step}}`, where the step is one of `run.steps`. It is None for a map that reached its final
+        pattern only in the last snapshot, and for an empty group.
+
+    Example:
+        >>> from lightning_neurogram import demo, settled_steps
+        >>> run = demo.stored_run()
+        >>> steps = settled_steps(run)
+        >>> list(steps["dense.relu"])
+        ['0', '1', '2', '3', '4', '5', '6', '7', '8', '9']
+        >>> steps["dense.relu"]["3"] in [*run.steps[:-1], None]
+        True
+    """
     history = History(run)
     return {
         name: dict(zip(history.last.profiles.groups, steps, strict=True)) for name, steps in history.settled.items()

@@ -86,7 +86,23 @@ class Dendrogram:
 
 
 def group_distances(layer: LayerProfile) -> np.ndarray:
-    """[groups, groups]: the Euclidean distances between the profiles; NaN for an empty group."""
+    """Measures how differently a layer responds to each pair of groups.
+
+    Args:
+        layer: One layer's profile, such as `profiles["dense.relu"]`.
+
+    Returns:
+        [groups, groups]: the Euclidean distances between the rows of `layer.nap`, in the order of `profiles.groups`.
+        The row and the column of an empty group are NaN.
+
+    Example:
+        >>> from lightning_neurogram import compute_profiles, demo, group_distances
+        >>> distances = group_distances(compute_profiles(*demo.trained())["dense.relu"])
+        >>> distances.shape
+        (10, 10)
+        >>> bool(distances[3, 9] < distances[3, 4])  # To this layer, a 3 is more like a 9 than like a 4.
+        True
+    """
     tree = Dendrogram.of(layer, np.inf)
     distances = np.full((len(layer.values),) * 2, np.nan)
     distances[np.ix_(tree.groups, tree.groups)] = tree.distances
@@ -94,14 +110,51 @@ def group_distances(layer: LayerProfile) -> np.ndarray:
 
 
 def group_clusters(layer: LayerProfile, percentile: float = 90) -> list[list[str]]:
-    """The groups' names by cluster, in the order of their dendrogram."""
+    """Clusters the groups to which a layer responds alike, by complete linkage on `group_distances`.
+
+    Args:
+        layer: One layer's profile, such as `profiles["dense.relu"]`.
+        percentile: From 0 to 100. No two groups of a cluster are further apart than this percentile of all pairwise
+            distances, so a higher one gives fewer and larger clusters.
+
+    Returns:
+        A list of group names for each cluster, in the order of the dendrogram. Empty groups are left out.
+
+    Example:
+        >>> from lightning_neurogram import compute_profiles, demo, group_clusters
+        >>> layer = compute_profiles(*demo.trained())["dense.relu"]
+        >>> len(group_clusters(layer, percentile=100))
+        1
+        >>> closest_pair = max(group_clusters(layer, percentile=0), key=len)
+        >>> len(closest_pair)
+        2
+    """
     tree = Dendrogram.of(layer, np.inf)
     numbers = tree.clusters(percentile)[tree.leaves]
     return [[layer.table.names[group] for group in tree.order[numbers == number]] for number in dict.fromkeys(numbers)]
 
 
 def silhouettes(layer: LayerProfile) -> dict[int, float]:
-    """How cleanly the groups cluster, from -1 to 1, by the percentile of the cut. NaN where it splits nothing."""
+    """Scores how clearly a layer's groups fall into clusters.
+
+    The groups are clustered as by `group_clusters`, at four percentiles. Of more than 512 groups, a fixed sample of
+    512 is used.
+
+    Args:
+        layer: One layer's profile, such as `profiles["dense.relu"]`.
+
+    Returns:
+        The mean silhouette coefficient for each of the percentiles 87, 90, 93 and 96. It runs from -1 to 1, and is high
+        where clusters are tight and far apart. It is NaN where all groups are in one cluster, or each is in its own.
+
+    Example:
+        >>> from lightning_neurogram import compute_profiles, demo, silhouettes
+        >>> scores = silhouettes(compute_profiles(*demo.trained())["dense.relu"])
+        >>> list(scores)
+        [87, 90, 93, 96]
+        >>> all(0 < score < 1 for score in scores.values())
+        True
+    """
     tree = Dendrogram.of(layer)
     return {percentile: _silhouette(tree.distances, tree.clusters(percentile)) for percentile in PERCENTILES}
 

@@ -13,9 +13,33 @@ _SIDE, _RINGS, _ANGLES = 64, 16, 180
 def match_layout(
     values: np.ndarray, layout: np.ndarray, reference_values: np.ndarray, reference_layout: np.ndarray
 ) -> np.ndarray:
-    """`layout`, rotated and perhaps mirrored so that its maps differ least from the reference's, over all groups.
+    """Rotates a layout, and mirrors it if that helps, so that its maps look most like those of a reference.
 
-    Both sets of values are [groups, units], for the same groups. The units may be of another layer or another run.
+    The orientation of a layout is arbitrary, so the maps of two layers or two runs are hard to compare until one is
+    turned. This tries angles in steps of two degrees, and takes the one with the least squared difference between the
+    maps of all groups. The two layers may have different numbers of units.
+
+    Args:
+        values: [groups, units]: the `values` of the layer whose layout is to be turned.
+        layout: [units, 2]: that layer's layout.
+        reference_values: [groups, reference units]: the reference layer's `values`, for the same groups in the same
+            order. A group that is empty (NaN) in either layer is ignored.
+        reference_layout: [reference units, 2]: the reference layer's layout.
+
+    Returns:
+        The turned layout, [units, 2] in [0, 1].
+
+    Raises:
+        NeurogramError: If the numbers of groups differ, or a layout is not one finite point for each unit.
+
+    Example:
+        >>> import numpy as np
+        >>> from lightning_neurogram import demo, match_layout
+        >>> run = demo.stored_run()
+        >>> values, layout = run[run.steps[-1]]["dense.relu"].values, run.layout("dense.relu")
+        >>> upside_down = 1 - layout
+        >>> np.allclose(match_layout(values, upside_down, values, layout), layout, atol=1e-3)
+        True
     """
     values, reference_values = np.asarray(values), np.asarray(reference_values)
     if values.ndim != 2 or reference_values.ndim != 2 or len(values) != len(reference_values):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Literal, get_args
 
 import numpy as np
 
@@ -13,11 +14,15 @@ from lightning_neurogram.layouts.points import checked_points, to_unit_square, t
 from lightning_neurogram.layouts.steadiness import roughness, steadiest
 from lightning_neurogram.layouts.swarm import evened_out, swarm
 
-LayoutMethod = str | Callable[[np.ndarray], np.ndarray]
+LayoutName = Literal[
+    "disc", "pca", "tsne", "umap", "som", "graph", "pso",
+    "pca_pso", "tsne_pso", "umap_pso", "som_pso", "graph_pso", "random_pso",
+]  # fmt: skip
+LayoutMethod = LayoutName | Callable[[np.ndarray], np.ndarray]
+METHODS: list[LayoutName] = list(get_args(LayoutName))
 
 _EMBEDDINGS = {name: getattr(embeddings, name) for name in ("pca", "tsne", "umap", "som", "graph", "random")}
 _LIBRARIES = {"umap": "umap", "som": "minisom", "graph": "networkx"}
-METHODS = ["disc", "pca", "tsne", "umap", "som", "graph", "pso", *(f"{name}_pso" for name in _EMBEDDINGS)]
 _TOLERATED_ROUGHNESS = 1.35  # Two seeds of a published method differ by this much.
 _FEWEST_TO_EMBED = 5
 _MOST_FOR_ALL_PAIRS = 8192
@@ -44,18 +49,42 @@ def compute_layout(
     start: np.ndarray | None = None,
     values: np.ndarray | None = None,
 ) -> np.ndarray:
-    """Place each unit in the unit square, near those with like profiles.
+    """Gives each unit of a layer a position on the map, near the units that have similar profiles.
 
     Args:
-        nap: [groups, units, *positions]. Groups that are all NaN are left out.
-        method: A name, or a function from [units, features] to [units, 2].
+        nap: [groups, units, *positions]: a layer's activation profile, such as `profiles[layer].nap`. Groups that are
+            all NaN are left out.
+        method: How the units are placed. A layer of under five units, or of identical ones, gets "disc" for any name.
+
+            - "disc" spreads them evenly over a disc. Its time is linear in the number of units.
+            - "pca", "tsne" and "umap" are those embeddings, "som" is a self-organising map, "graph" is a
+              force-directed drawing, and "pso" is the particle swarm of Krug's thesis.
+            - "pca_pso", "tsne_pso", "umap_pso", "som_pso", "graph_pso" and "random_pso" even out that layout with the
+              swarm.
+            - A function of your own takes [units, features] and returns [units, 2], at any scale.
         seed: The same seed gives the same layout.
-        start: An earlier layout of these units, to stay close to.
-        values: [groups, units]: what the maps will colour, if not the mean of `nap` over its positions. "disc" keeps
-            their regions in one piece.
+        start: [units, 2]: an earlier layout of the same units. The result stays as close to it as smooth maps allow.
+        values: [groups, units]: the numbers that the maps will show, such as `profiles[layer].values`. "disc" keeps
+            their red and blue regions connected. By default, the mean of `nap` over its positions.
 
     Returns:
-        [units, 2], in [0, 1].
+        [units, 2] in float32, in [0, 1].
+
+    Raises:
+        NeurogramError: If a shape is wrong, a non-empty group has NaN or infinite values, or `method` is unknown. If
+            "umap", "som" or "graph" lacks its library, which the `layouts` extra installs. If "som", "graph" or a
+            swarm is given more than 8,192 units.
+
+    Example:
+        >>> import numpy as np
+        >>> from lightning_neurogram import compute_layout, compute_profiles, demo
+        >>> layer = compute_profiles(*demo.trained())["dense.relu"]
+        >>> layout = compute_layout(layer.nap, values=layer.values)
+        >>> layout.shape
+        (128, 2)
+        >>> again = compute_layout(layer.nap, start=layout, values=layer.values)
+        >>> np.allclose(again, layout)  # A layout that still suits the profile is kept.
+        True
     """
     nap = filled_groups(nap)
     vectors = unit_vectors(nap)

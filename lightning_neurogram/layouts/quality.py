@@ -19,7 +19,31 @@ _MOST_FOR_TRUSTWORTHINESS = 4096
 
 @dataclass(frozen=True)
 class MapQuality:
-    """Means over the groups' maps. Lower is better for the errors, `components` and `roughness`."""
+    """Seven measures of how easy a layout's maps are to read, as `map_quality` returns them.
+
+    The first five are from Krug's thesis. They are taken on a 100 x 100 picture of each group's map, and averaged over
+    the groups. The last two compare distances on the map with distances between profiles.
+
+    Attributes:
+        blur_error: How much blurring changes the picture: the area under the mean squared error over ten radii. Lower
+            is better.
+        resize_error: The same for shrinking the picture to ten sizes and enlarging it again. Lower is better.
+        components: The number of connected red or blue regions of at least 10 pixels. Lower is better.
+        component_area: The mean area of those regions, as a share of the map's circle. Higher is better.
+        convexity: The mean over those regions of their area times the length of their convex hull over their
+            perimeter. Higher is better.
+        trustworthiness: From 0 to 1: how far a unit's 10 nearest neighbours on the map are also its nearest by profile,
+            as scikit-learn defines it. Higher is better.
+        roughness: The mean squared distance between the profiles of neighbours on the map, over that between all pairs
+            of units. A random layout has about 1. Lower is better.
+
+    Example:
+        >>> from lightning_neurogram import demo, map_quality
+        >>> run = demo.stored_run()
+        >>> quality = map_quality(run[run.steps[-1]]["dense.relu"].nap, run.layout("dense.relu"))
+        >>> quality.roughness < 1, quality.trustworthiness > 0.5  # Better than a random layout.
+        (True, True)
+    """
 
     blur_error: float
     resize_error: float
@@ -31,7 +55,29 @@ class MapQuality:
 
 
 def map_quality(nap: np.ndarray, layout: np.ndarray, values: np.ndarray | None = None) -> MapQuality:
-    """Measure a layout of `nap`, whose maps are coloured by `values`: by default, its mean over positions."""
+    """Measures how smooth and easy to read the maps of a layout are. It needs the `layouts` extra.
+
+    Args:
+        nap: [groups, units, *positions]: a layer's activation profile, such as `profiles[layer].nap`. Groups that are
+            all NaN are left out.
+        layout: [units, 2], from `compute_layout` or `run.layout(layer)`.
+        values: [groups, units]: the numbers that the maps show. By default, the mean of `nap` over its positions.
+
+    Returns:
+        A `MapQuality`, which describes its seven measures.
+
+    Raises:
+        NeurogramError: If the shapes do not agree, there are fewer than 3 units, or OpenCV is not installed.
+
+    Example:
+        >>> import numpy as np
+        >>> from lightning_neurogram import compute_layout, compute_profiles, demo, map_quality
+        >>> nap = compute_profiles(*demo.trained())["dense.relu"].nap
+        >>> layout = compute_layout(nap)
+        >>> shuffled = np.random.default_rng(0).permutation(layout)
+        >>> map_quality(nap, layout).components < map_quality(nap, shuffled).components
+        True
+    """
     nap = filled_groups(nap)
     vectors, colours = unit_vectors(nap), map_values(nap, values)
     layout = checked_points("layout", layout, len(vectors))

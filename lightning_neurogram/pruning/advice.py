@@ -43,20 +43,38 @@ def measure_pruning(
     task: Task | None = None,
     options: Options | None = None,
 ) -> PruningCurves:
-    """Measure which units can go within one point, as the callback does when it has the time.
+    """Finds the largest share of hidden units that can be removed at a cost of at most one point, and logs it.
+
+    One point is 0.01 of accuracy or overlap, or 1% of a perplexity or a loss. `Neurogram` measures the same when a fit
+    ends, if its time budget allows. Call this where it did not, or for a model that was trained without the callback.
+
+    It bisects shares from 5% to 96% with the "redundancy" criterion, and also scores a few shares by "entropy" and
+    "random" for comparison. It does not distil the smaller models, so `prune` usually loses less than is measured here.
 
     Args:
-        model: It is left as it was.
-        data: Held-out data. Units are chosen on one half and scored on the other.
-        run: A run or its folder, whose fit ended with this model. It gets the result, in place of any that it had.
-        task: As for `Neurogram`.
-        options: `max_examples` and `seed` apply to each half.
+        model: The trained model, which is not changed.
+        data: Held-out data, with labels if the task has any: a DataLoader, a Dataset or a DataModule. One half is used
+            to choose the units, and the other to score the smaller models.
+        run: A `Run` or its folder, from the fit that produced `model`. The result is stored there, in place of any
+            earlier one, for `run.pruning`, the TensorBoard tab and reports.
+        task: What the model predicts, as for `Neurogram`. By default, it is worked out from the model.
+        options: `max_examples` limits the size of each half, and `seed` chooses the examples.
 
     Returns:
-        The curves. Their `removable()` lists the units, and `prune(remove=...)` takes that.
+        `PruningCurves`. Its `within()` is the smallest model within one point, and its `removable()` lists the units
+        which that model lacks, for `prune(remove=...)`.
 
     Raises:
-        NeurogramError: If no layer can shrink, the model cannot be scored, or the run is of another model.
+        NeurogramError: If no layer can be pruned, the model cannot be scored, or `run` is of a model with other layers.
+
+    Example:
+        >>> from lightning_neurogram import demo, measure_pruning
+        >>> curves = measure_pruning(*demo.trained())
+        >>> curves.units
+        {'conv': 64, 'dense': 128}
+        >>> smallest = curves.within()
+        >>> smallest.parameters < curves.parameters, curves.score - smallest.score <= 0.01
+        (True, True)
     """
     run = run if run is None or isinstance(run, Run) else load_run(run)
     last = None if run is None else run.snapshot(maps=False)

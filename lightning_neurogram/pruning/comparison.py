@@ -29,17 +29,38 @@ def compare_pruning(
     task: Task | None = None,
     options: Options | None = None,
 ) -> PruningCurves:
-    """Measure really smaller copies of the model, each as `prune` would make it.
+    """Prunes a model by several criteria and amounts, and scores each smaller model.
+
+    Each one is made as `prune(amount=...)` would make it. The defaults make 108 models, so narrow them down for a
+    large network.
 
     Args:
-        model: It is left as it was.
-        data: Held-out data. Units are chosen on one half and scored on the other.
-        criteria: Ways to choose units.
-        amounts: Shares of the hidden units to remove.
-        refit: Whether the next layer makes up for them. By default, both ways.
-        test_data: To score on instead; all of `data` then chooses.
-        task: As for `Neurogram`.
-        options: `max_examples` and `seed` apply to each of the two samples.
+        model: The trained model, which is not changed.
+        data: Held-out data, with labels if the task has any: a DataLoader, a Dataset or a DataModule. One half is used
+            to choose the units, and the other to score the smaller models.
+        criteria: The ways of choosing units to compare; see `Criterion`. By default, all six.
+        amounts: The shares of the prunable units to remove, each from 0 to below 1.
+        refit: Whether the remaining weights are adjusted to make up for the removed units, as in `prune`. None measures
+            both ways.
+        test_data: Other data to score on. All of `data` is then used to choose the units.
+        task: What the model predicts, as for `Neurogram`. By default, it is worked out from the model.
+        options: `max_examples` limits the size of each of the two samples, and `seed` chooses the examples.
+
+    Returns:
+        `PruningCurves`, with a point for each amount, criterion and choice of `refit`. Its `plot()` draws them.
+
+    Raises:
+        NeurogramError: If a criterion is unknown or cannot rank this model's units, an amount is out of range, no layer
+            can be pruned, or the model cannot be scored.
+
+    Example:
+        >>> from lightning_neurogram import compare_pruning, demo
+        >>> model, held_out = demo.trained()
+        >>> curves = compare_pruning(model, held_out, ["redundancy", "random"], amounts=[0.8], refit=False)
+        >>> [(point.criterion, point.amount) for point in curves.points]
+        [('redundancy', 0.8), ('random', 0.8)]
+        >>> all(point.parameters < curves.parameters / 10 for point in curves.points)
+        True
     """
     methods = [(criterion, way) for criterion in criteria for way in ((True, False) if refit is None else (refit,))]
     check_request(criteria, amounts)

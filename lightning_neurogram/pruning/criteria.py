@@ -8,6 +8,23 @@ import torch
 from torch import Tensor
 
 Criterion = Literal["redundancy", "entropy", "entropy_per_layer", "profile", "weight_norm", "random"]
+Criterion.__doc__ = """The name of a way to choose which units stay, for `prune` and `compare_pruning`.
+
+- "redundancy" (the default) keeps, one at a time, the unit that explains most of what the next layers still lack.
+  Of two units that carry the same information, one goes.
+- "entropy" keeps the units of lowest entropy over all layers, which are those that respond to the fewest classes.
+  It is the criterion of Sim's paper, and often does worse than "random".
+- "entropy_per_layer" does the same within each layer, and takes the same share of every layer, as do those below.
+- "profile" keeps the units whose mean activation differs most between classes.
+- "weight_norm" keeps the units whose incoming weights have the largest L1 norm.
+- "random" keeps a seeded random choice, as a baseline.
+
+Example:
+    >>> from typing import get_args
+    >>> from lightning_neurogram import Criterion
+    >>> get_args(Criterion)
+    ('redundancy', 'entropy', 'entropy_per_layer', 'profile', 'weight_norm', 'random')
+"""
 CRITERIA: tuple[Criterion, ...] = get_args(Criterion)
 BEST = CRITERIA[0]
 _NEGLIGIBLE = 1e-8  # Of what the first unit explains.

@@ -27,10 +27,27 @@ Model = TypeVar("Model", bound=nn.Module)
 
 
 def load_pruned(model: Model, checkpoint: str | PathLike[str] | Mapping[str, Any]) -> Model:
-    """A copy of the full-size `model`, shrunk to fit a pruned one's checkpoint or state dict, with its weights.
+    """Loads the checkpoint of a pruned model, whose layers no longer have the sizes that its class builds.
+
+    It copies `model`, shrinks the copy's layers to the sizes in the checkpoint, and loads the weights.
+
+    Args:
+        model: A full-size instance of the model's class, trained or not. It is not changed.
+        checkpoint: The state dict or the Lightning checkpoint of a model that `prune` returned, or the path or fsspec
+            URL of a file that holds one. Files are read with `weights_only=True`.
+
+    Returns:
+        The smaller model, of the same class as `model`, on its device and in its mode (training or eval).
 
     Raises:
-        NeurogramError: If the checkpoint cannot be read safely, or is of another kind of model.
+        NeurogramError: If the file is damaged or unsafe to load, or the checkpoint is of another architecture.
+        FileNotFoundError: If there is no such file.
+
+    Example:
+        >>> from lightning_neurogram import demo, load_pruned, prune
+        >>> smaller = prune(*demo.trained(), remove={"dense.relu": range(100)}, refit=False)
+        >>> load_pruned(demo.DigitClassifier(), smaller.state_dict()).dense
+        Linear(in_features=2304, out_features=28, bias=True)
     """
     if not isinstance(model, nn.Module):
         raise NeurogramError(f"load_pruned takes a model of the full size, such as MyModel(), and not {model!r}.")

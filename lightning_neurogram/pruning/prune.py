@@ -34,26 +34,49 @@ def prune(
     task: Task | None = None,
     options: Options | None = None,
 ) -> Model:
-    """A copy of the model with fewer hidden units. Give one of `amount`, `max_loss`, `speedup` and `remove`.
+    """Returns a copy of a model with fewer hidden units: smaller weight tensors, not masked ones.
+
+    It removes output features of linear layers, channels of convolutions and whole attention heads. Layers that cannot
+    be pruned safely keep their size. It logs those with the reason, and the operations, time and parameters saved.
+
+    Give exactly one of `amount`, `max_loss`, `speedup` and `remove`.
 
     Args:
-        model: It is left as it was. Layers that cannot shrink safely are left alone, and the log says why.
-        data: A DataLoader, a Dataset or a DataModule. It needs no labels, unless there is a `max_loss`.
-        amount: The share of units to remove, of those that can go.
-        max_loss: Save as many operations as cost at most this much, also on data that it has not seen. 0.01 is one
-            point of accuracy or overlap, or 1% of a perplexity or a loss. Half of the data is then kept for scoring.
-        speedup: Take so many times fewer operations.
-        remove: These units of these layers, such as `run.pruning.removable()`.
-        criterion: How the units are chosen.
-        refit: Make up for the removed units in the weights that remain.
-        task: As for `Neurogram`.
-        options: `max_examples` and `seed` choose the sample.
+        model: The trained model, which is not changed.
+        data: A DataLoader, a Dataset or a DataModule, on which units are chosen and weights are refitted. Training
+            data without labels will do, except for `max_loss`, which needs held-out data that can be scored.
+        amount: The share of the prunable units to remove, from 0 to below 1. Each layer keeps at least one.
+        max_loss: Save as many operations as possible at no more than this cost. 0.01 is one point of accuracy or
+            overlap, or 1% of a perplexity or a loss. The cost is measured on half of `data`, and the upper end of its
+            95% interval has to be within the limit, so 0.01 needs at least 600 examples. If no smaller model is
+            confirmed, a warning is logged and the copy has the full size.
+        speedup: The factor by which to cut the operations, at least 1. Latency usually falls by less.
+        remove: The indices of the units to remove, by the name of a map ("dense.relu") or the path of a module
+            ("dense"). `run.pruning.removable()` gives such a dict.
+        criterion: How the units are chosen; see `Criterion`. It has no effect with `remove`.
+        refit: Whether to adjust the remaining weights to make up for the removed units: first by linear regression,
+            then by a few epochs of distillation from the original. It needs no labels, and takes most of the time.
+        task: What the model predicts, as for `Neurogram`. By default, it is worked out from the model.
+        options: `max_examples` limits how much of `data` is used (each half, with `max_loss`), and `seed` chooses the
+            examples.
 
     Returns:
-        A model of the same class, whose layers are really smaller. `load_pruned` loads its checkpoints.
+        A model of the same class, which can be trained further or exported. Load its checkpoints with `load_pruned`.
 
     Raises:
-        NeurogramError: If no layer can shrink, or not by as much as `speedup` or `remove` ask for.
+        NeurogramError: If not exactly one target is given, or it is out of range. If no layer can be pruned, or not by
+            as much as `speedup` or `remove` asks for. With `max_loss`, if the model cannot be scored.
+
+    Example:
+        >>> from lightning_neurogram import demo, prune
+        >>> model, held_out = demo.trained()
+        >>> smaller = prune(model, held_out, amount=0.5)
+        >>> [one.conv.out_channels + one.dense.out_features for one in (model, smaller)]
+        [192, 96]
+        >>> images, labels = held_out.tensors
+        >>> agreement = (smaller(images).argmax(1) == model(images).argmax(1)).float().mean()
+        >>> bool(agreement > 0.95)
+        True
     """
     if sum(one is not None for one in (amount, max_loss, speedup, remove)) != 1:
         raise NeurogramError(
