@@ -1,1 +1,4 @@
-"""What profiles say: similarity, calibration, change over time and findings."""
+"""Computations on profiles and stored runs: similarity between groups, calibration, regions and change over time.
+
+`evidence.py` has the per-example tables from which `diagnosis/` draws its findings.
+"""

@@ -4,9 +4,10 @@ import numpy as np
 
 
 def relative_change(before: np.ndarray, after: np.ndarray, final: np.ndarray | None = None) -> float:
-    """The distance between two [groups, units] profiles, over the size of the larger. Empty groups are left out.
+    """The distance between two [groups, units] profiles, over the norm of the larger. Empty groups are left out.
 
-    In hindsight, a change among profiles that are faint beside the `final` one counts for less, as it shows less.
+    If the run's `final` profile is given and is larger than both, the divisor is the geometric mean of the two norms.
+    Early maps are faint on the final colour scale, so a change between them should count for less.
     """
     both = ~(np.isnan(before) | np.isnan(after))
     size = max(np.linalg.norm(before[both]), np.linalg.norm(after[both]))
@@ -15,18 +16,21 @@ def relative_change(before: np.ndarray, after: np.ndarray, final: np.ndarray | N
     return float(np.linalg.norm(after[both] - before[both]) / size) if size else 0.0
 
 
-def spread_by_change(travelled: np.ndarray, count: int) -> list[int]:
-    """`count` snapshots, the first and the last among them, with about as much change from each to the next.
+def spread_by_change(cumulative_change: np.ndarray, count: int) -> list[int]:
+    """Picks `count` snapshots, the first and the last among them, with about equal change from each to the next.
 
     Args:
-        travelled: For each snapshot, the sum of the changes up to it.
+        cumulative_change: For each snapshot, the sum of the changes up to it.
+
+    Returns:
+        Ascending positions in `cumulative_change`.
     """
-    travelled = travelled + 1e-9 * np.arange(len(travelled))
-    last = len(travelled) - 1
+    cumulative_change = cumulative_change + 1e-9 * np.arange(len(cumulative_change))  # Breaks ties evenly.
+    last = len(cumulative_change) - 1
     if last < count:
         return list(range(last + 1))
     picks = [0]
-    for left in range(count - 1, 1, -1):
-        goal = travelled[picks[-1]] + (travelled[last] - travelled[picks[-1]]) / left
-        picks.append(int(np.clip(abs(travelled - goal).argmin(), picks[-1] + 1, last - left + 1)))
+    for remaining in range(count - 1, 1, -1):
+        goal = cumulative_change[picks[-1]] + (cumulative_change[last] - cumulative_change[picks[-1]]) / remaining
+        picks.append(int(np.clip(abs(cumulative_change - goal).argmin(), picks[-1] + 1, last - remaining + 1)))
     return [*picks, last]

@@ -1,4 +1,4 @@
-"""What findings are drawn from: a few numbers for each example. But for the outcomes, they are never stored."""
+"""The per-example tables from which findings are drawn. They are kept in memory; only outcomes are ever stored."""
 
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
@@ -18,7 +18,10 @@ _DIMENSIONS_TO_WHITEN = 64
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """Arrays, and dicts of arrays, with a row for each of `keys`. Those rise, and tell whose row it is."""
+    """Base of the tables: each array field, and each array in a dict field, has one row for each of `keys`.
+
+    The keys are in ascending order. A key identifies an example, so it joins the tables to each other.
+    """
 
     keys: np.ndarray
 
@@ -26,6 +29,8 @@ class Rows:
         return len(self.keys)
 
     def among(self, rows: np.ndarray | slice) -> Self:
+        """The same table with only these rows, given as indices, a mask or a slice."""
+
         def part(value: Any) -> Any:
             if isinstance(value, dict):
                 return {name: part(one) for name, one in value.items()}
@@ -36,14 +41,17 @@ class Rows:
 
 @dataclass(frozen=True, eq=False)
 class Outcomes(Rows):
-    """Of every example, as `ExampleTable` describes them.
+    """The label, prediction and scores of every example. `ExampleTable` describes the columns that it shares.
 
     Attributes:
-        indices: In the dataset; -1 where that is not known.
-        rest: One less the confidence, without the rounding that makes many sure predictions equal.
-        fingerprints: Equal for equal inputs; None if the batch does not allow them.
-        attributes: By metadata field that was grouped by, the number of each example's value.
-        other_fields: By name, the batch's other columns, with text as a hash.
+        indices: Each example's index in the dataset; -1 where that is not known.
+        weights: How many examples of the dataset each row stands for.
+        rest: One minus the confidence. It is computed separately, because many confidences round to exactly 1 in
+            float32 and could then not be sorted.
+        fingerprints: A checksum of each input; None if the batches do not allow one.
+        attributes: For each metadata field that the user groups by, each example's value, as an index into
+            `Evidence.attribute_names`; -1 where it has none.
+        other_fields: The batch's remaining columns by name, as integers. Text is hashed.
     """
 
     indices: np.ndarray
@@ -59,23 +67,29 @@ class Outcomes(Rows):
     other_fields: dict[str, np.ndarray]
 
     def mean(self, column: np.ndarray, among: np.ndarray | bool = True) -> float:
+        """The weighted mean of a column over the rows of the mask `among`, without NaNs. NaN if no row is left."""
         weights = self.weights * (~np.isnan(column) & among)
         return float(np.where(weights > 0, column, 0) @ weights / weights.sum()) if weights.any() else np.nan
 
     def rows_of(self, keys: np.ndarray) -> np.ndarray:
+        """The row of each of these keys, such as those of another table of the same pass."""
         return np.searchsorted(self.keys, keys).clip(max=len(self) - 1)
 
 
 @dataclass(frozen=True, eq=False)
 class Activations(Rows):
-    """Of some examples or, where labels are by position, of some positions of some examples.
+    """The layers' activations for a sample of examples.
+
+    If there is a label at each position (frame, pixel or token), a row is one position, and several rows share a key.
 
     Attributes:
-        halves: 1 or -1, the same for all rows of an example.
-        labels: Negative where there is none, or several.
-        groups: Under the first grouping, likewise.
-        top_classes: The likeliest few classes, likeliest first; none if the model makes no predictions.
-        sketches: By layer, the units' means over positions, in a bounded number of dimensions.
+        halves: 1 or -1: a split for fitting on one half and scoring on the other. An example's rows stay together.
+        labels: The class; negative where there is none, or several.
+        groups: The group under the first grouping; negative likewise.
+        top_classes: [rows, k]: the most probable classes, the most probable first. k is 0 without predictions.
+        top_probabilities: [rows, k]: their probabilities. It has no columns if the task gives only decisions.
+        sketches: By layer, [rows, dimensions]: each unit's mean over its positions. A wide layer is reduced to at most
+            512 dimensions by a random projection.
     """
 
     weights: np.ndarray
@@ -100,10 +114,12 @@ class Activations(Rows):
 
     @cached_property
     def right(self) -> np.ndarray:
+        """Marks the rows whose prediction is their label."""
         return self.labels == self.predicted
 
     @property
     def hidden(self) -> list[str]:
+        """The names of the layers without the input, in the order in which they run."""
         return [name for name in self.sketches if name != INPUT]
 
     @property
@@ -111,7 +127,7 @@ class Activations(Rows):
         return (self.hidden or [INPUT])[-1]
 
     def probability(self, of: int | np.ndarray) -> np.ndarray:
-        """What each example gives a class; 0 where that is not among its likeliest."""
+        """Each row's probability for one class, or for a class per row. 0 where that is not in `top_classes`."""
         return np.einsum("ij,ij->i", self.top_probabilities, self.top_classes == np.reshape(of, (-1, 1)))
 
     def narrow(self, layer: str) -> np.ndarray:
@@ -123,23 +139,27 @@ class Activations(Rows):
         return sketch @ np.linalg.qr(basis)[0]
 
     def whitening(self, among: np.ndarray) -> np.ndarray:
-        """What scales the deepest layer's `narrow` sketch so that `among` vary alike around their classes' means."""
+        """A matrix that whitens the within-class covariance of the deepest layer's `narrow` sketch.
+
+        The covariance is estimated from the rows of the mask `among`.
+        """
         sketch, labels = self.narrow(self.deepest)[among].astype(float), self.labels[among]
         residuals = sketch - class_means(sketch, labels)[labels]
         variances, axes = np.linalg.eigh(residuals.T @ residuals / len(residuals))
-        # With few examples the small variances are underestimated, and would make every other example look strange.
+        # With few rows the small variances are underestimated, which would make all other rows look like outliers.
         floor = variances.mean() * max(len(variances) / len(residuals), 0.01) + np.finfo(np.float32).tiny
         return axes / np.sqrt(variances.clip(min=0) + floor)
 
 
 @dataclass(frozen=True, eq=False)
 class Inputs(Rows):
-    """Of some examples: either their first `tokens`, with -1 for padding, or all of the rest.
+    """A summary of the inputs of a sample of examples. It has either `tokens` or the other three arrays.
 
     Attributes:
-        cells: [examples, *grid]: the input, averaged down.
-        moments: [examples, 2]: the mean of its values, and of their squares.
-        shapes: [examples, axes]: its own; 1 along an axis that was averaged over because it is padded.
+        tokens: [examples, steps]: the first token ids, with -1 for padding.
+        cells: [examples, *grid]: the input, average-pooled to a small grid.
+        moments: [examples, 2]: the mean of the input's values, and the mean of their squares.
+        shapes: [examples, axes]: the input's shape, with 1 for a padded axis that was averaged away.
     """
 
     tokens: np.ndarray | None = None
@@ -150,12 +170,12 @@ class Inputs(Rows):
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
-    """Of one pass over held-out or training examples.
+    """All tables of one pass over held-out or training examples.
 
     Attributes:
-        is_embedding: The last layer is what the model is for, and no head or decoder's output follows.
-        attribute_names: The values of each metadata field.
-        members: By grouping; its rows are those of `outcomes`.
+        is_embedding: The last layer is the model's output, with no head or decoder after it.
+        attribute_names: The distinct values of each metadata field that the user groups by.
+        members: For each grouping, which rows of `outcomes` are in each group.
     """
 
     targets: Targets
@@ -168,6 +188,7 @@ class Evidence:
     members: dict[str, GroupMembers] = field(default_factory=dict)
 
     def without(self, keys: np.ndarray) -> "Evidence":
+        """A copy without these examples. It has no `members`, whose row numbers would no longer hold."""
         outcomes, activations, inputs = (
             rows and rows.among(~np.isin(rows.keys, keys)) for rows in (self.outcomes, self.activations, self.inputs)
         )
@@ -175,7 +196,10 @@ class Evidence:
 
 
 def class_means(vectors: np.ndarray, labels: np.ndarray, classes: int | None = None) -> np.ndarray:
-    """[classes, dimensions], by default up to the highest label; zero for a label without examples."""
+    """The mean of each label's rows, [classes, dimensions]; zero for a label that has none.
+
+    `classes` defaults to the highest label plus one.
+    """
     counts = np.bincount(labels, minlength=classes or 0)
     entries = np.ones(len(labels), vectors.dtype), labels, np.arange(len(labels) + 1)
     members = sparse.csc_array(entries, shape=(len(counts), len(labels)))

@@ -1,4 +1,4 @@
-"""Regions of a map, as sets of units."""
+"""Finds the units that make up a connected red or blue region of a map."""
 
 import numpy as np
 from scipy import sparse
@@ -48,7 +48,7 @@ def largest_region(values: np.ndarray, layout: np.ndarray, threshold: float = RE
         else np.argwhere(np.outer(active, active))
     )
     edges = edges[active[edges].all(1)]
-    numbers = connected_components(
+    components = connected_components(
         sparse.coo_array((np.ones(len(edges)), edges.T), (len(values),) * 2), directed=False
     )[1]
-    return np.flatnonzero(active & (numbers == np.bincount(numbers, active).argmax()))
+    return np.flatnonzero(active & (components == np.bincount(components, active).argmax()))

@@ -1,4 +1,4 @@
-"""How alike the groups' profiles are: their dendrogram, and how well it divides them."""
+"""How similar the groups' profiles are: their distances, their clustering, and its silhouette scores."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -10,15 +10,15 @@ from scipy.spatial.distance import squareform
 
 from lightning_neurogram.results.profiles import LayerProfile
 
-PERCENTILES = (87, 90, 93, 96)
+PERCENTILES = (87, 90, 93, 96)  # Of the distances between groups: the heights at which the dendrogram is cut.
 _MOST_TO_ORDER_OPTIMALLY, _MOST_GROUPS_TO_CLUSTER = 128, 512
 _MOST_UNITS_TO_CLUSTER = 4096
 
 
 def distances_between(vectors: np.ndarray) -> np.ndarray:
-    """Euclidean, [rows, rows], through one matrix product."""
+    """[rows, rows]: the Euclidean distances between the flattened rows, from one matrix product."""
     vectors = vectors.reshape(len(vectors), int(np.prod(vectors.shape[1:])))
-    vectors = vectors.astype(float) if vectors.size < 2**22 else vectors
+    vectors = vectors.astype(float) if vectors.size < 2**22 else vectors  # More exact, where a copy is cheap.
     products = (vectors @ vectors.T).astype(float)
     squares = products.diagonal()
     return np.sqrt(((squares[:, None] + squares) - (products + products.T)).clip(min=0))
@@ -26,12 +26,15 @@ def distances_between(vectors: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Dendrogram:
-    """Complete linkage over the Euclidean distances between the non-empty `groups` of a layer.
+    """Complete-linkage clustering of a layer's non-empty groups, by the Euclidean distances of their profiles.
 
-    That is quadratic. So of very many groups it takes a fixed sample, and each other one follows its nearest in that.
+    Its cost is quadratic in the groups. So of very many, only a fixed sample is clustered, and each of the others is
+    attached to its nearest group in that sample.
 
     Attributes:
-        followers: By group of the sample, those that follow it.
+        groups: The indices of the clustered groups, ascending.
+        distances: [groups, groups]: the distances between them.
+        followers: For a clustered group, the indices of the groups that are attached to it.
     """
 
     groups: np.ndarray
@@ -40,10 +43,12 @@ class Dendrogram:
 
     @classmethod
     def of(cls, layer: LayerProfile, most: float = _MOST_GROUPS_TO_CLUSTER) -> "Dendrogram":
+        """Clusters at most `most` of the layer's groups by its `nap`."""
         return cls.over(layer.nap, layer.table.filled, most)
 
     @classmethod
     def over(cls, naps: np.ndarray, is_filled: np.ndarray, most: float = _MOST_GROUPS_TO_CLUSTER) -> "Dendrogram":
+        """Clusters at most `most` of the rows of `naps` that the mask `is_filled` marks."""
         filled = np.flatnonzero(is_filled)
         if len(filled) <= most:
             return cls(filled, distances_between(naps if len(filled) == len(naps) else naps[filled]), {})
@@ -56,6 +61,7 @@ class Dendrogram:
         return cls(groups, distances_between(vectors[groups]), dict(followers))
 
     def with_followers(self, groups: np.ndarray) -> np.ndarray:
+        """These clustered groups, each followed by those that are attached to it."""
         return np.array([one for group in groups.tolist() for one in (group, *self.followers.get(group, ()))], int)
 
     @cached_property
@@ -65,11 +71,12 @@ class Dendrogram:
 
     @cached_property
     def leaves(self) -> np.ndarray:
-        """Places in `groups`, with like ones side by side."""
+        """Positions in `groups`, in the order of the dendrogram's leaves."""
         return hierarchy.leaves_list(self.linkage) if len(self.groups) > 1 else np.arange(len(self.groups))
 
     @property
     def order(self) -> np.ndarray:
+        """The groups' indices, in the order of the dendrogram's leaves."""
         return self.groups[self.leaves]
 
     def steps_along(self, order: np.ndarray) -> np.ndarray:
@@ -160,7 +167,7 @@ def silhouettes(layer: LayerProfile) -> dict[int, float]:
 
 
 def _silhouette(distances: np.ndarray, clusters: np.ndarray) -> float:
-    """scikit-learn's, whose import and checks would cost each fit and each snapshot more than all the rest here."""
+    """Equals scikit-learn's `silhouette_score`, whose import and input checks are too slow for every snapshot."""
     members = clusters[:, None] == np.unique(clusters)
     if not 1 < members.shape[1] < len(clusters):
         return np.nan
@@ -171,7 +178,10 @@ def _silhouette(distances: np.ndarray, clusters: np.ndarray) -> float:
 
 
 def unit_order(values: np.ndarray) -> np.ndarray:
-    """The columns of [groups, units], with like ones side by side. Clustering is quadratic, so very many go by peak."""
+    """Orders the columns of [groups, units] so that similar units are side by side.
+
+    Clustering is quadratic, so very many units are instead sorted by the group in which they peak.
+    """
     if not 2 <= values.shape[1] <= _MOST_UNITS_TO_CLUSTER:
         return np.lexsort((-values.max(0), values.argmax(0)))
     return hierarchy.leaves_list(hierarchy.linkage(squareform(distances_between(values.T), checks=False), "complete"))

@@ -1,4 +1,4 @@
-"""Profiles as one vector per unit."""
+"""Turns a layer's profile into one feature vector for each unit."""
 
 import numpy as np
 
@@ -6,7 +6,7 @@ from lightning_neurogram.errors import NeurogramError
 
 
 def filled_groups(nap: np.ndarray) -> np.ndarray:
-    """[groups, units, positions] in float32, without the empty groups."""
+    """Checks a profile, and returns it as [groups, units, positions] in float32, without the empty (all-NaN) groups."""
     nap = np.asarray(nap.detach().cpu() if hasattr(nap, "detach") else nap, dtype=np.float32)
     if nap.ndim < 2 or not nap.size:
         raise NeurogramError(f"A profile has the shape [groups, units, *positions], not {list(nap.shape)}.")
@@ -25,7 +25,10 @@ def unit_vectors(nap: np.ndarray) -> np.ndarray:
 
 
 def map_values(nap: np.ndarray, values: np.ndarray | None) -> np.ndarray:
-    """[groups, units]: `values` without the empty groups, or else the mean of `nap`, from `filled_groups`."""
+    """[groups, units]: the numbers that the maps show, without the empty groups.
+
+    They are `values` if given, or else the mean over positions of `nap`, which must come from `filled_groups`.
+    """
     values = (nap if values is None else filled_groups(values)).mean(2)
     if values.shape[1] != nap.shape[1]:
         raise NeurogramError(f"values has {values.shape[1]} units, and nap has {nap.shape[1]}.")
@@ -33,11 +36,14 @@ def map_values(nap: np.ndarray, values: np.ndarray | None) -> np.ndarray:
 
 
 def principal_components(vectors: np.ndarray, count: int) -> np.ndarray:
-    """Up to `count` leading components, whose signs do not depend on LAPACK. All of them would have a variance of 1."""
+    """[units, up to `count`]: the leading principal components, scaled so that the total variance would be 1.
+
+    Each is given a positive skew, so that its sign does not depend on the LAPACK build.
+    """
     centred = vectors - vectors.mean(0)
-    centred /= max(centred.max(), -centred.min(), np.finfo(np.float32).tiny)  # Or squares could leave float32's range.
+    centred /= max(centred.max(), -centred.min(), np.finfo(np.float32).tiny)  # Keeps squares within float32's range.
     spread = np.sqrt(np.einsum("ij,ij->i", centred, centred).mean()) or 1
-    if centred.shape[1] > 2 * count:  # A randomised range finder: exact enough, and linear in both sizes.
+    if centred.shape[1] > 2 * count:  # Randomised PCA is exact enough, and linear in units and features.
         probes = np.random.default_rng(0).standard_normal((len(centred), count + 8), dtype=np.float32)
         span = np.linalg.qr(centred @ (centred.T @ probes))[0]
         sketch = span.T @ centred

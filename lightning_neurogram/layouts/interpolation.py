@@ -1,4 +1,4 @@
-"""From a value per unit to a value per pixel. A layout's interpolation is one sparse matrix, built once."""
+"""Turns a value per unit into a value per pixel. A layout's interpolation is one sparse matrix, which is cached."""
 
 from dataclasses import dataclass
 from functools import lru_cache, reduce
@@ -8,6 +8,7 @@ from scipy import sparse
 from scipy.spatial import ConvexHull, Delaunay, KDTree
 
 _FEWEST_TO_TRIANGULATE = 6
+# 90 points on the circle that is inscribed in the unit square.
 _CIRCLE = (np.exp(2j * np.pi * (np.arange(90) + 0.3) / 90)[:, None].view(float) + 1) / 2
 
 
@@ -19,13 +20,18 @@ class _Raster:
 
 
 class Interpolator:
-    """Linear between the units, on a square of `size` pixels whose `margin` lies outside the unit square.
+    """Interpolates linearly between the units of a layout, onto a square picture.
 
-    The map ends at the units' hull or, if it `is_round` and they fill a disc, at that disc's edge.
+    Args:
+        layout: [units, 2] in the unit square.
+        size: The side of the picture, in pixels.
+        margin: How many pixels on each side lie outside the unit square.
+        dots: Draw a dot for each unit instead of interpolating.
+        is_round: If the units fill a disc, extend the map to its circle. Otherwise it ends at their convex hull.
 
     Attributes:
-        beyond_edge: [size, size]: how many pixels each lies outside the map; negative inside it.
-        outline: [corners, 2]: the edge of the map, in layout coordinates.
+        beyond_edge: [size, size]: each pixel's distance from the map's edge, in pixels; negative inside the map.
+        outline: [corners, 2]: the map's edge, in layout coordinates.
     """
 
     def __init__(
@@ -42,12 +48,17 @@ class Interpolator:
 
 
 def triangles(layout: np.ndarray) -> np.ndarray:
-    """[triangles, 3] of unit numbers; none for a layout that is too small or too flat to interpolate over."""
+    """[triangles, 3]: the units of each Delaunay triangle. Empty for under six units, or if all lie on a line."""
     return Delaunay(layout).simplices if _spans_an_area(layout) else np.zeros((0, 3), int)
 
 
 def round_mesh(layout: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The corners that a round map is drawn between, the unit whose value each has, and [triangles, 3] of corners."""
+    """The triangle mesh of a round map.
+
+    Returns:
+        The corners, [corners, 2]; the unit whose value each corner takes; and the corners of each triangle,
+        [triangles, 3].
+    """
     order = np.lexsort(layout.T)
     corners, owners, simplices = _round_mesh(layout[order].astype(np.float32).tobytes())
     return corners, order[owners], simplices
@@ -60,7 +71,11 @@ def _round_mesh(packed: bytes) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def _with_rim(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A small disc's hull is a polygon. More corners on its circle, each owned by the nearest unit, round it off."""
+    """Adds corners on the circle around a small disc layout, whose hull would be a visible polygon.
+
+    Returns:
+        All corners, and the unit whose value each takes: for an added corner, the nearest on the rim.
+    """
     units = np.arange(len(points))
     rim = ConvexHull(points).vertices if _spans_an_area(points) else units[:0]
     if not 0 < len(rim) < len(_CIRCLE) / 2 or not np.allclose(np.hypot(*(points[rim] - 0.5).T), 0.5, atol=1e-3):
@@ -76,6 +91,7 @@ def _spans_an_area(points: np.ndarray) -> bool:
 
 @lru_cache(maxsize=64)
 def _raster(packed: bytes, size: int, margin: int, dots: bool, is_round: bool) -> _Raster:
+    """`packed` is the layout as float32 bytes, since the cache needs hashable arguments."""
     points = np.frombuffer(packed, np.float32).reshape(-1, 2).astype(float)
     corners, owners = _with_rim(points) if is_round else (points, np.arange(len(points)))
     scale = size - 1 - 2 * margin
@@ -97,7 +113,7 @@ def _raster(packed: bytes, size: int, margin: int, dots: bool, is_round: bool) -
         transforms = mesh.transform[triangles]
         shares = np.einsum("pij,pj->pi", transforms[:, :2], pixels[inside] - transforms[:, 2])
         units, shares = owners[mesh.simplices[triangles]], np.nan_to_num(np.c_[shares, 1 - shares.sum(1)]).clip(0, 1)
-    else:
+    else:  # Each pixel takes the value of the nearest unit.
         distances, units = KDTree(points).query(pixels[inside], [1])
         shares = distances <= (max(0.42 / np.sqrt(len(points)), 0.8 / scale) if dots else np.inf)
     entries = (shares.ravel().astype(np.float32), (inside.repeat(units.shape[1]), units.ravel()))

@@ -1,4 +1,4 @@
-"""Turns one layout so that its maps look like another's."""
+"""Rotates or mirrors a layout so that its maps look like those of another layer or run."""
 
 import numpy as np
 from scipy import ndimage
@@ -52,16 +52,17 @@ def match_layout(
     if not shared.any():
         return layout.astype(np.float32)
     own, reference = _spectra(values[shared], layout), _spectra(reference_values[shared], reference_layout)
-    # Turning keeps a map's energy, so the least squares are where the correlation around the rings is highest.
-    agreement = np.fft.irfft([(reference * own.conj()).sum((0, 1)), (reference * own).sum((0, 1))], _ANGLES)
-    mirrored, turn = divmod(int(agreement.argmax()), _ANGLES)
+    # A rotation leaves a map's sum of squares unchanged, so the squared difference is least where the circular
+    # cross-correlation is highest. The first row is for the layout as it is, and the second for its mirror image.
+    correlations = np.fft.irfft([(reference * own.conj()).sum((0, 1)), (reference * own).sum((0, 1))], _ANGLES)
+    mirrored, turn = divmod(int(correlations.argmax()), _ANGLES)
     points = (layout - 0.5) @ [1, -1j if mirrored else 1j] * np.exp(2j * np.pi * turn / _ANGLES)
     turned = np.c_[points.real, points.imag] + 0.5
     return (turned.clip(0, 1) if abs(points).max() <= 0.5001 else to_unit_square(turned)).astype(np.float32)
 
 
 def _spectra(values: np.ndarray, layout: np.ndarray) -> np.ndarray:
-    """[groups, rings, frequencies] of the maps along rings of equal area."""
+    """[groups, rings, frequencies]: the Fourier transform of each map along concentric rings of equal area."""
     rings = np.sqrt((np.arange(_RINGS) + 0.5) / _RINGS)[:, None] * np.exp(2j * np.pi * np.arange(_ANGLES) / _ANGLES)
     pixels = (np.array([-rings.imag, rings.real]) + 1) / 2 * (_SIDE - 1)
     interpolate = Interpolator(layout, _SIDE)

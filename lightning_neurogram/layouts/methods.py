@@ -1,4 +1,4 @@
-"""The layouts by name."""
+"""`compute_layout`, and the names of the layout methods."""
 
 from collections.abc import Callable
 from functools import partial
@@ -18,12 +18,13 @@ LayoutName = Literal[
     "disc", "pca", "tsne", "umap", "som", "graph", "pso",
     "pca_pso", "tsne_pso", "umap_pso", "som_pso", "graph_pso", "random_pso",
 ]  # fmt: skip
-LayoutMethod = LayoutName | Callable[[np.ndarray], np.ndarray]
+LayoutMethod = LayoutName | str | Callable[[np.ndarray], np.ndarray]  # `check_layout` refuses any other string.
 METHODS: list[LayoutName] = list(get_args(LayoutName))
 
 _EMBEDDINGS = {name: getattr(embeddings, name) for name in ("pca", "tsne", "umap", "som", "graph", "random")}
 _LIBRARIES = {"umap": "umap", "som": "minisom", "graph": "networkx"}
-_TOLERATED_ROUGHNESS = 1.35  # Two seeds of a published method differ by this much.
+# An earlier layout is kept while it is at most this many times as rough as a new one. Two seeds differ by as much.
+_TOLERATED_ROUGHNESS = 1.35
 _FEWEST_TO_EMBED = 5
 _MOST_FOR_ALL_PAIRS = 8192
 
@@ -97,17 +98,18 @@ def compute_layout(
     elif method == "disc" or len(vectors) < _FEWEST_TO_EMBED or not np.ptp(vectors, axis=0).any():
         return disc(vectors, map_values(nap, values), seed, start).clip(0, 1).astype(np.float32)
     else:
-        points = to_unit_square(_published(method, vectors, seed, start))
+        points = to_unit_square(_by_published_method(method, vectors, seed, start))
     if start is not None:
         candidates = [start, turned_towards(points, start)]
         points = steadiest(candidates, points, partial(roughness, vectors), _TOLERATED_ROUGHNESS)
     return points.astype(np.float32)
 
 
-def _published(method: str, vectors: np.ndarray, seed: int, start: np.ndarray | None) -> np.ndarray:
+def _by_published_method(method: str, vectors: np.ndarray, seed: int, start: np.ndarray | None) -> np.ndarray:
+    """[units, 2] at any scale, by one of the methods of Krug's thesis."""
     if method == "pso":
         points = to_unit_square(swarm(embeddings.random(vectors, seed, start), vectors))
-        has_collapsed = len(np.unique(points.astype(np.float32), axis=0)) < len(points)  # As duplicate units do.
+        has_collapsed = len(np.unique(points.astype(np.float32), axis=0)) < len(points)  # Duplicate units do that.
         return evened_out(points, seed) if has_collapsed else points
     vectors = np.pad(vectors, ((0, 0), (0, max(2 - vectors.shape[1], 0))))
     points = _EMBEDDINGS[method.removesuffix("_pso")](vectors, seed, start)

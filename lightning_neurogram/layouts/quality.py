@@ -1,4 +1,4 @@
-"""How good a map is: the thesis's five measures of its picture, and two that need no threshold."""
+"""Measures how easy the maps of a layout are to read."""
 
 from dataclasses import dataclass
 
@@ -12,8 +12,9 @@ from lightning_neurogram.layouts.interpolation import Interpolator
 from lightning_neurogram.layouts.points import checked_points, to_unit_square
 from lightning_neurogram.layouts.steadiness import roughness
 
-_SIDE, _CIRCLE = 100, 7854
-_THRESHOLD, _SMALLEST_COMPONENT = 230, 10
+_SIDE, _CIRCLE_AREA = 100, 7854  # In pixels: the picture's side, and the area of the circle within it.
+_THRESHOLD = 230  # A pixel counts as coloured if its red or blue channel is at most this.
+_SMALLEST_COMPONENT = 10  # In pixels.
 _MOST_FOR_TRUSTWORTHINESS = 4096
 
 
@@ -90,7 +91,7 @@ def map_quality(nap: np.ndarray, layout: np.ndarray, values: np.ndarray | None =
 
 
 def pictures(values: np.ndarray, layout: np.ndarray) -> list[Image.Image]:
-    """The thesis's pictures: 100 x 100 in matplotlib's `bwr`, white outside the hull."""
+    """Each group's map as Krug's thesis draws it: 100 x 100 in matplotlib's `bwr`, and white outside the hull."""
     from matplotlib import colormaps
 
     interpolate, limit = Interpolator(to_unit_square(layout), _SIDE), abs(values).max() or 1
@@ -109,7 +110,7 @@ def regions(picture: Image.Image) -> tuple[int, float, float]:
         for number in np.flatnonzero(statistics[1:, cv2.CC_STAT_AREA] >= _SMALLEST_COMPONENT) + 1:
             component = (numbered == number).astype(np.uint8)
             edge = cv2.findContours(component, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)[0][0]
-            areas.append(statistics[number, cv2.CC_STAT_AREA] / _CIRCLE)
+            areas.append(statistics[number, cv2.CC_STAT_AREA] / _CIRCLE_AREA)
             weighted.append(areas[-1] * cv2.arcLength(cv2.convexHull(edge), True) / cv2.arcLength(edge, True))
         convexities += [np.mean(weighted)] if weighted else []
     return len(areas), float(np.mean(areas or 0)), float(np.mean(convexities or 0))

@@ -1,4 +1,4 @@
-"""Keeps a layout where it was, for as long as that costs little smoothness."""
+"""Keeps a layout from one snapshot to the next, for as long as its maps are nearly as smooth as a new layout's."""
 
 from collections.abc import Callable, Iterable
 
@@ -9,16 +9,22 @@ from scipy.spatial import KDTree
 def steadiest(
     candidates: Iterable[np.ndarray], fresh: np.ndarray, measure: Callable[[np.ndarray], float], tolerance: float
 ) -> np.ndarray:
-    """The first candidate that is at most `tolerance` times as rough as a `fresh` one, or else the last."""
-    bar = tolerance * measure(fresh)
+    """The first candidate that is at most `tolerance` times as rough as `fresh`, or else the last candidate.
+
+    The candidates come in the order of how far they move the units. `measure` gives a layout's roughness.
+    """
+    limit = tolerance * measure(fresh)
     for candidate in candidates:
-        if measure(candidate) <= bar:
+        if measure(candidate) <= limit:
             break
     return candidate
 
 
 def roughness(vectors: np.ndarray, layout: np.ndarray) -> float:
-    """The mean squared distance from a unit's profile to those of its 6 nearest on the map, over that of all pairs."""
+    """How much a unit's profile differs from those of its 6 nearest units on the map: about 1 for a random layout.
+
+    It is the mean squared distance between such neighbours, over that between all pairs of units.
+    """
     count = len(vectors)
     if count < 2:
         return 0.0

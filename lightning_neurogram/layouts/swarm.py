@@ -1,4 +1,8 @@
-"""Krug's particle swarm, which evens out a layout or makes one from nothing."""
+"""The particle swarm of Krug's thesis, which evens out a layout or makes one from random points.
+
+The local force depends on the distance between two points, and spreads them evenly. The global force depends on the
+distance between their profiles, and draws similar units together. The steps shift from the global to the local force.
+"""
 
 import math
 
@@ -8,8 +12,8 @@ from lightning_neurogram.layouts.features import cosine_distances
 from lightning_neurogram.layouts.points import to_unit_square
 
 STEPS = 1000
-_NEAREST = 0.01
-_TILE = 128  # Pairs are taken a tile at a time, which stays in the cache; its mirror image comes free.
+_NEAREST = 0.01  # Smaller distances count as this.
+_TILE = 128  # Forces are computed for this many rows at a time, to stay in the CPU cache, and once for each pair.
 
 
 def swarm(points: np.ndarray, vectors: np.ndarray | None = None, steps: int = STEPS) -> np.ndarray:
@@ -18,7 +22,7 @@ def swarm(points: np.ndarray, vectors: np.ndarray | None = None, steps: int = ST
     # The global force shrinks the swarm by dozens of orders of magnitude before it spreads again. Only float64,
     # centred on zero, keeps its shape through that.
     dtype = np.float32 if vectors is None else np.float64
-    state = np.ones((count, 3), dtype)  # The third column makes one product give each point's total force too.
+    state = np.ones((count, 3), dtype)  # With a column of ones, `force @ state` also gives each row's sum of forces.
     state[:, :2] = points - points.mean(0)
     pull = None if vectors is None else _global_force(vectors)
     tiles = [slice(start, start + _TILE) for start in range(0, count, _TILE)]
@@ -40,7 +44,7 @@ def swarm(points: np.ndarray, vectors: np.ndarray | None = None, steps: int = ST
 
 
 def evened_out(points: np.ndarray, seed: int) -> np.ndarray:
-    """Points that coincide feel no force between them, so they are first nudged apart."""
+    """Spreads points evenly by the local force. Points that coincide would never part, so they first get a nudge."""
     points = to_unit_square(points)
     _, first = np.unique(points.astype(np.float32), axis=0, return_index=True)
     nudge = np.random.default_rng(seed).normal(0, 1e-3, points.shape)
@@ -54,7 +58,7 @@ def _global_force(vectors: np.ndarray) -> np.ndarray:
 
 
 def _local_force(dx: np.ndarray, dy: np.ndarray, share: float) -> np.ndarray:
-    """share x (1.5 (d + 1)^-3 - 15 exp(-d / 2)), in the memory of its arguments."""
+    """Computes share * (1.5 / (d + 1)^3 - 15 exp(-d / 2)) at distance d. It overwrites `dx` and `dy`, for speed."""
     dx *= dx
     dy *= dy
     dx += dy
