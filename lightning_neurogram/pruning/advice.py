@@ -1,4 +1,4 @@
-"""Finds the most units that can go within one point: when a fit ends, or later."""
+"""Finds how many units can be removed for at most one point: at the end of a fit, or in `measure_pruning`."""
 
 import time
 from collections.abc import Callable
@@ -14,9 +14,9 @@ from lightning_neurogram.capture.model.runner import tensors_of
 from lightning_neurogram.errors import NeurogramError, log
 from lightning_neurogram.options import MEGABYTE, Options
 from lightning_neurogram.profiling.set_up import SetUp
-from lightning_neurogram.pruning.criteria import BEST
+from lightning_neurogram.pruning.criteria import DEFAULT_CRITERION
 from lightning_neurogram.pruning.pruner import Limits
-from lightning_neurogram.pruning.resizing import Weighted
+from lightning_neurogram.pruning.resizing import LinearOrConv
 from lightning_neurogram.pruning.trials import Trials, for_pruning, halves_of, on_a_copy
 from lightning_neurogram.pruning.unit_scores import Unprofiled
 from lightning_neurogram.results.pruning_curves import ONE_POINT, Pruned, PruningCurves
@@ -26,13 +26,19 @@ from lightning_neurogram.tasks.classification.task import Task
 from lightning_neurogram.views.pruning_advice import verdict
 
 _AMOUNTS = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.65, 0.7, 0.75, 0.8, 0.85, 0.9, 0.93, 0.96)  # Four bisections.
-_ENTROPYS_SHARE, _COMPARED_AT = 0.1, (0.5, 0.8, 0.3)
-_PASSES_TO_CHOOSE, _PASSES_TO_SCORE = 6, 4  # For each example, in forward passes of the whole model.
-_BATCHES, _BATCHES_TO_CALIBRATE = 80, 3  # In all; and for each layer.
-_LEAST_EXAMPLES, _MOST_EXAMPLES = 150, 1000  # Of each half.
-_LEAST_POSITIONED = 16  # Utterances, texts or images with a label at each position.
-_PATIENCE_SECONDS = 2
-_COPIES, _UNITS_IN_A_SECOND, _MOST_UNITS_IN_A_FIT = 3, 1024, 2048
+_FIRST_ENTROPY_AMOUNT = 0.1  # The tenth of the units with the highest entropy, which the views list for comparison.
+_AMOUNTS_TO_COMPARE = (0.5, 0.8, 0.3)  # For the other criteria, in this order while time remains.
+
+# What the search is expected to cost, so that it can be fitted into the callback's time budget.
+_PASSES_TO_CHOOSE, _PASSES_TO_SCORE = 6, 4  # Per example, in forward passes of the full model.
+_BATCHES = 80  # How many batches it runs in all.
+_BATCHES_TO_CALIBRATE = 3  # How many more it runs for each layer, if it calibrates.
+_COPIES = 3  # Of the model, in memory at once.
+_UNITS_IN_A_SECOND, _MOST_UNITS_IN_A_FIT = 1024, 2048  # The width of a layer. Ranking takes its cube in time.
+
+_LEAST_EXAMPLES, _MOST_EXAMPLES = 150, 1000  # In each half of the sample.
+_LEAST_EXAMPLES_WITH_POSITIONS = 16  # Fewer are enough where each has a label at every frame, token or pixel.
+_OVERTIME_SECONDS = 2  # How far the search may overrun its budget.
 
 
 def measure_pruning(
@@ -86,7 +92,7 @@ def measure_pruning(
                 raise NeurogramError(
                     f"The run is of another model: its {name} has {layer.units} units, and this {has}."
                 )
-        curves = _searched(Trials(*halves_of(ready)), lambda: True, lambda: True)
+        curves = _search(Trials(*halves_of(ready)), lambda: True, lambda: True)
     if run is not None and last is not None:
         curves = curves.named_as(last.profiles)
         write_pruning(run.folder, last.step, curves)
@@ -95,23 +101,28 @@ def measure_pruning(
 
 
 def advice_in_time(ready: SetUp, seconds: float, seconds_to_compare: float, per_pass: float) -> PruningCurves:
-    """On as many examples as the time allows. Every rank does all of it, in step, since a model may gather over them.
+    """Measures as `measure_pruning` does, on as many examples as fit into `seconds`.
+
+    Every rank does all of the work, in step with the others, since a model's forward pass may gather across ranks.
 
     Args:
-        seconds_to_compare: Until then, other criteria are measured too.
-        per_pass: What a forward pass takes for one example.
+        seconds_to_compare: Further criteria are measured only until this many seconds have passed.
+        per_pass: The seconds that a forward pass takes for one example.
+
+    Raises:
+        NeurogramError: If the time or the memory allowed is too little, or no layer can be pruned.
     """
     start, ranks = time.perf_counter(), ready.sample.ranks
     megabytes = sum(tensor.nbytes for tensor in tensors_of(ready.runner.model).values()) / MEGABYTE
     if _COPIES * megabytes > ready.request.options.sums_mb:
         raise NeurogramError(f"{_COPIES} copies of the model's {megabytes:.0f} MB exceed Options(sums_mb).")
     per_batch = _seconds_to_copy(ready)
-    layers = sum(isinstance(module, Weighted) for module in ready.runner.model.modules())
+    layers = sum(isinstance(module, LinearOrConv) for module in ready.runner.model.modules())
     calibrates = per_batch * layers * _BATCHES_TO_CALIBRATE < seconds / 8
     affordable = (seconds - per_batch * _BATCHES) / max(per_pass * (_PASSES_TO_CHOOSE + _PASSES_TO_SCORE), 1e-9)
     most_units = min(int(_UNITS_IN_A_SECOND * max(seconds, 1) ** (1 / 3)), _MOST_UNITS_IN_A_FIT)
     affordable, most_units, calibrates = ranks.broadcast((affordable, most_units, calibrates))
-    least = min(_LEAST_EXAMPLES if ready.task.independent else _LEAST_POSITIONED, len(ready.sample) / 2)
+    least = min(_LEAST_EXAMPLES if ready.task.independent else _LEAST_EXAMPLES_WITH_POSITIONS, len(ready.sample) / 2)
     if affordable < least:
         raise NeurogramError("the callback's time budget does not allow it.")
 
@@ -119,33 +130,40 @@ def advice_in_time(ready: SetUp, seconds: float, seconds_to_compare: float, per_
         return ranks.broadcast(ranks.together(lambda: time.perf_counter() - start < elapsed))
 
     def check() -> None:
-        if not is_before(seconds + _PATIENCE_SECONDS):
+        if not is_before(seconds + _OVERTIME_SECONDS):
             raise NeurogramError("the callback's time budget ran out before it had measured anything.")
 
     with isolated(ready.runner.model):
         seed_host_generators(ready.request.options.seed)
-        examples = float(np.clip(affordable / 2, least, _MOST_EXAMPLES))  # Half, since each pass has its overhead.
+        examples = float(np.clip(affordable / 2, least, _MOST_EXAMPLES))  # Halved, for the overhead of each pass.
         trials = Trials(*halves_of(on_a_copy(ready), examples), Limits(check, most_units, calibrates))
-        return _searched(trials, lambda: is_before(seconds + _PATIENCE_SECONDS), lambda: is_before(seconds_to_compare))
+        return _search(trials, lambda: is_before(seconds + _OVERTIME_SECONDS), lambda: is_before(seconds_to_compare))
 
 
 def _seconds_to_copy(ready: SetUp) -> float:
-    """Each batch runs on a new copy of the model, which takes long if that has many modules."""
+    """Times the private copy that every batch needs. It is slow for a model of many modules."""
     start = time.perf_counter()
     with isolated(ready.runner.model):
         ready.runner.privately(lambda private: None)
     return time.perf_counter() - start
 
 
-def _searched(trials: Trials, may_search: Callable[[], bool], may_compare: Callable[[], bool]) -> PruningCurves:
+def _search(trials: Trials, may_search: Callable[[], bool], may_compare: Callable[[], bool]) -> PruningCurves:
+    """Bisects `_AMOUNTS` with the default criterion, and then measures other criteria for comparison.
+
+    The two functions say whether time remains for each part. The first bisection is always made.
+    """
     points: list[Pruned] = []
 
     def measure(criterion: str, amount: float) -> bool:
-        """Whether it is within one point. What harms another head is left out, since its score does not show that."""
+        """Adds one smaller model to `points`, and returns whether it is within one point.
+
+        A model that is within it but changes another head's outputs is left out, since its score would mislead.
+        """
         kept = trials.pruner.kept(criterion, amount, "operations")
-        model, point = trials.measured(criterion, kept, refit=criterion == BEST, passes=0, amount=amount)
+        model, point = trials.measured(criterion, kept, refit=criterion == DEFAULT_CRITERION, passes=0, amount=amount)
         is_within = trials.cost(point) <= ONE_POINT + 1e-9
-        if is_within and not trials.spares_other_heads(model, ONE_POINT):
+        if is_within and not trials.keeps_other_heads(model, ONE_POINT):
             return False
         points.append(point)
         return is_within
@@ -153,10 +171,10 @@ def _searched(trials: Trials, may_search: Callable[[], bool], may_compare: Calla
     low, high = -1, len(_AMOUNTS)
     while high - low > 1 and (high - low > len(_AMOUNTS) or may_search()):
         middle = (low + high) // 2
-        low, high = (middle, high) if measure(BEST, _AMOUNTS[middle]) else (low, middle)
+        low, high = (middle, high) if measure(DEFAULT_CRITERION, _AMOUNTS[middle]) else (low, middle)
     others = [
-        ("entropy", _ENTROPYS_SHARE),
-        *((name, share) for share in _COMPARED_AT for name in ("entropy", "random")),
+        ("entropy", _FIRST_ENTROPY_AMOUNT),
+        *((name, share) for share in _AMOUNTS_TO_COMPARE for name in ("entropy", "random")),
     ]
     for number, (criterion, amount) in enumerate(others):
         if not (may_compare() if number else may_search()):

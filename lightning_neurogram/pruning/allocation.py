@@ -1,4 +1,4 @@
-"""How the removal is shared among the layers."""
+"""Decides how many units each layer loses."""
 
 from collections.abc import Sequence
 
@@ -6,43 +6,47 @@ import numpy as np
 
 from lightning_neurogram.pruning.criteria import counts_to_keep
 from lightning_neurogram.pruning.operations import Operations
-from lightning_neurogram.pruning.resizing import Hidden
+from lightning_neurogram.pruning.resizing import CoupledUnits
 
-_VECTOR = 8  # Processors are fastest on widths that are multiples of this.
-_CLEAR_GAIN = 1.2  # The estimates of loss are no finer.
+_VECTOR_WIDTH = 8  # Processors are fastest on widths that are multiples of this.
+_TOLERATED_LOSS_RATIO = 1.2  # The estimates of loss are too rough to trust a smaller difference.
 
 
 class Allocation:
-    """One series of ever smaller models, in which each step takes the units that cost least for what they save.
+    """A series of ever smaller models. Each step removes the units that add least loss for what they save.
 
     Args:
-        gains: For each layer, what each of its units or heads adds to those before it.
-        operations: What is to be saved. Without them, units are.
+        gains: For each layer, how much each of its units or heads lowers the loss, from `by_redundancy`.
+        operations: If given, the saving is counted in operations. Otherwise it is counted in units.
     """
 
-    def __init__(self, layers: Sequence[Hidden], gains: Sequence[np.ndarray], operations: Operations | None) -> None:
+    def __init__(
+        self, layers: Sequence[CoupledUnits], gains: Sequence[np.ndarray], operations: Operations | None
+    ) -> None:
         self._units, self._blocks = np.array([[layer.units, layer.block] for layer in layers]).T
         self._operations = operations
-        # By the number that is left. Sorted, since a greedy choice need not gain ever less.
+        # Each layer's loss, by the number of units or heads left. The gains need sorting: greedy ones may rise.
         self._losses = [np.r_[np.sort(gain).cumsum()[::-1], 0] for gain in gains]
         self._series = self._make_series()
 
     def counts(self, amount: float) -> list[int]:
-        """The units or heads that each layer keeps. A share of units is taken evenly, unless that is clearly worse."""
+        """How many units or heads each layer keeps when the share `amount` of all units is removed.
+
+        Where units are counted, each layer loses the same share, unless that is clearly worse than the series.
+        """
         removed = self._units.sum() - self._series.sum(1)
         step = min(int(np.searchsorted(removed, round(amount * self._units.sum()))), len(removed) - 1)
-        shared = (self._series[step] // self._blocks).tolist()
+        greedy = (self._series[step] // self._blocks).tolist()
         even = counts_to_keep((self._units // self._blocks).tolist(), amount)
-        is_as_good = even @ self._blocks <= self._series[step].sum() and self._loss(even) < _CLEAR_GAIN * self._loss(
-            shared
-        )
-        return even if self._operations is None and is_as_good else shared
+        is_as_small = even @ self._blocks <= self._series[step].sum()
+        is_as_good = is_as_small and self._loss(even) < _TOLERATED_LOSS_RATIO * self._loss(greedy)
+        return even if self._operations is None and is_as_good else greedy
 
     def _loss(self, counts: Sequence[int]) -> float:
         return float(sum(losses[count] for losses, count in zip(self._losses, counts, strict=True)))
 
     def _make_series(self) -> np.ndarray:
-        """[steps, layers]: the units that are left."""
+        """[steps, layers]: how many units are left after each step."""
         units, left = self._units, self._units.copy()
         series = [units]
         sizes, costs = map(np.array, zip(*map(self._next_step, range(len(units)), units), strict=True))
@@ -55,8 +59,8 @@ class Allocation:
         return np.array(series)
 
     def _next_step(self, layer: int, left: int) -> tuple[int, float]:
-        """The units that it takes, and the loss for each."""
+        """How many units the layer's next step removes, and the loss per unit: infinite if none would be left."""
         block, losses = self._blocks[layer], self._losses[layer]
-        is_wide = self._operations is not None and block == 1 and left > 8 * _VECTOR
-        size = (left - 1) % _VECTOR + 1 if is_wide else block
+        is_wide = self._operations is not None and block == 1 and left > 8 * _VECTOR_WIDTH
+        size = (left - 1) % _VECTOR_WIDTH + 1 if is_wide else block
         return size, (losses[(left - size) // block] - losses[left // block] + 1e-30) / size if left > size else np.inf

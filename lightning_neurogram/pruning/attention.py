@@ -1,4 +1,4 @@
-"""`nn.MultiheadAttention` insists that its heads add up to the width of its input. This one does not."""
+"""Multi-head attention that can lose heads. `nn.MultiheadAttention` requires its heads to add up to its input width."""
 
 from typing import Any
 
@@ -21,6 +21,7 @@ class PrunedAttention(nn.Module):
 
     @staticmethod
     def can_replace(module: nn.Module) -> bool:
+        """Whether it is a plain `nn.MultiheadAttention`, without the options and hooks that this class would drop."""
         return (
             type(module) is nn.MultiheadAttention
             and module.bias_k is None
@@ -28,8 +29,8 @@ class PrunedAttention(nn.Module):
         )
 
     def written_to(self, original: Any) -> nn.Module:
-        """With all of its heads. The refit may have given the last layer a bias."""
-        original.out_proj.bias = self.out_proj.bias
+        """Copies the weights back into an `nn.MultiheadAttention`, and returns that. No head may have been removed."""
+        original.out_proj.bias = self.out_proj.bias  # Refitting may have added one.
         layers = self.q_proj, self.k_proj, self.v_proj, self.out_proj
         for layer, (weight, bias) in zip(layers, _weights_of(original), strict=True):
             weight.data.copy_(layer.weight)
@@ -48,10 +49,10 @@ class PrunedAttention(nn.Module):
         average_attn_weights: bool = True,
         is_causal: bool = False,
     ) -> tuple[Tensor, Tensor | None]:
-        """As in torch, `is_causal` only describes `attn_mask`. A mask for each head is for those that are left."""
-        steps = 1 if self.batch_first and query.ndim == 3 else 0
+        """As in torch, `is_causal` is only a hint about `attn_mask`. A per-head mask is for the remaining heads."""
+        sequence_axis = 1 if self.batch_first and query.ndim == 3 else 0
         queries, keys, values = (
-            layer(inputs).unflatten(-1, (self.num_heads, self.head_dim)).movedim(steps, -2)
+            layer(inputs).unflatten(-1, (self.num_heads, self.head_dim)).movedim(sequence_axis, -2)
             for layer, inputs in ((self.q_proj, query), (self.k_proj, key), (self.v_proj, value))
         )
         mask = None if attn_mask is None else _additive(attn_mask, queries)
@@ -67,10 +68,11 @@ class PrunedAttention(nn.Module):
             mixed, weights = weights @ values, weights.mean(-3) if average_attn_weights else weights
         else:
             mixed = F.scaled_dot_product_attention(queries, keys, values, mask, dropout)
-        return self.out_proj(mixed.movedim(-2, steps).flatten(-2)), weights
+        return self.out_proj(mixed.movedim(-2, sequence_axis).flatten(-2)), weights
 
 
 def _weights_of(attention: Any) -> list[tuple[Tensor, Tensor | None]]:
+    """The weight and the bias of the query, key, value and output projections."""
     joint, bias = attention.in_proj_weight, attention.in_proj_bias
     apart = attention.q_proj_weight, attention.k_proj_weight, attention.v_proj_weight
     pairs = zip(apart if joint is None else joint.chunk(3), [None] * 3 if bias is None else bias.chunk(3), strict=True)
@@ -86,4 +88,5 @@ def _linear(weight: Tensor, bias: Tensor | None) -> nn.Linear:
 
 
 def _additive(mask: Tensor, like: Tensor) -> Tensor:
+    """The mask as numbers to add to the attention scores."""
     return like.new_zeros(mask.shape).masked_fill(mask, -torch.inf) if mask.dtype == torch.bool else mask.to(like.dtype)

@@ -1,7 +1,8 @@
-"""The score against the share of units removed, for several criteria."""
+"""`compare_pruning`: a model's score against the share of units removed, for several criteria."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import ExitStack
+from itertools import product
 from typing import Any
 
 from torch import nn
@@ -62,8 +63,8 @@ def compare_pruning(
         >>> all(point.parameters < curves.parameters / 10 for point in curves.points)
         True
     """
-    methods = [(criterion, way) for criterion in criteria for way in ((True, False) if refit is None else (refit,))]
     check_request(criteria, amounts)
+    methods = list(product(criteria, (True, False) if refit is None else (refit,)))
     options = options or Options()
     with ExitStack() as stack:
         ready = stack.enter_context(for_pruning(model, data, task, options, halved=test_data is None))
@@ -72,15 +73,17 @@ def compare_pruning(
         else:
             trials = Trials(ready, stack.enter_context(for_pruning(model, test_data, task, options)))
         points = [
-            trials.measured(criterion, trials.pruner.kept(criterion, amount), way, PASSES_FOR_DISTILLING, amount)[1]
+            trials.measured(criterion, trials.pruner.kept(criterion, amount), refits, PASSES_FOR_DISTILLING, amount)[1]
             for amount in with_progress(amounts, "pruning")
-            for criterion, way in methods
+            for criterion, refits in methods
         ]
         return trials.curves(points)
 
 
 def check_request(criteria: Sequence[str], amounts: Sequence[float]) -> None:
-    if isinstance(criteria, str) or not isinstance(amounts, Iterable):
+    """Raises unless all criteria are known and all amounts are shares."""
+    # Not just any iterable: this check would use up a generator.
+    if any(isinstance(one, str) or not isinstance(one, Collection) for one in (criteria, amounts)):
         raise NeurogramError('criteria and amounts are lists, such as ["random"] and [0.5].')
     for criterion in criteria:
         check_choice("criterion", criterion, CRITERIA)

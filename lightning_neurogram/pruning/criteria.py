@@ -1,4 +1,4 @@
-"""Which units to keep."""
+"""The criteria by name, and the choice of the units to keep from their scores or their covariance."""
 
 from collections.abc import Sequence
 from typing import Literal, get_args
@@ -26,24 +26,27 @@ Example:
     ('redundancy', 'entropy', 'entropy_per_layer', 'profile', 'weight_norm', 'random')
 """
 CRITERIA: tuple[Criterion, ...] = get_args(Criterion)
-BEST = CRITERIA[0]
-_NEGLIGIBLE = 1e-8  # Of what the first unit explains.
+DEFAULT_CRITERION = CRITERIA[0]
+_NEGLIGIBLE = 1e-8  # The ranking stops once a unit explains less than this share of what the first one did.
 
 
 def counts_to_keep(units: Sequence[int], amount: float) -> list[int]:
-    """The same share of each layer, rounded so that the total is right, and at least one."""
+    """How many units each layer keeps if all lose the share `amount`: at least one, and the right total."""
     removed = np.diff(np.round(np.cumsum([0, *units]) * amount)).astype(int)
     return [max(count - gone, 1) for count, gone in zip(units, removed.tolist(), strict=True)]
 
 
 def highest_of_each_layer(scores: Sequence[np.ndarray], amount: float) -> list[np.ndarray]:
-    """For each layer, the units or heads that stay when the same share of each goes."""
+    """For each layer, the indices of the units or heads that stay when each layer loses its lowest-scoring `amount`."""
     counts = counts_to_keep([len(score) for score in scores], amount)
     return [np.argsort(-score, kind="stable")[:count] for score, count in zip(scores, counts, strict=True)]
 
 
 def highest_over_all_layers(scores: Sequence[np.ndarray], blocks: Sequence[int], amount: float) -> list[np.ndarray]:
-    """Likewise when the lowest-scoring share of all units goes. Each layer keeps its highest."""
+    """For each layer, the indices of the units or heads that stay when the lowest-scoring `amount` of all units goes.
+
+    Each layer keeps at least its best one. `blocks` has each layer's units per score: 1, or the size of a head.
+    """
     lengths = [len(score) for score in scores]
     everything = np.concatenate([np.where(np.arange(len(one)) == one.argmax(), np.inf, one) for one in scores])
     order, sizes = np.argsort(everything, kind="stable")[: -len(scores)], np.repeat(blocks, lengths)
@@ -53,45 +56,51 @@ def highest_over_all_layers(scores: Sequence[np.ndarray], blocks: Sequence[int],
 
 
 def by_redundancy(readers: Sequence[tuple[Tensor, Tensor]], block: int = 1) -> tuple[np.ndarray, np.ndarray]:
-    """One at a time, the unit that explains most of what the readers still lack: a pivoted Cholesky factorisation.
+    """Ranks units greedily: next is the one that explains most of what the ranked ones leave of the readers' effect.
+
+    This is a pivoted Cholesky factorisation of the units' covariance.
 
     Args:
-        readers: For each, the covariance of the units, and [units, any]: what each unit adds to the outputs.
-        block: So many neighbouring units count as one.
+        readers: For each layer that reads the units: their covariance, [units, units], and their effect on the model's
+            outputs, [units, any], as `ReaderStatistics` has them.
+        block: This many adjacent units are ranked as one, such as an attention head.
 
     Returns:
-        The blocks in that order, and what each explained.
+        The indices of the units or blocks, the most useful first, and how much each explained.
     """
-    spread, reach = (torch.stack(part).float() for part in zip(*readers, strict=True))
-    count, units = spread.shape[:2]
-    lacking, factor, variances = spread @ reach, torch.zeros_like(spread), spread.diagonal(0, 1, 2).clone()
-    floor = 1e-4 * variances.mean(1, keepdim=True) + 1e-30  # As in refitting, which cannot lean on what hardly varies.
-    within = spread.view(count, -1, block, units // block, block).diagonal(0, 1, 3).movedim(-1, 1).clone()
-    is_open = np.ones(units // block, bool)
+    covariance, effects = (torch.stack(part).float() for part in zip(*readers, strict=True))
+    count, units = covariance.shape[:2]
+    # `unexplained` and `variances` are those of the units' residuals after a regression on the ranked units.
+    unexplained, variances = covariance @ effects, covariance.diagonal(0, 1, 2).clone()
+    factor = torch.zeros_like(covariance)
+    # The same ridge as in refitting, which cannot predict much from a unit that hardly varies.
+    floor = 1e-4 * variances.mean(1, keepdim=True) + 1e-30
+    within_blocks = covariance.view(count, -1, block, units // block, block).diagonal(0, 1, 3).movedim(-1, 1).clone()
+    is_unranked = np.ones(units // block, bool)
     order: list[int] = []
     gains: list[float] = []
     for taken in range(0, units, block):
         if block == 1:
-            offers = (lacking.norm(dim=2).square() / (variances.clamp(min=0) + floor)).sum(0).numpy()
+            scores = (unexplained.norm(dim=2).square() / (variances.clamp(min=0) + floor)).sum(0).numpy()
         else:
-            parts = lacking.unflatten(1, (-1, block))
-            offers = parts * torch.linalg.solve(within + torch.diag_embed(floor[..., None].expand(-1, 1, block)), parts)
-            offers = offers.sum((0, 2, 3)).numpy()
-        best = int(np.where(is_open, offers, -np.inf).argmax())
-        if gains and offers[best] < _NEGLIGIBLE * gains[0]:
-            rest = np.flatnonzero(is_open)[np.argsort(-offers[is_open], kind="stable")]
-            return np.r_[order, rest], np.r_[gains, offers[rest] / len(rest)].clip(min=0)
-        is_open[best] = False
+            parts = unexplained.unflatten(1, (-1, block))
+            ridge = torch.diag_embed(floor[..., None].expand(-1, 1, block))
+            scores = (parts * torch.linalg.solve(within_blocks + ridge, parts)).sum((0, 2, 3)).numpy()
+        best = int(np.where(is_unranked, scores, -np.inf).argmax())
+        if gains and scores[best] < _NEGLIGIBLE * gains[0]:
+            rest = np.flatnonzero(is_unranked)[np.argsort(-scores[is_unranked], kind="stable")]
+            return np.r_[order, rest], np.r_[gains, scores[rest] / len(rest)].clip(min=0)
+        is_unranked[best] = False
         order.append(best)
-        gains.append(offers[best])
+        gains.append(scores[best])
         for row, unit in enumerate(range(best * block, (best + 1) * block), taken):
-            most = variances.clamp(min=0).sqrt()  # Holds in exact arithmetic; without it, rounding errors multiply.
+            most = variances.clamp(min=0).sqrt()  # A bound on the column, which keeps rounding errors from growing.
             scale = (most[:, unit, None].square() + floor).rsqrt()
             known = factor[:, :row]
-            column = ((spread[:, unit] - (known[:, None, :, unit] @ known)[:, 0]) * scale).clamp(-most, most)
+            column = ((covariance[:, unit] - (known[:, None, :, unit] @ known)[:, 0]) * scale).clamp(-most, most)
             factor[:, row] = column
-            lacking.baddbmm_(column[..., None], (lacking[:, unit] * scale)[:, None], alpha=-1)
+            unexplained.baddbmm_(column[..., None], (unexplained[:, unit] * scale)[:, None], alpha=-1)
             variances -= column.square()
             if block > 1:
-                within -= column.view(count, -1, block, 1) * column.view(count, -1, 1, block)
+                within_blocks -= column.view(count, -1, block, 1) * column.view(count, -1, 1, block)
     return np.array(order), np.array(gains).clip(min=0)

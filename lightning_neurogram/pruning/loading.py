@@ -1,4 +1,4 @@
-"""The way back to a pruned model from its checkpoint."""
+"""`load_pruned`: loads a pruned model's checkpoint."""
 
 import pickle
 from collections.abc import Mapping
@@ -12,10 +12,10 @@ from torch import Tensor, nn
 
 from lightning_neurogram.errors import NeurogramError
 from lightning_neurogram.integrations.torch_internals import plain_path
-from lightning_neurogram.pruning.plain_copy import as_in, copy_of, is_transposed, make_plain
+from lightning_neurogram.pruning.plain_copy import copy_of, is_transposed, make_plain, undo_make_plain
 from lightning_neurogram.pruning.resizing import (
-    HEADS,
-    Weighted,
+    HEADS_BUFFER,
+    LinearOrConv,
     is_depthwise,
     is_per_unit,
     keep_inputs,
@@ -64,14 +64,16 @@ def load_pruned(model: Model, checkpoint: str | PathLike[str] | Mapping[str, Any
     smaller = make_plain(copy_of(model))
     transposed = {plain_path(path) for path, module in model.named_modules() if is_transposed(module)}
     for path, module in smaller.named_modules():
-        own = {name: state.get(f"{path}.{name}".lstrip(".")) for name in ("weight", "running_mean", "bias", HEADS)}
+        own = {
+            name: state.get(f"{path}.{name}".lstrip(".")) for name in ("weight", "running_mean", "bias", HEADS_BUFFER)
+        }
         stored = own["running_mean"] if own["weight"] is None else own["weight"]
-        if (isinstance(module, Weighted) or is_per_unit(module)) and stored is not None:
+        if (isinstance(module, LinearOrConv) or is_per_unit(module)) and stored is not None:
             _fit_to(module, stored.T if path in transposed else stored, has_bias=own["bias"] is not None)
-        if (heads := own[HEADS]) is not None:
+        if (heads := own[HEADS_BUFFER]) is not None:
             before, after, size = heads.tolist()
-            set_heads(module, int(getattr(module, HEADS, [0, before])[1]), after, size)
-    smaller = as_in(model, smaller)
+            set_heads(module, int(getattr(module, HEADS_BUFFER, [0, before])[1]), after, size)
+    smaller = undo_make_plain(model, smaller)
     try:
         smaller.load_state_dict(state)
     except RuntimeError as error:
@@ -80,6 +82,7 @@ def load_pruned(model: Model, checkpoint: str | PathLike[str] | Mapping[str, Any
 
 
 def _fit_to(module: Any, stored: Tensor, has_bias: bool) -> None:
+    """Shrinks the module to the shape of its `stored` weight or running mean. Loading then overwrites the values."""
     own = module.running_mean if module.weight is None else module.weight
     if own is None or stored.ndim != own.ndim:
         return

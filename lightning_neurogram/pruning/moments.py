@@ -1,4 +1,4 @@
-"""Means and covariances of what layers read, gathered in passing."""
+"""Running means and covariances of a layer's inputs, and the rows from which they are taken."""
 
 import torch
 from torch import Tensor, nn
@@ -7,7 +7,10 @@ from lightning_neurogram.capture.arithmetic import exact_products
 
 
 class Moments:
-    """Of weighted rows of numbers, summed around the first batch's mean so that float32 products lose nothing."""
+    """The weighted mean and covariance of rows that arrive in batches.
+
+    The sums are taken around the first batch's mean, so that float32 products do not lose precision.
+    """
 
     def __init__(self, columns: int) -> None:
         self._weight = self._squared_weights = 0.0
@@ -29,7 +32,7 @@ class Moments:
 
     @property
     def count(self) -> float:
-        """So many rows of equal weight would say as much."""
+        """The effective sample size: how many equally weighted rows would be as precise."""
         return self._weight**2 / self._squared_weights if self._weight else 0
 
     @property
@@ -42,15 +45,19 @@ class Moments:
         return self._products.cpu().double() / (self._weight or 1) - torch.outer(offset, offset)
 
 
-def thinned(weights: Tensor, most: float) -> tuple[Tensor, Tensor]:
-    """The numbers of about so many rows at most, drawn by their weights, and how many each stands for."""
+def subsampled(weights: Tensor, most: float) -> tuple[Tensor, Tensor]:
+    """Draws about `most` rows at most, with probabilities in proportion to their weights.
+
+    Returns:
+        The rows' indices, and how many rows each stands for.
+    """
     chances = weights * (most / weights.sum()) if most < len(weights) else (weights > 0).float()
     rows = (torch.rand(len(weights)).to(weights) < chances).nonzero()[:, 0]
     return rows, 1 / chances[rows].clamp(max=1)
 
 
 def unit_rows(reader: nn.Module, inputs: Tensor, units: int, examples: int) -> Tensor:
-    """[examples, positions, units]. Where no axis is that of the examples, each row counts as one."""
+    """A reader's inputs as [examples, positions, units]. If no axis is the batch's, each row counts as an example."""
     is_linear = isinstance(reader, nn.Linear)
     rows = torch.atleast_2d(inputs).unflatten(-1, (units, -1)).mT if is_linear else inputs.movedim(1, -1)
     axis = 1 if rows.ndim > 3 and rows.shape[0] != examples == rows.shape[1] else 0

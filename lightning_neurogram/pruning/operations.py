@@ -1,4 +1,4 @@
-"""How many operations a model takes, and would take with fewer units; and how long."""
+"""Counts a model's operations, predicts them for fewer units, and times a smaller model against the original."""
 
 import time
 from collections.abc import Sequence
@@ -14,41 +14,48 @@ from lightning_neurogram.capture.data.batches import Batch
 from lightning_neurogram.capture.model.runner import PrivateModel
 from lightning_neurogram.integrations.torch_internals import without_fused_rnns
 from lightning_neurogram.pruning.outputs import Outputs
-from lightning_neurogram.pruning.resizing import Hidden, Weighted
+from lightning_neurogram.pruning.resizing import CoupledUnits, LinearOrConv
 
 
 class Operations:
-    """Multiplications and additions for one example of the trial batch, as torch's `FlopCounterMode` counts them."""
+    """Multiplications and additions per example of the trial batch, as torch's `FlopCounterMode` counts them.
 
-    def __init__(self, outputs: Outputs, layers: Sequence[Hidden]) -> None:
-        making = {path: n for n, layer in enumerate(layers) for path in (*layer.makers, *layer.passing)}
+    Attributes:
+        whole: The count for the full model.
+    """
+
+    def __init__(self, outputs: Outputs, layers: Sequence[CoupledUnits]) -> None:
+        producing = {path: n for n, layer in enumerate(layers) for path in (*layer.producers, *layer.per_unit)}
         reading = {path: n for n, layer in enumerate(layers) for path in layer.readers}
         self._outputs, self._layers, model = outputs, len(layers), outputs.task.runner.model
         owners = {layer.heads.owner: number for number, layer in enumerate(layers) if layer.heads}
-        weighted = [path for path, module in model.named_modules() if isinstance(module, Weighted)]
+        weighted = [path for path, module in model.named_modules() if isinstance(module, LinearOrConv)]
         self.whole, counts = self._counted(model, [*weighted, *owners])
-        for owner in owners:  # What is left is the products of its queries, keys and values.
+        for owner in owners:  # Without its projections, an attention's count is its query-key and value products.
             counts[owner] -= sum(counts[path] for path in weighted if path.startswith(f"{owner}.".lstrip(".")))
         self._counts = np.array(list(counts.values()))
-        self._making, self._reading = (
-            np.array([one.get(path, len(layers)) for path in counts]) for one in (making | owners, reading)
+        # For each counted module, the layer that it produces and the one that it reads; `len(layers)` for none.
+        self._producing, self._reading = (
+            np.array([one.get(path, len(layers)) for path in counts]) for one in (producing | owners, reading)
         )
 
     def of(self, model: nn.Module) -> float:
+        """The count for another model, such as a pruned one."""
         return self._counted(model, [])[0]
 
     def expected(self, shares: np.ndarray) -> float:
-        """With these shares of each layer left."""
+        """Predicts the count when each layer keeps this share of its units."""
         shares = np.append(shares, 1)
-        return self.whole - float(self._counts @ (1 - shares[self._making] * shares[self._reading]))
+        return self.whole - float(self._counts @ (1 - shares[self._producing] * shares[self._reading]))
 
     def slopes(self, shares: np.ndarray) -> np.ndarray:
-        """Of `expected`, for each layer."""
-        shares, making, reading = np.append(shares, 1), self._making, self._reading
+        """The derivative of `expected` with respect to each layer's share."""
+        shares, producing, reading = np.append(shares, 1), self._producing, self._reading
         sums = partial(np.bincount, minlength=self._layers + 1)
-        return (sums(making, self._counts * shares[reading]) + sums(reading, self._counts * shares[making]))[:-1]
+        return (sums(producing, self._counts * shares[reading]) + sums(reading, self._counts * shares[producing]))[:-1]
 
     def _counted(self, model: nn.Module, paths: Sequence[str]) -> tuple[float, dict[str, float]]:
+        """The model's total, and the count within each module at `paths`."""
         task = self._outputs.task
 
         def run(private: PrivateModel) -> tuple[float, dict[str, float]]:
@@ -69,7 +76,7 @@ class Operations:
 
 
 def times_as_fast(outputs: Outputs, smaller: nn.Module, batch: Batch, rounds: int = 3) -> float:
-    """The best of a few passes of each model over one batch, in turns."""
+    """The original's time for one batch over the smaller model's, each the best of a few alternating passes."""
 
     def seconds(private: PrivateModel) -> float:
         start = time.perf_counter()

@@ -1,4 +1,4 @@
-"""What a smaller model has to reproduce, and how far it is from that."""
+"""The outputs that a smaller model has to reproduce, and how far it is from them."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -17,17 +17,23 @@ from lightning_neurogram.options import MEGABYTE, Options
 from lightning_neurogram.pruning.graph import logits_of_whole_step
 from lightning_neurogram.tasks.bound import BoundTask
 
-_TEMPERATURE = 2  # Above 1, even a sure prediction says something about the other classes.
+_TEMPERATURE = 2  # Softens the probabilities, so that confident predictions still rank the other classes.
 
 
 @dataclass(frozen=True)
 class Outputs:
-    """The task's output, and then those of the `side_readers`."""
+    """Runs a model for a list of tensors: the output that the task scores, then the output of each side reader.
+
+    Attributes:
+        side_readers: The paths of the layers that read prunable units but do not lead to the scored output, such as a
+            second head.
+    """
 
     task: BoundTask
     side_readers: Collection[str]
 
     def of(self, private: PrivateModel, batch: Batch, attached: bool = False) -> list[Tensor]:
+        """The outputs for one batch. With `attached`, the scored one keeps its autograd graph."""
         focus = Focus(self.task.output_readout, attached=attached)
         if not self.side_readers:
             logits = observed(private, focus, batch).logits
@@ -48,10 +54,11 @@ class Outputs:
         ]
 
     def of_model(self, model: nn.Module, batch: Batch) -> list[Tensor]:
+        """The outputs of any model of this architecture, which runs on a private copy."""
         return self.task.runner.on(model).privately(lambda private: self.of(private, batch))
 
     def divergence(self, found: Sequence[Tensor], wanted: Sequence[Tensor]) -> Tensor:
-        """Kullback and Leibler's for scores of classes; for the rest, the squared error as a share of the variance."""
+        """The sum over the outputs: KL divergence for class logits, otherwise half the MSE over the variance."""
         total = torch.zeros((), device=wanted[0].device)
         for number, (own, other) in enumerate(zip(found, wanted, strict=True)):
             own, other = _finite(own), _finite(other)
@@ -63,7 +70,11 @@ class Outputs:
         return total
 
     def probe(self, outputs: Sequence[Tensor]) -> Tensor:
-        """A random number whose gradient's covariance is the curvature of the divergence, times the examples."""
+        """A random scalar to backpropagate in place of a loss, which needs no labels.
+
+        The expected outer product of its gradient is the Gauss-Newton curvature of `divergence`. So one backward pass
+        estimates how much an error in any unit would add to that.
+        """
         total = torch.zeros((), device=outputs[0].device)
         for number, output in enumerate(map(_finite, outputs)):
             noise, values = torch.randn(output.shape).to(output), output.detach()
@@ -78,6 +89,7 @@ class Outputs:
         return total
 
     def _class_axis(self, number: int, output: Tensor) -> int | None:
+        """The axis of the classes if output `number` is class logits, and otherwise None."""
         task = self.task
         if number or not task.has_predictions or task.targets in ("number", "classes") or task.classes < 2:
             return None
@@ -85,17 +97,17 @@ class Outputs:
         return axes[0] if len(axes) == 1 else None
 
 
-class Originals:
-    """The whole model's outputs, which are kept while the cache has room."""
+class OriginalOutputs:
+    """The full model's outputs for each batch, cached up to `Options.cache_mb`."""
 
     def __init__(self, outputs: Outputs, options: Options) -> None:
         self._outputs, self._room = outputs, options.cache_mb * MEGABYTE
         self._kept: dict[tuple[bytes, float], list[Tensor]] = {}
 
     def of(self, batch: Batch) -> list[Tensor]:
-        key = batch.indices.tobytes(), float(checksum(batch.content))  # A batch that is read again may differ.
+        key = batch.indices.tobytes(), float(checksum(batch.content))  # Random transforms change a reread batch.
         if (found := self._kept.get(key)) is None:
-            with same_generators_afterwards():  # The smaller model has to draw the same numbers.
+            with same_generators_afterwards():  # So that the smaller model draws the same random numbers.
                 found = self._outputs.of_model(self._outputs.task.runner.model, batch)
             if (size := sum(one.nbytes for one in found)) <= self._room:
                 self._kept[key], self._room = found, self._room - size
@@ -106,7 +118,7 @@ class Originals:
         return float(self._outputs.divergence(found, wanted))
 
     def change_of_other_heads(self, model: nn.Module, batch: Batch) -> list[float]:
-        """For each, the squared change of its outputs as a share of their variance."""
+        """For each side reader, the mean squared change of its output, over the variance of the original's."""
         wanted, found = self.of(batch), self._outputs.of_model(model, batch)
         return [
             float(F.mse_loss(own, other) / _variance(other)) for own, other in zip(found[1:], wanted[1:], strict=True)
@@ -114,7 +126,7 @@ class Originals:
 
 
 def _finite(output: Tensor) -> Tensor:
-    """Models mask classes with minus infinity."""
+    """Replaces NaNs and infinities, since models mask classes with minus infinity."""
     return output.nan_to_num(0, 1e4, -1e4)
 
 

@@ -1,4 +1,4 @@
-"""A copy of a model in which all that can be pruned is a plain `Linear` or convolution, and the way back."""
+"""Copies a model so that every prunable layer is a plain `Linear` or convolution, and converts it back afterwards."""
 
 from torch import nn
 
@@ -8,22 +8,22 @@ from lightning_neurogram.pruning.attention import PrunedAttention
 
 
 def copy_of(model: nn.Module) -> nn.Module:
-    """An eager one, without a Trainer: what torch.compile wrapped would go on running the original."""
+    """A copy without the Trainer and without torch.compile, whose wrappers would go on running the original."""
     copier = Copier(keeps_connections=True)
     for module in model.modules():
         if (trainer := vars(module).get("_trainer")) is not None:
             copier.replace(trainer, None)
-    twin = copier.copy(model)
-    for module in twin.modules():
+    copy = copier.copy(model)
+    for module in copy.modules():
         if getattr(module, "_compiler_ctx", None) is not None:
             for method in ("forward", "training_step", "validation_step", "test_step", "predict_step"):
                 vars(module).pop(method, None)
             module._compiler_ctx = None
-    return twin
+    return copy
 
 
 def make_plain(model: nn.Module) -> nn.Module:
-    """In place."""
+    """Replaces, in place, each Hugging Face `Conv1D` by a `Linear` and each attention by a `PrunedAttention`."""
     for path, module in list(model.named_modules()):
         if is_transposed(module):
             weight = module.get_parameter("weight")
@@ -33,15 +33,18 @@ def make_plain(model: nn.Module) -> nn.Module:
     return model
 
 
-def as_in(original: nn.Module, model: nn.Module) -> nn.Module:
-    """Undoes `make_plain` in place, but for attention that has lost heads. Each module gets its original's mode."""
+def undo_make_plain(original: nn.Module, model: nn.Module) -> nn.Module:
+    """Gives `model` the module types and the training modes of `original`, in place.
+
+    An attention that has lost heads has to remain a `PrunedAttention`.
+    """
     for path, module in original.named_modules():
         own = model.get_submodule(path := plain_path(path))
         if is_transposed(module):
-            twin = object.__new__(type(module))
-            nn.Module.__init__(twin)
-            vars(twin).update(nf=own.out_features, nx=own.in_features)
-            model.set_submodule(path, _transposed(own, twin))
+            copy = object.__new__(type(module))
+            nn.Module.__init__(copy)
+            vars(copy).update(nf=own.out_features, nx=own.in_features)
+            model.set_submodule(path, _transposed(own, copy))
         elif isinstance(own, PrunedAttention) and isinstance(module, nn.MultiheadAttention):
             model.set_submodule(path, own.written_to(copy_of(module)) if own.num_heads == module.num_heads else own)
     modes = {plain_path(path): module.training for path, module in original.named_modules()}
@@ -60,6 +63,7 @@ def is_transposed(module: nn.Module) -> bool:
 
 
 def _transposed(source: nn.Module, module: nn.Module) -> nn.Module:
+    """Gives `module` the transposed weight and the bias of `source`."""
     weight = source.get_parameter("weight")
     module.weight, module.bias = nn.Parameter(weight.detach().T.contiguous(), weight.requires_grad), source.bias
     return module

@@ -1,4 +1,4 @@
-"""A trial of each removal that the graph suggests: it must change the outputs exactly as silencing the units does."""
+"""Tries each removal that the graph suggests. It is safe only if it changes the outputs as zeroing the units does."""
 
 import textwrap
 from collections.abc import Callable
@@ -14,27 +14,38 @@ from lightning_neurogram.capture.observer import Focus, observed
 from lightning_neurogram.errors import NeurogramError, is_out_of_memory
 from lightning_neurogram.pruning.outputs import Outputs
 from lightning_neurogram.pruning.plain_copy import copy_of
-from lightning_neurogram.pruning.resizing import Hidden, in_blocks, shrink
+from lightning_neurogram.pruning.resizing import CoupledUnits, in_blocks, shrink
 from lightning_neurogram.pruning.structure import structure_of
 from lightning_neurogram.tasks.bound import BoundTask
 
-_MISFITS = (RuntimeError, ValueError, AssertionError, IndexError)
+_SHAPE_ERRORS = (RuntimeError, ValueError, AssertionError, IndexError)  # How model code fails on an unexpected size.
 
 
 @dataclass(frozen=True)
 class Prunable:
-    """The layers that can shrink, in the order in which they run; and the others, each with the reason."""
+    """Which layers of a model can be pruned.
 
-    layers: list[Hidden]
+    Attributes:
+        layers: Those that can, in the order in which they run.
+        left_alone: For the path of each other layer, the reason why it cannot.
+        outputs: What a smaller model has to reproduce.
+    """
+
+    layers: list[CoupledUnits]
     left_alone: dict[str, str]
     outputs: Outputs
 
 
 def find_prunable(task: BoundTask, check: Callable[[], None], most_units: int) -> Prunable:
-    """`check` is called before each pass, and may raise. The task's model must come from `make_plain`."""
+    """Finds the layers that can be pruned. The task's model must come from `make_plain`.
+
+    Args:
+        check: Called before each trial. It raises to give up.
+        most_units: Wider layers are left alone.
+    """
     check()
     found = structure_of(task)
-    suggested = list(dict.fromkeys(one for one in found.layers.values() if isinstance(one, Hidden)))
+    suggested = list(dict.fromkeys(one for one in found.layers.values() if isinstance(one, CoupledUnits)))
     reasons = {
         one.name: f"it has {one.units} units, and the limit is {most_units}"
         for one in suggested
@@ -42,31 +53,31 @@ def find_prunable(task: BoundTask, check: Callable[[], None], most_units: int) -
     }
     outputs = Outputs(task, sorted(found.side_readers & {path for one in suggested for path in one.readers}))
 
-    def proven(layers: list[Hidden]) -> list[Hidden]:
+    def confirmed(layers: list[CoupledUnits]) -> list[CoupledUnits]:
+        """Those that pass. All are tried at once, and a set that fails is split in half to find the cause."""
         check()
-        if not layers or (reason := _failure(layers, outputs) or _failure_apart(layers, outputs)) is None:
+        if not layers or (reason := _failure(layers, outputs) or _failure_with_unequal_heads(layers, outputs)) is None:
             return layers
         if len(layers) > 1:
-            return proven(layers[: len(layers) // 2]) + proven(layers[len(layers) // 2 :])
+            return confirmed(layers[: len(layers) // 2]) + confirmed(layers[len(layers) // 2 :])
         (layer,) = layers
-        heads = layer.heads if len(layer.makers) == 1 else None
-        if (
-            heads
-            and not heads.interleaved
-            and (same := proven([replace(layer, heads=replace(heads, interleaved=True))]))
-        ):
-            return same
+        if layer.heads and not layer.heads.interleaved and len(layer.producers) == 1:
+            # A joint query-key-value projection has two common orders of rows, and the graph does not tell which.
+            interleaved = replace(layer, heads=replace(layer.heads, interleaved=True))
+            if passed := confirmed([interleaved]):
+                return passed
         reasons[layer.name] = found.suspicions.get(layer.name, reason)
         return []
 
-    layers = proven([one for one in suggested if one.name not in reasons])
+    layers = confirmed([one for one in suggested if one.name not in reasons])
     left_alone = {path: one if isinstance(one, str) else reasons.get(one.name) for path, one in found.layers.items()}
     return Prunable(layers, {path: reason for path, reason in left_alone.items() if reason}, outputs)
 
 
-def _failure(layers: list[Hidden], outputs: Outputs) -> str | None:
+def _failure(layers: list[CoupledUnits], outputs: Outputs) -> str | None:
+    """Why removing some units of all these layers at once is not safe; None if it is."""
     task = outputs.task
-    smaller, silenced = copy_of(task.runner.model), copy_of(task.runner.model)
+    smaller, zeroed = copy_of(task.runner.model), copy_of(task.runner.model)
 
     def run(model: nn.Module) -> list[Tensor]:
         seed_host_generators(0)
@@ -78,12 +89,12 @@ def _failure(layers: list[Hidden], outputs: Outputs) -> str | None:
             stays = _irregular_choice(layer.units // layer.block)
             shrink(smaller, layer, in_blocks(np.flatnonzero(stays), layer.block))
             for path in layer.readers:
-                weight = silenced.get_parameter(f"{path}.weight").data
+                weight = zeroed.get_parameter(f"{path}.weight").data
                 weight.unflatten(1, (len(stays), -1))[:, torch.from_numpy(~stays)] = 0
-        found, wanted = run(smaller), run(silenced)
+        found, wanted = run(smaller), run(zeroed)
     except NeurogramError:
         raise
-    except _MISFITS as error:
+    except _SHAPE_ERRORS as error:
         if is_out_of_memory(error):
             raise
         return f"the model's code fails with fewer {what}: {textwrap.shorten(str(error), 100)}"
@@ -94,13 +105,16 @@ def _failure(layers: list[Hidden], outputs: Outputs) -> str | None:
         tolerance = max(1e-3, 8 * precision) * float(other.nan_to_num(0, 0, 0).abs().max())
         if not torch.allclose(own, other, rtol=0, atol=tolerance):
             return f"the model's code mixes its {what}, so removing some changes the others"
-    if not _trains(task, smaller) and _trains(task, silenced):
+    if not _trains(task, smaller) and _trains(task, zeroed):
         return f"code that runs only in training fails with fewer {what}"
     return None
 
 
-def _failure_apart(layers: list[Hidden], outputs: Outputs) -> str | None:
-    """Attentions that share a mask or a bias need equal numbers of heads. These few trials part every pair."""
+def _failure_with_unequal_heads(layers: list[CoupledUnits], outputs: Outputs) -> str | None:
+    """Attentions that share a mask or a bias need equal numbers of heads, which pruning all alike would not show.
+
+    So each trial prunes the attentions whose number has one bit set. Any two differ in some bit.
+    """
     attentions = [layer for layer in layers if layer.heads]
     bits = range(max(len(attentions) - 1, 0).bit_length())
     parts = ([layer for number, layer in enumerate(attentions) if number >> bit & 1] for bit in bits)
@@ -108,11 +122,13 @@ def _failure_apart(layers: list[Hidden], outputs: Outputs) -> str | None:
 
 
 def _irregular_choice(count: int) -> np.ndarray:
-    """About two thirds, and an odd number, so that code which needs a pattern or pairs does not pass by chance."""
+    """A mask of the units to keep: a random two thirds, and an odd number, so that code which needs pairs fails."""
     return np.random.default_rng(0).permutation(count) < min(2 * count // 3 | 1, count - 1)
 
 
 def _trains(task: BoundTask, model: nn.Module) -> bool:
+    """Whether the model runs in training mode without an error."""
+
     def run(private: PrivateModel) -> None:
         for module in private.model.modules():
             module.training = True
@@ -121,6 +137,6 @@ def _trains(task: BoundTask, model: nn.Module) -> bool:
     step = task.runner.harness.training_step if isinstance(task.runner.call, str) else None
     try:
         replace(task.runner.on(model), call=step or task.runner.call).privately(run)
-    except (*_MISFITS, AttributeError, TypeError):
+    except (*_SHAPE_ERRORS, AttributeError, TypeError):
         return False
     return True

@@ -1,4 +1,4 @@
-"""A smaller copy of a model."""
+"""`prune`: makes a smaller copy of a model."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar, cast
@@ -12,10 +12,10 @@ from lightning_neurogram.profiling.set_up import by_reason
 from lightning_neurogram.pruning.comparison import check_request, is_share
 from lightning_neurogram.pruning.criteria import Criterion
 from lightning_neurogram.pruning.operations import times_as_fast
-from lightning_neurogram.pruning.plain_copy import as_in
+from lightning_neurogram.pruning.plain_copy import undo_make_plain
 from lightning_neurogram.pruning.pruner import Kept, Pruner
 from lightning_neurogram.pruning.search import smallest_within
-from lightning_neurogram.pruning.trials import Trials, for_pruning, halves_of, parameters_of
+from lightning_neurogram.pruning.trials import Trials, count_parameters, for_pruning, halves_of
 from lightning_neurogram.tasks.classification.task import Task
 
 Model = TypeVar("Model", bound=nn.Module)
@@ -98,13 +98,13 @@ def prune(
             pruner = Pruner(ready)
             if remove is not None:
                 kept = _without(pruner, remove)
+            elif speedup is not None:
+                kept = _for_speedup(pruner, criterion, speedup)
             else:
-                kept = (
-                    pruner.kept(criterion, amount or 0) if speedup is None else _for_speedup(pruner, criterion, speedup)
-                )
+                kept = pruner.kept(criterion, amount or 0)
             smaller = pruner.smaller(kept, refit)
         log.info(_summary(pruner, smaller))
-    return cast(Model, as_in(model, smaller))
+    return cast(Model, undo_make_plain(model, smaller))
 
 
 def _for_speedup(pruner: Pruner, criterion: str, speedup: float) -> Kept:
@@ -118,7 +118,8 @@ def _for_speedup(pruner: Pruner, criterion: str, speedup: float) -> Kept:
 
 
 def _without(pruner: Pruner, remove: Mapping[str, Iterable[int]]) -> Kept:
-    layers = {name: layer for layer in pruner.layers for name in (*layer.maps, *layer.makers)}
+    """Checks the user's `remove`, and returns the units that stay."""
+    layers = {name: layer for layer in pruner.layers for name in (*layer.maps, *layer.producers)}
     stays = {layer.name: np.ones(layer.units, bool) for layer in pruner.layers}
     for name, given in remove.items():
         if name in pruner.left_alone:
@@ -149,6 +150,6 @@ def _summary(pruner: Pruner, smaller: nn.Module) -> str:
     faster = pruner.sample.first(lambda batch: times_as_fast(pruner.outputs, smaller, batch))
     return (
         f"Neurogram: the pruned model takes {fewer:.2f} times fewer operations, ran {faster:.1f} times as fast on one "
-        f"batch, and has {parameters_of(smaller):,} of {parameters_of(whole):,} parameters. "
+        f"batch, and has {count_parameters(smaller):,} of {count_parameters(whole):,} parameters. "
         f"Kept: {shortlist(sizes, 30)}. Left alone: {by_reason(pruner.left_alone)}."
     )

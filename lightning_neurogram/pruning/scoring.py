@@ -1,4 +1,4 @@
-"""How well models do on one sample, and how sure their difference is."""
+"""Scores models on one sample, with a confidence interval for their difference from the full model."""
 
 from functools import partial
 
@@ -10,15 +10,19 @@ from torch import Tensor, nn
 from lightning_neurogram.errors import NeurogramError
 from lightning_neurogram.profiling.set_up import SetUp
 
-_LEAST_BATCHES = 10  # The spread among them gives the error.
-_UNSEEN_CHANGES = 2  # A sample in which no prediction changed does not show that none does.
+_LEAST_BATCHES = 10  # The sampling error is estimated from the spread between batches.
+# The variance of this many changed predictions is always added, or a sample without any would give a margin of zero.
+_UNSEEN_CHANGES = 2
 
 
 class Scorer:
-    """By the task's `measure`.
+    """Scores smaller models by the task's `measure`.
 
     Attributes:
-        score: The whole model's.
+        score: The full model's score.
+
+    Raises:
+        NeurogramError: If the task cannot be scored, as without labels.
     """
 
     def __init__(self, whole: nn.Module, ready: SetUp) -> None:
@@ -30,7 +34,7 @@ class Scorer:
         self.score = self._task.score(self._whole.sum(0))
 
     def score_and_margin(self, model: nn.Module) -> tuple[float, float]:
-        """The margin is half of the 95% interval of its cost, by a jackknife over the batches."""
+        """The model's score, and half the width of the 95% interval of its cost, by a jackknife over the batches."""
         tallies, score, count = self._tallies(model), self._task.score, len(self._whole)
         before, after = self._whole.sum(0), tallies.sum(0)
         if count < 2:
@@ -42,5 +46,6 @@ class Scorer:
         return score(after), float(margin) if np.isfinite(margin) else np.inf
 
     def _tallies(self, model: nn.Module) -> Tensor:
+        """[batches, ...]: each batch's sums, from whose total the task computes a score."""
         task = self._task.with_runner(self._task.runner.on(model))
         return torch.stack([one.cpu().double() for one in self.sample.map(partial(task.tally_of, self.sample))])

@@ -1,4 +1,4 @@
-"""Smaller models that are chosen on one sample and scored on another."""
+"""Sets up the data for pruning, and scores on one sample the smaller models that were chosen on another."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -17,19 +17,23 @@ from lightning_neurogram.capture.request import Request
 from lightning_neurogram.options import Options
 from lightning_neurogram.profiling.compute import set_up_alone
 from lightning_neurogram.profiling.set_up import SetUp
-from lightning_neurogram.pruning.outputs import Originals
+from lightning_neurogram.pruning.outputs import OriginalOutputs
 from lightning_neurogram.pruning.plain_copy import copy_of, make_plain
-from lightning_neurogram.pruning.pruner import NO_HURRY, Kept, Limits, Pruner
+from lightning_neurogram.pruning.pruner import DEFAULT_LIMITS, Kept, Limits, Pruner
 from lightning_neurogram.pruning.scoring import Scorer
 from lightning_neurogram.results.pruning_curves import Pruned, PruningCurves
 
-_EXAMPLES_IN_AN_UTTERANCE = 5
-_CHANGE_PER_COST = 3  # A change of 3% of their spread turns about 1% of a classifier's decisions.
+_EXAMPLES_IN_AN_UTTERANCE = 5  # An utterance counts as this many of `max_examples`.
+# Changing a classifier's logits by 3% of their standard deviation flips about 1% of its decisions.
+_CHANGE_PER_COST = 3
 
 
 @contextmanager
 def for_pruning(model: nn.Module, data: Any, task: Any, options: Options, halved: bool = False) -> Iterator[SetUp]:
-    """As many examples as the options allow, even over the labels if there are any; twice as many if `halved`."""
+    """Sets up a plain copy of the model, and a sample that is stratified by label if there are labels.
+
+    The sample has up to `max_examples`, or twice as many if it is to be `halved`.
+    """
     options = replace(options, max_examples=options.max_examples * (1 + halved))
     request = Request(
         None,
@@ -46,6 +50,7 @@ def for_pruning(model: nn.Module, data: Any, task: Any, options: Options, halved
 
 
 def on_a_copy(ready: SetUp) -> SetUp:
+    """The same set-up on a `make_plain` copy of the model, which has the first rank's buffers."""
     runner = ready.runner.with_first_ranks_buffers(ready.sample.ranks)
     model = ready.sample.ranks.together(lambda: copy_of(runner.model))
     for (name, _), tensor in zip(tensors_of(runner.model).items(), tensors_of(model).values(), strict=True):
@@ -55,33 +60,41 @@ def on_a_copy(ready: SetUp) -> SetUp:
 
 
 def halves_of(ready: SetUp, most: float = np.inf) -> tuple[SetUp, SetUp]:
-    """One to choose on, and one to score on, each of at most about so many examples."""
+    """Splits the sample into a half to choose units on and a half to score on, of about `most` examples at most."""
     choosing, scoring = (replace(ready, sample=half.fewer(most)) for half in ready.sample.halves(Ranks()))
     return choosing, scoring
 
 
 class Trials:
-    def __init__(self, choosing: SetUp, scoring: SetUp, limits: Limits = NO_HURRY) -> None:
+    """Builds smaller models on the `choosing` sample, and scores them on the `scoring` one."""
+
+    def __init__(self, choosing: SetUp, scoring: SetUp, limits: Limits = DEFAULT_LIMITS) -> None:
         self.pruner = Pruner(choosing, limits)
         self.scorer = Scorer(choosing.runner.model, scoring)
-        self._originals = Originals(self.pruner.outputs, self.pruner.options)
+        self._originals = OriginalOutputs(self.pruner.outputs, self.pruner.options)
 
     def measured(
         self, criterion: str, kept: Kept, refit: bool, passes: float, amount: float | None = None
     ) -> tuple[nn.Module, Pruned]:
-        """`amount` is the share that was asked for; by default, that which `kept` leaves out."""
+        """The smaller model and its score.
+
+        `refit` and `passes` are as for `Pruner.smaller`. `amount` is the share to report; by default, that removed.
+        """
         pruner = self.pruner
         model = pruner.smaller(kept, refit, passes)
         score, margin = self.scorer.score_and_margin(model)
         amount = 1 - sum(map(len, kept.values())) / int(pruner.units.sum()) if amount is None else amount
         lists = {name: units.tolist() for name, units in kept.items()}
-        return model, Pruned(criterion, refit, amount, score, parameters_of(model), lists, margin, pruner.speedup(kept))
+        return model, Pruned(
+            criterion, refit, amount, score, count_parameters(model), lists, margin, pruner.speedup(kept)
+        )
 
     def cost(self, point: Pruned) -> float:
+        """How much worse it scores than the full model."""
         return self.scorer.measure.cost(self.scorer.score, point.score)
 
-    def spares_other_heads(self, model: nn.Module, limit: float) -> bool:
-        """Those have no score, so the limit is on the change of their outputs."""
+    def keeps_other_heads(self, model: nn.Module, limit: float) -> bool:
+        """Whether the other heads' outputs change little enough for a cost of `limit`. They have no score to go by."""
         if not self.pruner.outputs.side_readers:
             return True
         changes = self.scorer.sample.map(partial(self._originals.change_of_other_heads, model))
@@ -91,7 +104,7 @@ class Trials:
         pruner, scorer = self.pruner, self.scorer
         return PruningCurves(
             scorer.score,
-            parameters_of(pruner.runner.model),
+            count_parameters(pruner.runner.model),
             {layer.name: layer.units for layer in pruner.layers},
             pruner.left_alone,
             list(points),
@@ -101,5 +114,5 @@ class Trials:
         )
 
 
-def parameters_of(model: nn.Module) -> int:
+def count_parameters(model: nn.Module) -> int:
     return sum(parameter.numel() for parameter in model.parameters())

@@ -270,6 +270,15 @@ def test_bad_arguments_are_named(arguments, message):
         prune(mlp(), DATA, **arguments)
 
 
+@pytest.mark.parametrize(
+    ("criteria", "amounts"),
+    [("random", [0.5]), (None, [0.5]), (iter(["random"]), [0.5]), (["random"], 0.5), (["random"], iter([0.5]))],
+)
+def test_a_comparison_refuses_what_is_not_a_list(criteria, amounts):
+    with pytest.raises(NeurogramError, match="are lists"):
+        compare_pruning(mlp(), DATA, criteria, amounts)
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_redundancy_survives_a_covariance_that_rounding_made_indefinite(seed):
     torch.manual_seed(seed)
