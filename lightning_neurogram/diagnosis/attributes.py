@@ -1,4 +1,4 @@
-"""Whether layers encode a metadata attribute: its groups against random groups of the same sizes."""
+"""Checks whether layers encode a metadata field, by a permutation test against random groups of the same sizes."""
 
 from collections.abc import Iterator
 
@@ -12,11 +12,11 @@ from lightning_neurogram.results.finding import Finding
 
 LEVEL = 0.01  # The chance of any false report, over all layers and attributes of a snapshot.
 _DRAWS, _MOST_ROWS = 200, 2000
-_GROWN, _SHRUNK = 1.5, 1 / 1.5
+_GROWN, _SHRUNK = 1.5, 1 / 1.5  # The explained share now, over that at the first snapshot.
 
 
 def explained_shares(evidence: Evidence) -> dict[str, dict[str, float]]:
-    """By field and layer, the share of the variance that its groups account for beyond what random ones would."""
+    """By field and layer, the share of the variance that the field's groups explain, less that of random groups."""
     found = {}
     for field, codes, sketches in _known_rows(evidence):
         chance = (len(set(codes)) - 1) / max(len(codes) - 1, 1)
@@ -26,13 +26,14 @@ def explained_shares(evidence: Evidence) -> dict[str, dict[str, float]]:
 
 
 def encoded_attributes(case: Case) -> Iterator[Finding]:
+    """Yields a note for each metadata field that some layer encodes."""
     layers, fields = case.held_out.activations.hidden, len(case.held_out.outcomes.attributes)
-    if case.trend and not case.trend[-1].step:  # Random features encode whatever is in the inputs.
+    if case.trend and not case.trend[-1].step:  # Untrained layers encode whatever is in the inputs.
         return
     for field, codes, sketches in _known_rows(case.held_out):
         shares = _explained(sketches, codes, _DRAWS * fields, np.random.default_rng(case.seed))
         scores = (shares - shares.mean(0)) / shares.std(0).clip(min=1e-9)
-        # Against the most extreme layer of each draw, so that looking at many layers finds nothing by itself.
+        # Comparing with each permutation's most extreme layer corrects for testing many layers.
         p_values = (scores.max(1)[:, None] >= scores[0]).mean(0) * fields
         encoding = [number for number in range(len(layers)) if p_values[number] <= LEVEL + 1e-9]
         if not encoding:
@@ -61,7 +62,10 @@ def encoded_attributes(case: Case) -> Iterator[Finding]:
 
 
 def _known_rows(evidence: Evidence) -> Iterator[tuple[str, np.ndarray, list[np.ndarray]]]:
-    """For each field with several values: some examples' values and sketches. Positions do not suit the test."""
+    """For each field with several values: its name, a sample of the examples that have a value, and their sketches.
+
+    It yields nothing if rows are positions: those of one example are not independent, as the test requires.
+    """
     rows, outcomes = evidence.activations, evidence.outcomes
     if not outcomes.attributes or not rows.hidden or (np.diff(rows.keys) == 0).any():
         return
@@ -74,7 +78,7 @@ def _known_rows(evidence: Evidence) -> Iterator[tuple[str, np.ndarray, list[np.n
 
 
 def _explained(sketches: list[np.ndarray], codes: np.ndarray, draws: int, rng: np.random.Generator) -> np.ndarray:
-    """[draws, layers]: the share of variance between groups; for the real groups first, then for shuffled ones."""
+    """[draws, layers]: the share of the variance between groups. Row 0 is of the real groups, the rest of shuffles."""
     vectors = np.hstack([sketch - sketch.mean(0) for sketch in sketches])
     starts = np.cumsum([0, *(sketch.shape[1] for sketch in sketches[:-1])])
     sizes = np.unique(codes, return_counts=True)[1]

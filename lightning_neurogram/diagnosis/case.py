@@ -1,4 +1,4 @@
-"""Everything that is known at one snapshot, as the checks take it."""
+"""The input of every check: all that is known at one snapshot."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,20 +10,23 @@ from lightning_neurogram.analysis.evidence import Evidence
 from lightning_neurogram.results.profiles import Profiles
 from lightning_neurogram.results.trend import Point
 
-# What a module lacks: an optimizer, gradients, or updates that are large enough to change it.
+# Why a module's weights do not change: it lacks an optimizer, gradients, or updates that survive rounding.
 Reason = Literal["optimizer", "gradients", "updates"]
 
-_MOST_EXAMPLES = 1000  # Of a finding.
-_STEPS_TO_GET_UNDER_WAY, _STEPS_TO_SETTLE = 100, 2000
-_SETTLED = 0.85  # Of the held-out loss.
+_MOST_EXAMPLES = 1000  # That one finding lists.
+_FIRST_STEPS, _STEPS_FOR_A_PLATEAU = 100, 2000
+_STILL_FALLING = 0.85  # The held-out loss is still falling if it is under this share of the `earlier` one.
 
 
 @dataclass(frozen=True)
 class StillModule:
-    """Attributes:
-    layer: The profiled layer that it leads to, if any.
-    steps: For how many it has wanted gradients and not changed.
-    is_backbone: It is among the model's first modules, which all stand still, with weights that look trained.
+    """A module whose weights require gradients but have not changed.
+
+    Attributes:
+        layer: The profiled layer that it leads to, if any.
+        steps: For how many steps they have not changed.
+        is_backbone: It looks like a pretrained backbone that is frozen on purpose: no module before it changes either,
+            and their weights look trained.
     """
 
     path: str
@@ -35,13 +38,17 @@ class StillModule:
 
 @dataclass(frozen=True, eq=False)
 class Case:
-    """Attributes:
-    doubt: For each of the held-out outcomes.
-    is_whole: No held-out examples were left out to save time.
-    trend: In a fit, its snapshots up to and including this one.
-    is_last: Training goes no further.
-    training: Of a sample of training examples, if that was run for this snapshot.
-    training_fingerprints: Of all training examples so far; rising.
+    """One snapshot, as the checks see it.
+
+    Attributes:
+        held_out: The per-example tables of the held-out data.
+        doubt: For each row of `held_out.outcomes`, how likely its label is wrong; see `doubt.py`.
+        is_whole: No held-out examples were left out to save time.
+        trend: The scores of the fit's snapshots, up to and including this one. Empty outside a fit.
+        is_last: No training follows this snapshot.
+        training: The tables of a sample of training examples, if they were run for this snapshot.
+        training_fingerprints: The sorted checksums of all training inputs so far.
+        still: The modules whose weights have not changed.
     """
 
     profiles: Profiles
@@ -57,6 +64,7 @@ class Case:
 
     @property
     def deepest(self) -> str:
+        """The name of the last profiled layer."""
         return self.held_out.activations.deepest
 
     @property
@@ -66,30 +74,31 @@ class Case:
 
     @property
     def earlier(self) -> Point:
-        """The last snapshot of the first two thirds of the steps so far, or else the first."""
+        """The snapshot to measure recent progress from: the last in the first two thirds of the steps, or the first."""
         points = self.points
         return next((one for one in reversed(points) if 3 * one.step <= 2 * points[-1].step), points[0])
 
     @property
-    def is_under_way(self) -> bool:
-        """Past the first steps, whose mistakes say nothing about the data."""
-        return not self.trend or self.is_last or self.trend[-1].step >= _STEPS_TO_GET_UNDER_WAY
+    def is_past_first_steps(self) -> bool:
+        """Whether mistakes can be taken seriously. In the first steps of a fit, they say nothing about the data."""
+        return not self.trend or self.is_last or self.trend[-1].step >= _FIRST_STEPS
 
     @property
-    def has_settled(self) -> bool:
-        """The last third of training has changed little, so more of the same will not mend what is wrong."""
+    def has_plateaued(self) -> bool:
+        """Whether the held-out loss has stopped falling much, so that more training would not fix what is wrong."""
         if not self.trend:
             return True
         now = self.trend[-1]
-        is_late = (now.epoch >= 2 and now.step >= _STEPS_TO_GET_UNDER_WAY) or now.step >= _STEPS_TO_SETTLE
-        return is_late and not now.scores.loss < _SETTLED * self.earlier.scores.loss
+        is_late = (now.epoch >= 2 and now.step >= _FIRST_STEPS) or now.step >= _STEPS_FOR_A_PLATEAU
+        return is_late and not now.scores.loss < _STILL_FALLING * self.earlier.scores.loss
 
     def examples(self, among: np.ndarray, by: np.ndarray | None = None) -> list[int]:
-        """The dataset indices of these outcomes, from the highest `by` down; by default, from the highest loss."""
+        """Dataset indices for `Finding.examples`: the outcomes in the mask `among`, by descending `by` or loss."""
         outcomes = self.held_out.outcomes
         rows = np.flatnonzero(among & (outcomes.indices >= 0))
         order = np.argsort(-(outcomes.loss if by is None else by)[rows], kind="stable")
         return outcomes.indices[rows[order[:_MOST_EXAMPLES]]].tolist()
 
     def grouping_for_classes(self) -> str | None:
+        """The name of the grouping whose groups are the classes, if the run has one."""
         return next((name for name in ("label", "soft_label") if name in self.profiles.groupings), None)

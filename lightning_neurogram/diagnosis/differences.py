@@ -1,4 +1,7 @@
-"""Training examples against held-out ones, class by class: what all classes differ by, and what one does alone."""
+"""Compares training with held-out examples, class by class, in the inputs or in a layer.
+
+A gap that all classes share suggests an input shift. A gap in one class alone suggests a shortcut.
+"""
 
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -7,13 +10,19 @@ import numpy as np
 
 from lightning_neurogram.analysis.evidence import Evidence, class_means
 
-_FEWEST, _MOST_TOKENS = 10, 1000
-_SLIGHT = 0.08
+_FEWEST_IN_A_CLASS, _MOST_TOKENS = 10, 1000
+_SLIGHT = 0.08  # A smaller shift, or logarithm of the ratio of spreads, counts as no difference.
 
 
 @dataclass(frozen=True, eq=False)
 class Side:
-    """`values` is [rows, cells]. `classes` counts from 0, and is -1 for a class that is too small on either side."""
+    """The training or the held-out examples of a `Difference`.
+
+    Attributes:
+        values: [rows, cells]. A cell is a dimension of a layer's sketch, or of the pooled input.
+        classes: Each row's class, renumbered from 0; -1 for a class that has too few examples on either side.
+        count: The number of those classes.
+    """
 
     values: np.ndarray
     classes: np.ndarray
@@ -30,14 +39,19 @@ class Side:
 
     @cached_property
     def variances(self) -> np.ndarray:
-        """Within each class."""
+        """[classes, cells]: the variance within each class."""
         known = self.classes >= 0
         return class_means((self.values[known] - self.means[self.classes[known]]) ** 2, self.classes[known], self.count)
 
 
 @dataclass(frozen=True, eq=False)
 class Difference:
-    """Of one layer, or of the input. `labels` are those of the classes; [-1] if all examples are taken as one."""
+    """How training and held-out examples differ in one layer, or in the input.
+
+    Attributes:
+        labels: The original label of each class. It is [-1] if fewer than two classes have enough examples, and all
+            rows are then treated as one class.
+    """
 
     training: Side
     held_out: Side
@@ -45,10 +59,10 @@ class Difference:
 
     @classmethod
     def of(cls, values: tuple[np.ndarray, np.ndarray], labels: tuple[np.ndarray, np.ndarray]) -> "Difference":
-        """The training rows first."""
+        """Both `values` and `labels` are pairs of (training, held-out)."""
         length = max(int(own.max(initial=0)) for own in labels) + 1
         sizes = np.min([np.bincount(own[own >= 0], minlength=length) for own in labels], 0)
-        kept = np.flatnonzero(sizes >= _FEWEST)
+        kept = np.flatnonzero(sizes >= _FEWEST_IN_A_CLASS)
         if len(kept) < 2:
             kept, classes = np.array([-1]), [np.zeros(len(own), int) for own in labels]
         else:
@@ -61,7 +75,7 @@ class Difference:
 
     @cached_property
     def gaps(self) -> np.ndarray:
-        """[classes, cells]: training less held-out."""
+        """[classes, cells]: the training mean minus the held-out mean."""
         return self.training.means - self.held_out.means
 
     @cached_property
@@ -71,25 +85,28 @@ class Difference:
 
     @cached_property
     def shared(self) -> np.ndarray:
-        """[cells]: the gap that most classes have. Of two, it is what both have."""
+        """[cells]: the median gap over the classes. With two classes, the smaller gap, or 0 if their signs differ."""
         gaps = np.r_[self.gaps, np.zeros_like(self.gaps[:1])] if len(self.gaps) == 2 else self.gaps
         return np.median(gaps, 0)
 
     @cached_property
     def shift(self) -> float:
-        """The length of the shared gap, less what sampling explains, over the spread of the training examples."""
-        by_chance = np.pi / 2 * self.errors.mean(0).sum() / len(self.gaps)
+        """The norm of the shared gap, corrected for sampling error, in standard deviations of the training examples."""
+        by_chance = np.pi / 2 * self.errors.mean(0).sum() / len(self.gaps)  # The variance of a median.
         spread = self.training.values.var(0).sum()
         return float(np.sqrt(max(self.shared @ self.shared - by_chance, 0) / (spread + 1e-12)))
 
     @cached_property
     def spread_ratio(self) -> float:
-        """Of the held-out examples to the training ones."""
+        """The standard deviation of the held-out examples over that of the training ones."""
         held_out, training = (side.values.var(0).sum() + 1e-12 for side in (self.held_out, self.training))
         return float(np.sqrt(held_out / training))
 
     def own_gap(self, number: int) -> np.ndarray:
-        """[cells]: a class's gap without the shared one, and without what wrong labels of one other class explain."""
+        """[cells]: one class's gap, without the shared gap.
+
+        Its component towards the best-fitting other class is removed too, since wrong labels would explain that.
+        """
         gap = self.gaps[number] - self.shared
         towards = self.held_out.means - self.held_out.means[number]
         lengths = np.einsum("ij,ij->i", towards, towards) + 1e-30
@@ -99,13 +116,18 @@ class Difference:
 
 @dataclass(frozen=True, eq=False)
 class InputDifference:
-    """A cell is a place in the averaged input or, if there are `tokens`, whether an example has one of those."""
+    """The `Difference` of the inputs.
+
+    Attributes:
+        tokens: For text, the most common token ids. Each is a cell, which is 1 for an example that contains it.
+    """
 
     cells: Difference
     tokens: np.ndarray | None
 
     @classmethod
     def of(cls, training: Evidence, held_out: Evidence) -> "InputDifference | None":
+        """None if the inputs were not kept, or cannot be compared."""
         if training.inputs is None or held_out.inputs is None:
             return None
         own, other = training.inputs, held_out.inputs
@@ -127,6 +149,7 @@ def _labels_of(evidence: Evidence, keys: np.ndarray) -> np.ndarray:
 
 
 def _presence(rows: np.ndarray, tokens: np.ndarray) -> np.ndarray:
+    """[rows, tokens]: 1 where a row of token ids contains the token. `tokens` must be sorted."""
     places = np.searchsorted(tokens, rows).clip(max=len(tokens) - 1)
     present, (examples, steps) = np.zeros((len(rows), len(tokens)), np.float32), np.nonzero(tokens[places] == rows)
     present[examples, places[examples, steps]] = 1
@@ -134,7 +157,7 @@ def _presence(rows: np.ndarray, tokens: np.ndarray) -> np.ndarray:
 
 
 class Comparison:
-    """The two sides' evidence, and their differences as they are asked for."""
+    """The training and the held-out evidence. `inputs` and `in_layer(name)` compute their differences on first use."""
 
     def __init__(self, training: Evidence, held_out: Evidence) -> None:
         self.training, self.held_out = training, held_out
@@ -146,7 +169,7 @@ class Comparison:
 
     @property
     def are_alike(self) -> bool:
-        """The inputs, or else the first layer, show not even augmentation."""
+        """Whether the inputs, or else the first layer, differ by less than even augmentation would cause."""
         first = self.inputs.cells if self.inputs else self.in_layer(next(iter(self.held_out.activations.sketches)))
         return first.shift < _SLIGHT and abs(np.log(first.spread_ratio)) < _SLIGHT
 

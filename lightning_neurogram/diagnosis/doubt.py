@@ -1,6 +1,7 @@
-"""Ranks wrong labels, by how the model has taken each example at every snapshot so far.
+"""Computes each example's doubt: a score that is high if its label is likely to be wrong.
 
-A model that trains on learns wrong labels too, each snapshot other ones. Their mean keeps what they agree on.
+It is the example's loss, averaged over the snapshots. The mistakes of a model change from one snapshot to the next,
+whereas a wrong label has a high loss in all of them.
 """
 
 from dataclasses import dataclass
@@ -9,16 +10,24 @@ import numpy as np
 
 from lightning_neurogram.analysis.evidence import Evidence
 
-_POWER = 12  # A snapshot with a tenth more loss counts for a third as much.
-_SAME_EXAMPLES = 0.9  # Means over other snapshots cannot be ranked together, so those of a smaller sample are dropped.
-_HIGHEST_LOSS = 4  # Of one example, in that weight.
+_POWER = 12  # A snapshot's weight is its mean loss to the power of -12, so 10% more loss gives a third of the weight.
+_HIGHEST_LOSS = 4  # In that mean, each example's cross-entropy is capped at this.
+# Sums carry over only if this share of the examples is the same: means over different snapshots are not comparable.
+_SAME_EXAMPLES = 0.9
 _NEIGHBOURS, _MOST_TO_SEARCH, _ROWS_AT_ONCE = 20, 4000, 1000
-_NEIGHBOURS_WEIGHT, _NO_NEIGHBOUR = 0.35, 0.03
+_NEIGHBOURS_WEIGHT, _SMOOTHING = 0.35, 0.03
 
 
 @dataclass(frozen=True, eq=False)
 class DoubtSums:
-    """For each example of the last snapshot: what identifies it, its label, and a weighted sum over the snapshots."""
+    """A weighted sum over the snapshots so far, for each example of the latest.
+
+    Attributes:
+        keys: What identifies each example: its dataset index or, in a stream, its input's checksum.
+        labels: An example whose label has changed starts its sum again.
+        totals: The weighted sum of the label's probability or, if labels are not single classes, of the loss.
+        weights: The sum of the weights.
+    """
 
     keys: np.ndarray
     labels: np.ndarray
@@ -27,13 +36,13 @@ class DoubtSums:
 
     @classmethod
     def of(cls, evidence: Evidence, is_stream: bool = False, before: "DoubtSums | None" = None) -> "DoubtSums":
-        """Of the label's probability; or, where there are no single classes, of the loss."""
+        """The sums of this snapshot, added to those from `before` for the examples that both have."""
         outcomes, is_classes = evidence.outcomes, evidence.targets == "class"
         # A position in a stream may hold another example each time.
         keys = outcomes.fingerprints if is_stream and outcomes.fingerprints is not None else outcomes.indices
         loss = outcomes.loss.astype(float)
-        usual = outcomes.mean(np.minimum(loss, _HIGHEST_LOSS) if is_classes else loss)
-        weights = np.isfinite(loss) * np.clip(np.nan_to_num(usual, nan=1), 1e-12, 1e12) ** -_POWER
+        mean_loss = outcomes.mean(np.minimum(loss, _HIGHEST_LOSS) if is_classes else loss)
+        weights = np.isfinite(loss) * np.clip(np.nan_to_num(mean_loss, nan=1), 1e-12, 1e12) ** -_POWER
         totals = np.nan_to_num(np.exp(-loss) if is_classes else loss) * weights
         if before is not None:
             order = np.argsort(before.keys)
@@ -44,26 +53,33 @@ class DoubtSums:
         return cls(keys, outcomes.labels, totals, weights)
 
     def is_a_part_of(self, other: "DoubtSums") -> bool:
+        """Whether these examples are a smaller sample of the other's, as in a snapshot that had to save time."""
         return (
             len(self.keys) < _SAME_EXAMPLES * len(other.keys)
             and np.isin(self.keys, other.keys).mean() >= _SAME_EXAMPLES
         )
 
-    def doubt(self, evidence: Evidence, asks_neighbours: bool) -> np.ndarray:
-        """In the units of a loss. `evidence` is that of the last snapshot."""
+    def doubt(self, evidence: Evidence, uses_neighbours: bool) -> np.ndarray:
+        """Each example's doubt, in the units of a loss. `evidence` is that of the latest snapshot.
+
+        With `uses_neighbours`, it is higher if the nearest examples in the last layer have other labels.
+        """
         means = self.totals / np.where(self.weights > 0, self.weights, np.nan)
         doubt = -np.log(means.clip(min=1e-300)) if evidence.targets == "class" else means
-        if not asks_neighbours or (shares := _like_neighbours(evidence)) is None:
+        if not uses_neighbours or (shares := _neighbours_with_same_label(evidence)) is None:
             return doubt
-        surprise = -np.log((shares + _NO_NEIGHBOUR) / (1 + _NO_NEIGHBOUR))
+        surprise = -np.log((shares + _SMOOTHING) / (1 + _SMOOTHING))
         if np.isnan(doubt).all():
             return surprise
-        # With two classes, the last layer knows nothing that the logit does not.
+        # With two classes, the neighbours add nothing to what the logit says.
         return doubt + _NEIGHBOURS_WEIGHT * surprise * (len(evidence.class_names) > 2)
 
 
-def _like_neighbours(evidence: Evidence) -> np.ndarray | None:
-    """The share of each example's nearest others in the last layer that have its label, if all have a row there."""
+def _neighbours_with_same_label(evidence: Evidence) -> np.ndarray | None:
+    """For each example, the share of its nearest neighbours in the last layer, by cosine, that have its label.
+
+    None if some examples have no activations, or too few have a class.
+    """
     rows, labels = evidence.activations, evidence.outcomes.labels
     if labels.dtype.kind != "i" or len(rows) != len(labels) or (labels >= 0).sum() < 5 * _NEIGHBOURS:
         return None
@@ -74,8 +90,8 @@ def _like_neighbours(evidence: Evidence) -> np.ndarray | None:
     known = np.random.default_rng(0).permutation(np.flatnonzero(labels >= 0))[:_MOST_TO_SEARCH]
     shares = []
     for part in np.array_split(np.arange(len(labels)), -(-len(labels) // _ROWS_AT_ONCE)):
-        likeness = vectors[part] @ vectors[known].T
-        likeness[part[:, None] == known] = -np.inf
-        nearest = known[np.argpartition(likeness, -_NEIGHBOURS)[:, -_NEIGHBOURS:]]
+        similarities = vectors[part] @ vectors[known].T
+        similarities[part[:, None] == known] = -np.inf
+        nearest = known[np.argpartition(similarities, -_NEIGHBOURS)[:, -_NEIGHBOURS:]]
         shares.append((labels[nearest] == labels[part, None]).mean(1))
     return np.where(labels >= 0, np.concatenate(shares), np.nan)

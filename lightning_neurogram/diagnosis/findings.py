@@ -1,4 +1,7 @@
-"""Runs the checks, and makes one finding of each cause. Every check would sooner say nothing than guess."""
+"""Lists the checks, and ranks their findings so that each cause gives one.
+
+A check that is unsure should yield nothing: a false alarm costs more trust than a missed fault.
+"""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -24,10 +27,10 @@ from lightning_neurogram.diagnosis.weak_groups import weak_classes, weak_metadat
 from lightning_neurogram.results.finding import Finding
 
 _MOST_OF_A_KIND = 3
-_FEWEST_TO_COMPARE = 30
-_HOPELESS = 0.05  # Accuracy.
+_FEWEST_TO_COMPARE = 30  # Rows, of training and of held-out examples each.
+_HARD_CLASS_ACCURACY = 0.05  # A weak class with a higher accuracy may be merely hard.
 
-# A model's mistakes follow from whatever is wrong with its data.
+# The kinds that only describe a model's mistakes, which almost any other fault can cause.
 _MISTAKES = {
     "not_learning",
     "overfitting",
@@ -37,17 +40,18 @@ _MISTAKES = {
     "overconfidence",
 }
 _LABELS = {"held_out_labels", "training_labels"}
-_PAIRS = {"alike_classes"}
+_ALIKE = {"alike_classes"}
 _OF_CLASSES = _LABELS | {"weak_group"}
 
-# The gravest first, each with the kinds that it explains, and those that it explains if they are about its classes.
+# Every kind of finding, the most serious first. Each has two sets of the kinds that become its symptoms: those that it
+# explains whenever it is a problem, and those that it explains if the two findings name a common class.
 _KINDS: dict[str, tuple[set[str], set[str]]] = {
     "collapse": (_MISTAKES | _OF_CLASSES | {"unused_units", "small_sample"}, set()),
     "input_shift": (_MISTAKES | _OF_CLASSES | {"shortcut", "small_sample"}, set()),
-    "shortcut": (_MISTAKES - _PAIRS | _LABELS, {"weak_group"} | _PAIRS),
+    "shortcut": (_MISTAKES - _ALIKE | _LABELS, {"weak_group"} | _ALIKE),
     "frozen_layer": ({"not_learning"}, set()),
-    "held_out_labels": (_MISTAKES - _PAIRS | {"small_sample"}, _OF_CLASSES | _PAIRS),
-    "training_labels": (_MISTAKES - _PAIRS, {"weak_group"} | _PAIRS),
+    "held_out_labels": (_MISTAKES - _ALIKE | {"small_sample"}, _OF_CLASSES | _ALIKE),
+    "training_labels": (_MISTAKES - _ALIKE, {"weak_group"} | _ALIKE),
     "not_learning": (_MISTAKES | {"weak_group", "unused_units", "small_sample"}, set()),
     "duplicates": (set(), set()),
     "weak_group": ({"overconfidence", "overfitting", "unfamiliar_examples"}, {"alike_classes"}),
@@ -63,7 +67,7 @@ _KINDS: dict[str, tuple[set[str], set[str]]] = {
 
 
 def quick_findings(case: Case) -> list[Finding]:
-    """Those that take milliseconds, and no training examples."""
+    """Runs the checks that take milliseconds and do not need training examples. Every diagnosis runs them."""
     checks = [collapse, frozen_layers, not_learning, duplicates, weak_metadata, weak_classes]
     return [
         one for check in (*checks, notes.overconfidence, notes.unused_units, notes.small_sample) for one in check(case)
@@ -71,22 +75,26 @@ def quick_findings(case: Case) -> list[Finding]:
 
 
 def thorough_findings(case: Case) -> list[Finding]:
+    """Runs the slower checks, and those that compare training with held-out examples. They run when time allows."""
     comparison = _comparison(case)
     found = [*encoded_attributes(case), *mistakes(case), *suspect_examples(case), *overfitting(case)]
     found += label_errors(case, are_alike=comparison is None or comparison.are_alike)
     if comparison is None:
         return found
-    marks = list(shortcut(case, comparison))
-    found += [*marks, *input_shift(case, comparison, trusts_layers=not marks)]
-    has_cause = any(one.kind in _LABELS for one in found)
-    return found if has_cause else [*found, *mismatched_labels(case, comparison)]
+    shortcuts = list(shortcut(case, comparison))
+    found += [*shortcuts, *input_shift(case, comparison, trusts_layers=not shortcuts)]
+    has_label_error = any(one.kind in _LABELS for one in found)
+    return found if has_label_error else [*found, *mismatched_labels(case, comparison)]
 
 
 def _comparison(case: Case) -> Comparison | None:
-    """A weak metadata group is left out, or it would look like a shift."""
+    """The training sample against the held-out one; None if there is none, or either is too small.
+
+    Held-out examples of a weak metadata group are left out, or they would look like an input shift.
+    """
     if case.training is None:
         return None
-    weak = [one.members for one in weak_values(case) if one.is_grave]
+    weak = [one.members for one in weak_values(case) if one.is_problem]
     held_out = case.held_out.without(case.held_out.outcomes.keys[np.any(weak, 0)]) if weak else case.held_out
     has_layers = held_out.activations.sketches.keys() <= case.training.activations.sketches.keys()
     is_enough = min(len(side.activations) for side in (held_out, case.training)) >= _FEWEST_TO_COMPARE
@@ -94,7 +102,7 @@ def _comparison(case: Case) -> Comparison | None:
 
 
 def ranked(findings: Iterable[Finding]) -> list[Finding]:
-    """The gravest first. What a finding explains becomes one of its symptoms."""
+    """Sorts findings, the most serious first. One that an earlier finding explains becomes a symptom of that one."""
     causes: list[Finding] = []
     for finding in sorted(findings, key=_rank):
         place = next((place for place, cause in enumerate(causes) if _explains(cause, finding)), None)
@@ -106,17 +114,21 @@ def ranked(findings: Iterable[Finding]) -> list[Finding]:
 
 
 def _rank(finding: Finding) -> tuple[bool, int]:
+    """Problems come before notes, and then the order is that of `_KINDS`."""
     kind = "overconfidence" if finding.kind == "weak_group" and _is_hard_class(finding) else finding.kind
     return not finding.is_problem, -1 if _has_unrelated_labels(finding) else list(_KINDS).index(kind)
 
 
 def _is_hard_class(finding: Finding) -> bool:
-    """It comes after the class that it is mixed up with, if there is one."""
-    return not finding.is_problem and finding.figures.get("accuracy", 0) > _HOPELESS
+    """Such a note is ranked after "alike_classes", which can then explain it."""
+    return not finding.is_problem and finding.figures.get("accuracy", 0) > _HARD_CLASS_ACCURACY
 
 
 def _has_unrelated_labels(finding: Finding) -> bool:
-    """A model with nothing to learn lets its units die."""
+    """Whether `not_learning` found training labels that do not belong to their inputs.
+
+    That comes before all else, even a collapse: a model with nothing to learn often lets its units die.
+    """
     return "training_separation" in finding.figures
 
 
@@ -125,7 +137,7 @@ def _explains(cause: Finding, symptom: Finding) -> bool:
     if _has_unrelated_labels(cause):
         always = always | _LABELS | {"collapse", "shortcut"}
     if not cause.groups:  # It is about all classes.
-        always = always | (of_its_classes & _PAIRS)
+        always = always | (of_its_classes & _ALIKE)
     if cause.kind == "collapse" and not symptom.is_problem:
         always = always | {"frozen_layer"}
     shares_a_class = not set(cause.groups).isdisjoint(symptom.groups)

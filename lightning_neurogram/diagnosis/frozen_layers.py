@@ -1,4 +1,4 @@
-"""Weights that want gradients and never change."""
+"""Checks for weights that require gradients but never change."""
 
 from collections.abc import Iterator
 
@@ -6,13 +6,14 @@ from lightning_neurogram.diagnosis.case import Case
 from lightning_neurogram.errors import shortlist
 from lightning_neurogram.results.finding import Finding
 
-_STEPS_TO_STAND_STILL = 8
+_LEAST_STEPS_UNCHANGED = 8
 
 
 def frozen_layers(case: Case) -> Iterator[Finding]:
-    still = [one for one in case.still if one.steps >= _STEPS_TO_STAND_STILL]
-    grave = [one for one in still if one.reason != "updates" and not one.is_backbone]
-    if not (shown := grave or still):
+    """Yields one finding for all such modules. A pretrained backbone, or too small updates, are only a note."""
+    still = [one for one in case.still if one.steps >= _LEAST_STEPS_UNCHANGED]
+    problems = [one for one in still if one.reason != "updates" and not one.is_backbone]
+    if not (shown := problems or still):
         return
     reason = shown[0].reason
     paths = [one.path for one in shown if one.reason == reason]
@@ -36,6 +37,6 @@ def frozen_layers(case: Case) -> Iterator[Finding]:
         f"{advice} If they are meant to be frozen, set requires_grad=False, which also saves time.",
         shown[0].layer or case.deepest,
         figures={"modules": len(shown), "steps": shown[0].steps},
-        severity="problem" if grave else "note",
+        severity="problem" if problems else "note",
         view="layers",
     )

@@ -1,4 +1,9 @@
-"""Wrong labels that follow a rule: classes that are swapped, or a part of one class under another's name."""
+"""Checks for systematic label errors: classes that are swapped, or a part of one class that has another's label.
+
+A class's *core* is its most typical 40% of examples. An ordinary mistake lies at the edge of the class that it is taken
+for, but an example with a wrong label is as typical of its true class as any. So a foreign label in a core suggests a
+label error. A pair of classes is written (true, given): the examples' real class, and the label that they were given.
+"""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -15,21 +20,24 @@ from lightning_neurogram.errors import shortlist
 from lightning_neurogram.results.finding import Finding
 
 _FEWEST, _MOST_PAIRS = 8, 50
-_CORE = 0.4  # The share of a class that is its most typical.
-_PRIOR = 50  # Of so few examples, the share in the core is known no better than by its definition.
-_LEAST_RATIO, _TIMES_USUAL = 0.08, 3
-_SURE = 0.9  # Of the least sure prediction in a core.
-_SWAPPED = 0.35  # The least share of a class that is taken for the other.
+_CORE = 0.4  # The share of a class that is in its core.
+_PRIOR = 50  # The measured share of a class in its core is pulled towards `_CORE`, with the weight of so many examples.
+_LEAST_SHARE = 0.08  # Of a label's examples, that have to be wrong for a report.
+_CLEAR_RATIO = 3  # A rate stands out if it is this many times another.
+_SURE = 0.9  # The model is sure of a class if every prediction in its core has this confidence.
+_SWAPPED = 0.35  # A class may be swapped if at least this share of it is predicted as one other class.
 
 
 @dataclass(frozen=True)
 class Cores:
-    """How the examples of each label fall into the core of each class: among its most typical examples.
+    """How many examples of each label lie in the core of each class.
 
-    An ordinary error lies at the edge of the class that it is taken for. One with a wrong label is as typical as any.
+    Attributes:
+        counts: By (core, label).
+        sizes: [classes]: the number of examples with each label.
     """
 
-    counts: Counter[tuple[int, int]]  # By core, then label.
+    counts: Counter[tuple[int, int]]
     sizes: np.ndarray
 
     @classmethod
@@ -40,37 +48,45 @@ class Cores:
         return cls(Counter(pairs), np.bincount(labels[labels >= 0], minlength=classes))
 
     def suspects(self) -> list[tuple[int, int]]:
+        """The (true, given) pairs that have enough examples to test, the most first."""
         return [pair for pair, count in self.counts.most_common() if pair[0] != pair[1] and count >= _FEWEST][
             :_MOST_PAIRS
         ]
 
     def rate(self, true: int, given: int) -> float:
+        """The share of the examples labelled `given` that lie in the core of `true`."""
         return self.counts[true, given] / max(self.sizes[given], 1)
 
     def share(self, true: int, given: int) -> float:
-        """Of the examples with the label `given`, about how many are of `true`."""
+        """Estimates the share of the examples labelled `given` that are of class `true`, in its core or not."""
         own = (self.counts[true, true] + _CORE * _PRIOR) / (self.sizes[true] + _PRIOR)
         return min(self.rate(true, given) / max(own, _CORE / 2), 1.0)
 
     def exceeds(
         self, pair: tuple[int, int], other: "Cores", other_pair: tuple[int, int], times: float, z: float
     ) -> bool:
+        """Whether the pair's rate is at least `times` that of the other pair, and `z` standard errors above it."""
         hits = self.counts[pair], self.sizes[pair[1]], other.counts[other_pair], other.sizes[other_pair[1]]
         return bool(self.rate(*pair) >= times * other.rate(*other_pair) and z_of_shares(*hits) >= z)
 
 
 def label_errors(case: Case, are_alike: bool) -> Iterator[Finding]:
-    """Each class is in one finding at most. `are_alike`: training and held-out inputs are, as far as is known."""
+    """Yields label errors of the held-out and of the training data. Each class is in one finding at most.
+
+    Args:
+        are_alike: The training and the held-out inputs are not known to differ, even by augmentation.
+    """
     rows = case.held_out.activations
-    if case.held_out.targets != "class" or not rows.top_classes.shape[1] or not (case.is_under_way or case.training):
+    predicts_classes = case.held_out.targets == "class" and rows.top_classes.shape[1]
+    if not predicts_classes or not (case.is_past_first_steps or case.training):
         return
     taken: set[str] = set()
     scores, found = case.profiles.diagnosis.scores, list(_swapped(case))
-    # Augmentation, or knowing the training examples by heart, makes the two sides err otherwise with clean labels.
-    is_fair = are_alike and not scores.training_error < min(scores.error / 4, scores.error - 0.1)
-    if case.is_under_way:
-        found += _held_out_pairs(case, is_fair) if rows.has_probabilities and beats_chance(case) else ()
-        found += _training_pairs(case, is_fair)
+    # With augmentation or memorisation, training and held-out mistakes differ even if all labels are right.
+    is_comparable = are_alike and not scores.training_error < min(scores.error / 4, scores.error - 0.1)
+    if case.is_past_first_steps:
+        found += _held_out_pairs(case, is_comparable) if rows.has_probabilities and beats_chance(case) else ()
+        found += _training_pairs(case, is_comparable)
     for finding in found:
         if taken.isdisjoint(finding.groups):
             taken.update(finding.groups)
@@ -78,7 +94,7 @@ def label_errors(case: Case, are_alike: bool) -> Iterator[Finding]:
 
 
 def _swapped(case: Case) -> Iterator[Finding]:
-    """Classes that are each mostly taken for the next of a cycle, and hardly ever for themselves."""
+    """Reports classes whose predictions form a cycle: each is mostly predicted as the next, and seldom as itself."""
     outcomes, names = case.held_out.outcomes, case.held_out.class_names
     labelled = outcomes.labels >= 0
     pairs = Counter(zip(outcomes.labels[labelled].tolist(), outcomes.predicted[labelled].tolist(), strict=True))
@@ -87,10 +103,7 @@ def _swapped(case: Case) -> Iterator[Finding]:
         right = pairs[label, label]
         if count >= max(_SWAPPED * sizes[label], 1.5 * right) and count - right >= z * np.sqrt(count + right):
             taken_for[label] = other
-    while (
-        inner := {one: other for one, other in taken_for.items() if other in taken_for and one in taken_for.values()}
-    ) != taken_for:
-        taken_for = inner
+    taken_for = _cycles_of(taken_for)
     training = case.training and case.training.outcomes
     if not taken_for or (training and training.mean(training.error, np.isin(training.labels, list(taken_for))) > 0.5):
         return
@@ -119,25 +132,44 @@ def _swapped(case: Case) -> Iterator[Finding]:
     )
 
 
-def _held_out_pairs(case: Case, is_fair: bool) -> Iterator[Finding]:
-    """The cores are the surest predictions. Those of a hard pair hold each other's examples, but both ways."""
+def _cycles_of(successors: dict[int, int]) -> dict[int, int]:
+    """The entries that lie on a cycle."""
+    while True:
+        inner = {one: other for one, other in successors.items() if other in successors and one in successors.values()}
+        if inner == successors:
+            return inner
+        successors = inner
+
+
+def _held_out_pairs(case: Case, is_comparable: bool) -> Iterator[Finding]:
+    """Reports held-out examples of one class that have another's label.
+
+    Here a core is the most confident predictions of a class, so 1 plus its threshold is a confidence. Two classes that
+    are merely hard to tell apart have examples in each other's cores too, but in both directions. The training
+    examples, if there are any, are the reference.
+    """
     outcomes, classes = case.held_out.outcomes, len(case.held_out.class_names)
-    levels = _levels(outcomes.predicted, -outcomes.rest, classes)
-    own = Cores.of(_cores(outcomes.predicted, -outcomes.rest, levels), outcomes.labels, classes)
-    usual = None
+    thresholds = _core_thresholds(outcomes.predicted, -outcomes.rest, classes)
+    own = Cores.of(_cores(outcomes.predicted, -outcomes.rest, thresholds), outcomes.labels, classes)
+    reference = None
     if case.training is not None:
         training = case.training.outcomes
-        usual = Cores.of(_cores(training.predicted, -training.rest, levels), training.labels, classes)
+        reference = Cores.of(_cores(training.predicted, -training.rest, thresholds), training.labels, classes)
     for true, given in own.suspects():
         pair, z = (true, given), needed_z(classes) - 1
-        is_learnt = own.counts[given, given] >= _FEWEST and 1 + levels[true] >= 0.7
-        if not is_learnt or own.share(*pair) < _LEAST_RATIO or not _is_one_way(own, true, given, z):
+        is_learnt = own.counts[given, given] >= _FEWEST and 1 + thresholds[true] >= 0.7
+        if not is_learnt or own.share(*pair) < _LEAST_SHARE or not _is_one_way(own, true, given, z):
             continue
-        # Only a model that is sure of both classes can by itself tell wrong labels from its own bias.
-        is_sure = 1 + min(levels[[true, given]]) >= _SURE and own.share(*pair) >= 1.5 * _LEAST_RATIO
-        is_sure = is_sure and is_fair and (usual is None or own.rate(*pair) >= _TIMES_USUAL * usual.rate(*pair))
-        stands_out = usual and own.exceeds(pair, usual, pair, _TIMES_USUAL, 2) and _has_moved(own, usual, pair, is_fair)
-        if not _is_flat(case, true, given) or not (is_sure or stands_out):
+        # Unless the model is sure of both classes, it takes the training examples to rule out a biased model.
+        is_sure = 1 + min(thresholds[[true, given]]) >= _SURE and own.share(*pair) >= 1.5 * _LEAST_SHARE
+        is_rarer_in_training = reference is None or own.rate(*pair) >= _CLEAR_RATIO * reference.rate(*pair)
+        is_sure = is_sure and is_comparable and is_rarer_in_training
+        stands_out = (
+            reference
+            and own.exceeds(pair, reference, pair, _CLEAR_RATIO, 2)
+            and _has_lost_examples(own, reference, pair, is_comparable)
+        )
+        if not _is_as_common_in_core(case, true, given) or not (is_sure or stands_out):
             continue
         true_name, given_name = (case.held_out.class_names[one] for one in pair)
         members = (outcomes.labels == given) & (outcomes.predicted == true)
@@ -158,19 +190,21 @@ def _held_out_pairs(case: Case, is_fair: bool) -> Iterator[Finding]:
 
 
 def _is_one_way(own: Cores, true: int, given: int, z: float) -> bool:
-    times = _TIMES_USUAL if own.share(given, true) < _LEAST_RATIO else 1.5
-    is_lost = own.sizes[true] < 2 * _FEWEST and own.share(true, given) >= 3 * _LEAST_RATIO
-    return is_lost or own.exceeds((true, given), own, (given, true), times, z if own.counts[given, true] > 1 else 0)
+    """Whether the label `given` is clearly more common in the core of `true` than the other way round."""
+    times = _CLEAR_RATIO if own.share(given, true) < _LEAST_SHARE else 1.5
+    is_nearly_all_relabelled = own.sizes[true] < 2 * _FEWEST and own.share(true, given) >= 3 * _LEAST_SHARE
+    z = z if own.counts[given, true] > 1 else 0
+    return is_nearly_all_relabelled or own.exceeds((true, given), own, (given, true), times, z)
 
 
-def _has_moved(own: Cores, other: Cores, pair: tuple[int, int], is_fair: bool) -> bool:
-    """Whether this side has fewer of the first class among the two than the other has, as relabelling leaves it."""
+def _has_lost_examples(own: Cores, other: Cores, pair: tuple[int, int], is_comparable: bool) -> bool:
+    """Whether the true class makes up less of the pair in `own` than in `other`, as it would after relabelling."""
     hits = (value for side in (other, own) for value in (side.sizes[pair[0]], side.sizes[list(pair)].sum()))
-    return z_of_shares(*hits) >= (2.5 if is_fair else 3.5)
+    return z_of_shares(*hits) >= (2.5 if is_comparable else 3.5)
 
 
-def _is_flat(case: Case, true: int, given: int) -> bool:
-    """Whether the label is as common among the surest predictions of `true` as among the next ones."""
+def _is_as_common_in_core(case: Case, true: int, given: int) -> bool:
+    """Whether the label `given` is at least half as common in the core of `true` as in its next most confident 40%."""
     outcomes = case.held_out.outcomes
     rows = np.flatnonzero(outcomes.predicted == true)
     has_label = outcomes.labels[rows[np.argsort(outcomes.rest[rows], kind="stable")]] == given
@@ -178,29 +212,34 @@ def _is_flat(case: Case, true: int, given: int) -> bool:
     return bool(has_label[:core].mean() >= 0.5 * has_label[core : 2 * core].mean())
 
 
-def _training_pairs(case: Case, is_fair: bool) -> Iterator[Finding]:
-    """The cores are those of the held-out classes in the last layer, which wrong training labels leave pure."""
+def _training_pairs(case: Case, is_comparable: bool) -> Iterator[Finding]:
+    """Reports training examples of one class that have another's label.
+
+    The model has learnt those labels, so its predictions are no guide. Here the cores come from the held-out classes in
+    the last layer, and the held-out examples are the reference.
+    """
     if case.training is None or case.deepest not in case.training.activations.sketches:
         return
     rows, training, classes = case.held_out.activations, case.training.activations, len(case.held_out.class_names)
-    (nearest, margins), (taught, their_margins) = _nearest_classes(rows, training, classes)
-    levels = _levels(nearest, margins, classes)
-    usual = Cores.of(cores := _cores(nearest, margins, levels), rows.labels, classes)
-    own = Cores.of(_cores(taught, their_margins, levels), training.labels, classes)
+    (nearest, margins), (training_nearest, training_margins) = _nearest_classes(rows, training, classes)
+    thresholds = _core_thresholds(nearest, margins, classes)
+    reference = Cores.of(cores := _cores(nearest, margins, thresholds), rows.labels, classes)
+    own = Cores.of(_cores(training_nearest, training_margins, thresholds), training.labels, classes)
     for true, given in own.suspects():
         pair, z = (true, given), needed_z(classes) - 1
-        share = min(own.rate(*pair) / max(usual.rate(true, true), _CORE / 2), 1.0)
-        if min(usual.sizes[[true, given]]) < 3 * _FEWEST or share < _LEAST_RATIO or usual.share(*pair) > 0.5:
+        share = min(own.rate(*pair) / max(reference.rate(true, true), _CORE / 2), 1.0)
+        if min(reference.sizes[[true, given]]) < 3 * _FEWEST or share < _LEAST_SHARE or reference.share(*pair) > 0.5:
             continue
-        is_clean_back = own.rate(given, true) <= max(2 * usual.rate(given, true), own.rate(*pair) / _TIMES_USUAL)
-        has_own_kind = own.rate(given, given) >= usual.rate(given, given) / 4  # Or the labels are simply unrelated.
-        # Augmentation also pushes examples towards other classes, but it leaves their numbers as they are.
-        is_in_training = own.exceeds(pair, usual, pair, 1.25, z) and _has_moved(own, usual, pair, is_fair)
-        is_in_both = not is_in_training and _was_taught(rows, cores, usual, true, given)
-        if not ((is_in_training or is_in_both) and is_clean_back and has_own_kind):
+        is_clean_back = own.rate(given, true) <= max(2 * reference.rate(given, true), own.rate(*pair) / _CLEAR_RATIO)
+        has_right_labels_too = own.rate(given, given) >= reference.rate(given, given) / 4  # Else all are random.
+        # Augmentation also moves examples towards other classes, but it does not change the classes' sizes.
+        stands_out = own.exceeds(pair, reference, pair, 1.25, z)
+        is_in_training = stands_out and _has_lost_examples(own, reference, pair, is_comparable)
+        is_in_both = not is_in_training and _is_wrong_on_both_sides(rows, cores, reference, true, given)
+        if not ((is_in_training or is_in_both) and is_clean_back and has_right_labels_too):
             continue
         true_name, given_name = (case.held_out.class_names[one] for one in pair)
-        moved = (share - usual.share(*pair) * is_in_training) * own.sizes[given]
+        moved = (share - reference.share(*pair) * is_in_training) * own.sizes[given]
         outcomes, lost = case.held_out.outcomes, moved / (moved + own.sizes[true])
         yield Finding(
             "training_labels",
@@ -208,8 +247,8 @@ def _training_pairs(case: Case, is_fair: bool) -> Iterator[Finding]:
             + ", and so are held-out ones." * is_in_both
             + "." * is_in_training,
             f'Of {own.sizes[given]} training examples labelled "{given_name}", {own.counts[pair]} are as typical of '
-            f'"{true_name}" in {case.deepest} as its most typical held-out ones. Of {usual.sizes[given]} held-out '
-            f"ones with that label, {usual.counts[pair]} are.",
+            f'"{true_name}" in {case.deepest} as its most typical held-out ones. Of {reference.sizes[given]} held-out '
+            f"ones with that label, {reference.counts[pair]} are.",
             f'Look at the training examples labelled "{given_name}". Those listed here are the held-out ones that '
             "suffer most.",
             case.deepest,
@@ -221,17 +260,26 @@ def _training_pairs(case: Case, is_fair: bool) -> Iterator[Finding]:
         )
 
 
-def _was_taught(rows: Activations, cores: np.ndarray, held_out: Cores, true: int, given: int) -> bool:
-    """Both sides have the label on typical examples of `true`, and the model gives it to all of those a little."""
-    if not rows.has_probabilities or held_out.share(true, given) < 2 * _LEAST_RATIO or not (cores == given).any():
+def _is_wrong_on_both_sides(rows: Activations, cores: np.ndarray, held_out: Cores, true: int, given: int) -> bool:
+    """Whether held-out examples in the core of `true` have the label `given` too, and the model has learnt that.
+
+    It then gives most examples of `true` some probability of `given`, and not the other way round.
+    """
+    if not rows.has_probabilities or held_out.share(true, given) < 2 * _LEAST_SHARE or not (cores == given).any():
         return False
-    taught, back = rows.probability(given)[cores == true], rows.probability(true)[cores == given]
-    is_one_way = held_out.exceeds((true, given), held_out, (given, true), 2 * _TIMES_USUAL, 3)
-    return is_one_way and bool(np.quantile(taught, 0.2) >= _LEAST_RATIO and np.median(back) <= np.median(taught) / 20)
+    there, back = rows.probability(given)[cores == true], rows.probability(true)[cores == given]
+    is_one_way = held_out.exceeds((true, given), held_out, (given, true), 2 * _CLEAR_RATIO, 3)
+    return is_one_way and bool(np.quantile(there, 0.2) >= _LEAST_SHARE and np.median(back) <= np.median(there) / 20)
 
 
 def _nearest_classes(rows: Activations, training: Activations, classes: int) -> tuple:
-    """Each row's nearest class, by the other half's means, and its margin over the next; then the training rows'."""
+    """Classifies by a linear discriminant of the held-out examples in the last layer.
+
+    Each half of the held-out rows is classified by the other half's class means, and the training rows by both.
+
+    Returns:
+        For the held-out rows and then for the training rows: each one's nearest class, and its margin over the next.
+    """
     narrow, others = rows.narrow(rows.deepest), training.narrow(rows.deepest)
     scores, of_training = np.full((len(rows), classes), -np.inf), np.zeros((len(training), classes))
     for half in (1, -1):
@@ -247,16 +295,18 @@ def _nearest_classes(rows: Activations, training: Activations, classes: int) -> 
 
 
 def _best(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's highest-scoring class, and its margin over the second."""
     top = np.partition(scores, -2)[:, -2:]
     return scores.argmax(1), top[:, 1] - top[:, 0]
 
 
-def _levels(nearest: np.ndarray, sureness: np.ndarray, classes: int) -> np.ndarray:
-    """[classes]: how sure an example has to be to lie in the core."""
-    order, sizes = np.lexsort((-sureness, nearest)), np.bincount(nearest, minlength=classes)
+def _core_thresholds(nearest: np.ndarray, typicality: np.ndarray, classes: int) -> np.ndarray:
+    """[classes]: the typicality from which an example that is nearest to a class lies in its core."""
+    order, sizes = np.lexsort((-typicality, nearest)), np.bincount(nearest, minlength=classes)
     places = (sizes.cumsum() - sizes + _CORE * sizes).astype(int).clip(max=len(order) - 1)
-    return np.where(sizes > 0, sureness[order[places]], np.inf)
+    return np.where(sizes > 0, typicality[order[places]], np.inf)
 
 
-def _cores(nearest: np.ndarray, sureness: np.ndarray, levels: np.ndarray) -> np.ndarray:
-    return np.where(sureness >= levels[nearest], nearest, -1)
+def _cores(nearest: np.ndarray, typicality: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
+    """For each example, the class in whose core it lies, or -1."""
+    return np.where(typicality >= thresholds[nearest], nearest, -1)

@@ -1,4 +1,4 @@
-"""What a model's mistakes suggest by themselves: a lesson from wrong labels, classes too alike, strange examples."""
+"""Checks that need only held-out predictions: wrong training labels, classes that are alike, and outliers."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -16,21 +16,21 @@ _MOST_PAIRS = 50
 
 
 def mistakes(case: Case) -> Iterator[Finding]:
-    """Nothing while the model still gets most classes wrong: its mistakes then say nothing about the data."""
+    """Yields nothing while the model still gets most classes wrong: its mistakes then say little about the data."""
     rows = case.held_out.activations
     if case.held_out.targets != "class" or not rows.has_probabilities or rows.right.sum() < 5 * _FEWEST:
         return
     if not (found := _Mistakes(case)).has_learned():
         return
     explained: set[frozenset[int]] = set()
-    # Training examples show wrong labels better. Without them, a model that is still learning would be accused.
-    is_only_witness = case.training is None and (case.has_settled or case.is_last)
-    for test in [found.wrong_training_labels] * is_only_witness + [found.too_alike]:
+    # `label_errors` does better if there are training examples. A model that is still learning would pass this test.
+    may_blame_labels = case.training is None and (case.has_plateaued or case.is_last)
+    for test in [found.wrong_training_labels] * may_blame_labels + [found.too_alike]:
         for label, other in found.suspects:
             if frozenset((label, other)) not in explained and (finding := test(label, other)):
                 explained.add(frozenset((label, other)))
                 yield finding
-    yield from found.like_no_class({label for pair in explained for label in pair})
+    yield from found.unfamiliar_examples({label for pair in explained for label in pair})
 
 
 class _Mistakes:
@@ -43,11 +43,13 @@ class _Mistakes:
         self.probability = cache(self.evidence.probability)
 
     def has_learned(self) -> bool:
+        """Whether, in about 40% of the classes or more, the median example gives its label a probability of 0.75."""
         typical = [np.median(self.own_probability[self.labels == label]) for label in set(self.labels) - {-1}]
         return bool(np.quantile(typical, 0.6) >= 0.75)
 
     @cached_property
     def suspects(self) -> list[tuple[int, int]]:
+        """The (label, other) pairs in which many examples give the other class a probability of 0.1, the most first."""
         evidence = self.evidence
         rivals = (evidence.top_classes != self.labels[:, None]) & (evidence.top_probabilities >= 0.1)
         rows, columns = np.nonzero(rivals & (self.labels >= 0)[:, None])
@@ -56,10 +58,15 @@ class _Mistakes:
 
     @cached_property
     def vectors(self) -> np.ndarray:
+        """The last layer's sketch, whitened by the correctly predicted examples."""
         return self.evidence.narrow(self.evidence.deepest) @ self.evidence.whitening(self.evidence.right)
 
     def wrong_training_labels(self, label: int, other: int) -> Finding | None:
-        """A model that was taught to call some of a class by another name does so a little for all of it, one way."""
+        """Tests whether a part of the class `label` has the label `other` in the training data.
+
+        A model that was trained so gives nearly all examples of that class some probability of `other`, but not the
+        other way round, although its last layer tells the two apart.
+        """
         own, theirs = self.labels == label, self.labels == other
         if min(own.sum(), theirs.sum()) < 2 * _FEWEST:
             return None
@@ -91,6 +98,7 @@ class _Mistakes:
         )
 
     def too_alike(self, label: int, other: int) -> Finding | None:
+        """Tests whether the two classes are often confused, in both directions."""
         own, theirs = self.labels == label, self.labels == other
         if min(own.sum(), theirs.sum()) < _FEWEST:
             return None
@@ -114,28 +122,29 @@ class _Mistakes:
             grouping=self.case.grouping_for_classes(),
         )
 
-    def like_no_class(self, explained: set[int]) -> Iterator[Finding]:
+    def unfamiliar_examples(self, explained: set[int]) -> Iterator[Finding]:
+        """Tests whether many errors lie far from every class's mean. Those with an `explained` label are left out."""
         right, wrong = self.evidence.right, ~self.evidence.right & ~np.isin(self.labels, [-1, *explained])
         known = np.bincount(self.labels[right]) >= _FEWEST
         if wrong.sum() < _FEWEST or not known.any():
             return
         means = class_means(self.vectors[right], self.labels[right])[known]
         distances = (self.vectors**2).sum(1) + ((means**2).sum(1) - 2 * self.vectors @ means.T).min(1)  # Squared.
-        strange = wrong & (distances > np.quantile(distances[right], 0.99))
-        if strange.sum() < max(_FEWEST, 0.3 * wrong.sum()):
+        is_outlier = wrong & (distances > np.quantile(distances[right], 0.99))
+        if is_outlier.sum() < max(_FEWEST, 0.3 * wrong.sum()):
             return
-        counts = Counter(self.names[label] for label in self.labels[strange])
+        counts = Counter(self.names[label] for label in self.labels[is_outlier])
         by_label = shortlist((f"{name} ({count})" for name, count in counts.most_common()), 5)
         yield Finding(
             "unfamiliar_examples",
             "Many errors resemble no class: the held-out data may differ from the training data.",
-            f"{strange.sum()} of {wrong.sum()} errors are further from every class's profile than 99% of the right "
+            f"{is_outlier.sum()} of {wrong.sum()} errors are further from every class's profile than 99% of the right "
             f"predictions are. By label: {by_label}.",
             "Compare how the two are collected and preprocessed, and add such examples to training.",
             self.evidence.deepest,
             [name for name, _ in counts.most_common(5)],
-            {"strange": int(strange.sum()), "errors": int(wrong.sum())},
-            examples=self.case.examples(np.isin(self.case.held_out.outcomes.keys, self.evidence.keys[strange])),
+            {"strange": int(is_outlier.sum()), "errors": int(wrong.sum())},
+            examples=self.case.examples(np.isin(self.case.held_out.outcomes.keys, self.evidence.keys[is_outlier])),
         )
 
     def _between(self, start: np.ndarray, end: np.ndarray) -> np.ndarray:
@@ -143,7 +152,7 @@ class _Mistakes:
         return self.vectors @ (self.vectors[end].mean(0) - self.vectors[start].mean(0))
 
     def _separation(self, first: np.ndarray, second: np.ndarray) -> float:
-        """The share of both sets that a threshold, fitted on their other half, puts on the right side."""
+        """The balanced accuracy of a threshold between the two sets' means, fitted on each half for the other."""
         halves, scores = np.arange(len(first)) % 2 == 0, []
         for rows in (first, second):
             halves[rows] = np.arange(rows.sum()) % 2 == 0

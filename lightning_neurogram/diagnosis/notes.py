@@ -1,4 +1,4 @@
-"""Context that is seldom grave: overconfidence, unused units, and a sample that is too small."""
+"""Checks whose findings are always notes: overconfidence, unused units, and a sample that is too small."""
 
 from collections.abc import Iterator
 
@@ -11,13 +11,15 @@ from lightning_neurogram.errors import shortlist
 from lightning_neurogram.results.finding import Finding
 from lightning_neurogram.results.profiles import LayerProfile
 
-_Z_99 = 2.576
+_Z_99 = 2.576  # The normal quantile for a two-sided 99% interval.
 _LEAST_OVERCONFIDENCE, _LEAST_CONFIDENCE = 0.02, 0.5
-_LEAST_UNUSED, _WHITE = 0.1, 0.02
-_NOISY, _WANTED_ERROR = 0.5, 0.25
+_LEAST_UNUSED = 0.1  # The share of a layer's units.
+_WHITE = 0.02  # A unit's largest value is negligible below this share of the 90th percentile over the layer.
+_NOISY, _WANTED_ERROR = 0.5, 0.25  # Sampling errors, relative to the size of a map.
 
 
 def overconfidence(case: Case) -> Iterator[Finding]:
+    """Reports a mean confidence that is clearly above the accuracy."""
     outcomes = case.held_out.outcomes
     weights = outcomes.weights * np.isfinite(outcomes.loss)
     if case.held_out.targets != "class" or not weights.any():
@@ -43,6 +45,7 @@ def overconfidence(case: Case) -> Iterator[Finding]:
 
 
 def unused_units(case: Case) -> Iterator[Finding]:
+    """Reports the layers in which a tenth of the units or more are unused."""
     layers = case.profiles.hidden.values()
     unused = {layer.name: _unused(layer) for layer in layers}
     idle = sorted(
@@ -65,7 +68,10 @@ def unused_units(case: Case) -> Iterator[Finding]:
 
 
 def _unused(layer: LayerProfile) -> np.ndarray:
-    """White alone is not enough: a unit may work hard at something that these groups do not differ in."""
+    """Marks the units that are dead, or both nearly inactive and white in every map.
+
+    White alone is not enough: a unit may respond strongly to something in which these groups do not differ.
+    """
     filled = layer.table.filled
     if not filled.any():
         return layer.dead
@@ -75,6 +81,7 @@ def _unused(layer: LayerProfile) -> np.ndarray:
 
 
 def small_sample(case: Case) -> Iterator[Finding]:
+    """Reports the groups whose map in the last layer is mostly sampling error."""
     layer = list(case.profiles.values())[-1]
     table = layer.table
     noisy = np.flatnonzero(table.filled & ((layer.error > _NOISY) | (table.counts < 2)))

@@ -1,4 +1,4 @@
-"""How well a layer tells groups apart, and in how many directions its examples differ."""
+"""Measures a layer's separation, which is the accuracy of a linear probe (a read-out), and its effective rank."""
 
 from collections.abc import Sequence
 
@@ -7,28 +7,28 @@ from scipy import linalg, optimize
 
 from lightning_neurogram.analysis.evidence import Activations
 
-_FEWEST_A_GROUP, _MOST_GROUPS = 4, 100
-_ONE_POINT = 0.005
-_PASSES, _DAMPING = 16, 0.2
+_FEWEST_PER_GROUP, _MOST_GROUPS = 4, 100
+_LEAST_RELATIVE_SPREAD = 0.005  # Examples that differ by less than this share of their mean count as identical.
+_MOST_EVALUATIONS, _DAMPING = 16, 0.2
 
 
 def measures(rows: Activations, most_rows: int, layers: Sequence[str] | None = None) -> dict[str, dict[str, float]]:
-    """By layer, its `separation` and `effective_rank`, from the rows of the largest groups."""
+    """By layer, its `separation` and `effective_rank`, on up to `most_rows` rows of the 100 largest groups."""
     sizes = np.bincount(rows.groups[rows.groups >= 0])
     grouped = np.flatnonzero(np.isin(rows.groups, np.argsort(-sizes, kind="stable")[:_MOST_GROUPS]))
-    chosen = grouped if len(grouped) >= _FEWEST_A_GROUP else np.arange(len(rows))
+    chosen = grouped if len(grouped) >= _FEWEST_PER_GROUP else np.arange(len(rows))
     if len(chosen) > most_rows:
         chosen = np.sort(np.random.default_rng(0).choice(chosen, most_rows, replace=False))
     groups, is_first = np.unique(rows.groups[chosen], return_inverse=True)[1], rows.halves[chosen] > 0
     found = {}
     for name in (layers or rows.sketches) if len(chosen) > 1 else ():
-        layer = Standardised(rows.sketches[name][chosen])
+        layer = StandardisedLayer(rows.sketches[name][chosen])
         found[name] = {"effective_rank": layer.effective_rank, "separation": layer.separation(groups, is_first)}
     return found
 
 
-class Standardised:
-    """A layer's rows, [examples, dimensions], without the dimensions that do not vary."""
+class StandardisedLayer:
+    """A layer's rows, [examples, dimensions], scaled to mean 0 and variance 1. Constant dimensions are dropped."""
 
     def __init__(self, rows: np.ndarray) -> None:
         largest = abs(rows).max(0)
@@ -39,18 +39,17 @@ class Standardised:
         varies = spreads > 1e-5
         self.rows = rows[:, varies] / spreads[varies]
         self._spreads = (spreads * largest)[varies]
-        self._is_one_point = np.linalg.norm(self._spreads.astype(float)) <= _ONE_POINT * np.linalg.norm(
-            means * largest.astype(float)
-        )
+        size = np.linalg.norm(means * largest.astype(float))
+        self._is_constant = np.linalg.norm(self._spreads.astype(float)) <= _LEAST_RELATIVE_SPREAD * size
         self._correlations = self.rows.T @ self.rows / len(rows)
 
     @property
     def effective_rank(self) -> float:
         """The exponential of the entropy of the principal components' shares of the variance.
 
-        It is 0 where the examples differ by next to nothing, for the size of their activations.
+        It is 0 if the examples hardly differ, relative to the size of their activations.
         """
-        if self._is_one_point:
+        if self._is_constant:
             return 0.0
         scales = self._spreads / self._spreads.max()
         variances = linalg.eigvalsh(self._correlations * scales * scales[:, None], check_finite=False, driver="ev")
@@ -58,14 +57,14 @@ class Standardised:
         return float(np.exp(-shares @ np.log(shares)))
 
     def separation(self, groups: np.ndarray, is_first: np.ndarray) -> float:
-        """Each half is scored by a read-out of the other. NaN if there are too few groups, or too few rows for them."""
+        """The accuracy of `cross_fitted`. NaN if there are fewer than two groups, or too few rows for them."""
         count = int(groups.max()) + 1
-        if count < 2 or len(groups) < _FEWEST_A_GROUP * count or is_first.all() or not is_first.any():
+        if count < 2 or len(groups) < _FEWEST_PER_GROUP * count or is_first.all() or not is_first.any():
             return np.nan
         return float(np.mean(self.cross_fitted(groups, is_first).argmax(1) == groups))
 
     def cross_fitted(self, groups: np.ndarray, is_first: np.ndarray) -> np.ndarray:
-        """[rows, groups]: each row's logits, by a read-out of the other half."""
+        """[rows, groups]: each row's logits, from a logistic regression on the other half. `is_first` marks a half."""
         count, width = int(groups.max()) + 1, self.rows.shape[1]
         curvature = np.eye(width + 1, dtype=np.float32)
         curvature[:width, :width] = self._correlations + _DAMPING * np.eye(width)
@@ -77,7 +76,10 @@ class Standardised:
 
 
 def _logistic_regression(rows: np.ndarray, groups: np.ndarray, count: int, whitening: np.ndarray) -> np.ndarray:
-    """With scikit-learn's default penalty. In whitened coordinates it takes a tenth of the steps that that does."""
+    """Returns the weights, [dimensions, classes]. The last column of `rows` must be ones, for the bias.
+
+    It has scikit-learn's default penalty. It optimises in whitened coordinates, which takes a tenth of the steps.
+    """
     own = groups, np.arange(len(rows))
 
     def weights_of(flat: np.ndarray) -> np.ndarray:
@@ -96,5 +98,5 @@ def _logistic_regression(rows: np.ndarray, groups: np.ndarray, count: int, white
         loss = (np.log(totals) - logits[own]).sum(dtype=float) + np.square(weights[:-1]).sum() / 2
         return loss / len(rows), (whitening.T @ gradient).ravel().astype(float) / len(rows)
 
-    start, options = np.zeros(rows.shape[1] * count), {"maxfun": _PASSES, "maxcor": 5}
+    start, options = np.zeros(rows.shape[1] * count), {"maxfun": _MOST_EVALUATIONS, "maxcor": 5}
     return weights_of(optimize.minimize(loss_and_gradient, start, method="L-BFGS-B", jac=True, options=options).x)

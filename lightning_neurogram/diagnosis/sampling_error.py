@@ -1,4 +1,4 @@
-"""Differences in units of their sampling error."""
+"""Z-tests: differences between two samples, in units of their standard error."""
 
 import numpy as np
 from scipy import special
@@ -7,12 +7,12 @@ LEVEL = 1e-4  # The chance of a false report from one check at one snapshot.
 
 
 def needed_z(tests: int = 1) -> float:
-    """For the largest of so many differences."""
+    """The z that a difference needs to be significant at `LEVEL`, with a Bonferroni correction for so many tests."""
     return float(-special.ndtri(LEVEL / max(tests, 1)))
 
 
 def z_of_means(one: np.ndarray, other: np.ndarray) -> float:
-    """How far the first mean lies above the second. NaNs are left out."""
+    """How many standard errors the first mean lies above the second. NaNs are left out."""
     one, other = (values[~np.isnan(values)].astype(float) for values in (one, other))
     if min(len(one), len(other)) < 2:
         return 0.0
@@ -23,7 +23,7 @@ def z_of_means(one: np.ndarray, other: np.ndarray) -> float:
 
 
 def z_of_shares(hits: float, trials: float, other_hits: float, other_trials: float) -> float:
-    """How far the first share lies above the second."""
+    """How many standard errors the first proportion lies above the second."""
     if not trials or not other_trials:
         return 0.0
     pooled = (hits + other_hits) / (trials + other_trials)

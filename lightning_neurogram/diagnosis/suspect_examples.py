@@ -1,4 +1,4 @@
-"""Wrong labels that are scattered over all classes."""
+"""Checks for label noise: wrong labels that are scattered over all classes, and outlying regression targets."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -12,33 +12,40 @@ from lightning_neurogram.diagnosis.chance import beats_chance
 from lightning_neurogram.diagnosis.sampling_error import needed_z, z_of_shares
 from lightning_neurogram.results.finding import Finding
 
-_FEWEST, _LEAST_FLOOR = 10, 0.02
-_FLAT, _FLAT_IF_BY_HEART = 0.55, 0.75  # The error of the surest quarter, over that of the next.
-_MOST_EXPECTED = 0.35
-_MOST_IF_BY_HEART = 0.2
+_FEWEST, _LEAST_ERROR_RATE = 10, 0.02
+_LEAST_RATIO, _LEAST_RATIO_IF_MEMORISED = 0.55, 0.75  # The first quarter's error rate over the second's.
+_HIGHEST_EXPECTED = 0.35
+_HIGHEST_RATE_IF_MEMORISED = 0.2
 
 
 @dataclass(frozen=True)
-class Floor:
-    """The errors among the surest quarter of the predictions.
+class ConfidentErrors:
+    """The errors among the most confident quarter of the predictions.
 
-    Hard examples leave that quarter nearly clean, and the next far less so. Wrong labels are as common in both.
+    Errors on hard examples are rare in that quarter, and far more common in the next. Wrong labels are equally common
+    in both.
+
+    Attributes:
+        errors: Their number, among `size` predictions.
+        next_share: The error rate of the second quarter.
+        expected: The error rate that the model's confidence predicts for the first.
+        top_pair_share: The share of the errors that have the most common pair of label and prediction.
     """
 
     errors: int
     size: int
     next_share: float
-    expected: float  # By the model's own confidence.
+    expected: float
     top_pair_share: float
 
     @classmethod
-    def of(cls, evidence: Evidence) -> "Floor":
+    def of(cls, evidence: Evidence) -> "ConfidentErrors":
         outcomes = evidence.outcomes
         rows = np.flatnonzero(~np.isnan(outcomes.loss))
         first, second = np.array_split(rows[np.argsort(outcomes.rest[rows], kind="stable")], 4)[:2]
         wrong = first[outcomes.error[first] > 0]
         pairs = Counter(zip(outcomes.labels[wrong].tolist(), outcomes.predicted[wrong].tolist(), strict=True))
-        if not len(wrong) or not len(second) or not outcomes.rest[second[0]]:  # Or they are too sure to be sorted.
+        if not len(wrong) or not len(second) or not outcomes.rest[second[0]]:  # Saturated ones cannot be sorted.
             return cls(0, len(first), 0, 0, 0)
         expected = float(1 - outcomes.confidence[first].mean())
         return cls(
@@ -49,12 +56,14 @@ class Floor:
     def share(self) -> float:
         return self.errors / max(self.size, 1)
 
-    def is_flat(self, classes: int, least: float = _FLAT) -> bool:
+    def look_like_noise(self, classes: int, least: float = _LEAST_RATIO) -> bool:
+        """Whether they are many, spread over the classes, and at least `least` times the next quarter's rate."""
         is_scattered = self.top_pair_share <= 0.3 + 1 / classes
-        is_enough = self.errors >= _FEWEST and self.share >= _LEAST_FLOOR and self.expected <= _MOST_EXPECTED
+        is_enough = self.errors >= _FEWEST and self.share >= _LEAST_ERROR_RATE and self.expected <= _HIGHEST_EXPECTED
         return is_enough and is_scattered and self.share >= least * self.next_share
 
-    def exceeds(self, other: "Floor") -> bool:
+    def exceed(self, other: "ConfidentErrors") -> bool:
+        """Whether their rate is three times the other's, and significantly higher."""
         return (
             self.share >= 3 * other.share
             and z_of_shares(self.errors, self.size, other.errors, other.size) >= needed_z() - 1
@@ -62,25 +71,25 @@ class Floor:
 
 
 def suspect_examples(case: Case) -> Iterator[Finding]:
+    """Reports label noise in the held-out data, or else in the training data."""
     evidence, outcomes = case.held_out, case.held_out.outcomes
-    if evidence.targets not in ("class", "number") or not case.is_under_way or not beats_chance(case):
+    if evidence.targets not in ("class", "number") or not case.is_past_first_steps or not beats_chance(case):
         return
     if not evidence.activations.has_probabilities:
         yield from _outlying_targets(case) if evidence.targets == "number" else ()
         return
-    classes, own = len(evidence.class_names), Floor.of(evidence)
-    taught = None if case.training is None else Floor.of(case.training)
-    is_by_heart = case.profiles.diagnosis.scores.training_error <= _LEAST_FLOOR
-    is_unforeseen = bool(own.share >= 2.5 * own.expected and (taught is None or own.exceeds(taught)))
-    signs = is_unforeseen + _are_unlikely(evidence)
-    if (
-        signs
-        and own.is_flat(classes, _FLAT_IF_BY_HEART if is_by_heart and signs < 2 else _FLAT / signs)
-        and not (is_by_heart and own.share > _MOST_IF_BY_HEART)
-    ):
+    classes, own = len(evidence.class_names), ConfidentErrors.of(evidence)
+    training = None if case.training is None else ConfidentErrors.of(case.training)
+    is_memorised = case.profiles.diagnosis.scores.training_error <= _LEAST_ERROR_RATE
+    is_unexpected = bool(own.share >= 2.5 * own.expected and (training is None or own.exceed(training)))
+    # At least one of two further signs is needed. With both, a lower ratio between the quarters is enough.
+    signs = is_unexpected + _labels_are_seldom_second(evidence)
+    least_ratio = _LEAST_RATIO_IF_MEMORISED if is_memorised and signs < 2 else _LEAST_RATIO / max(signs, 1)
+    is_overfitting = is_memorised and own.share > _HIGHEST_RATE_IF_MEMORISED
+    if signs and own.look_like_noise(classes, least_ratio) and not is_overfitting:
         share = min(own.share, (own.share + own.next_share) / 2)
         count = round(share * np.isfinite(outcomes.loss).sum())
-        also = " The training labels seem as wrong." * bool(taught and taught.is_flat(classes))
+        also = " The training labels seem as wrong." * bool(training and training.look_like_noise(classes))
         yield Finding(
             "suspect_examples",
             f"About {count} held-out labels ({share:.0%}) seem wrong, scattered over the classes.",
@@ -93,33 +102,36 @@ def suspect_examples(case: Case) -> Iterator[Finding]:
             examples=case.examples(np.isfinite(case.doubt), by=case.doubt)[: max(count, 1)],
             view="confidence",
         )
-    elif taught and taught.is_flat(classes) and taught.exceeds(own):
+    elif training and training.look_like_noise(classes) and training.exceed(own):
         yield Finding(
             "suspect_examples",
-            f"About {taught.share:.0%} of the training labels seem wrong, scattered over the classes.",
-            f"{taught.errors} of the surest {taught.size} predictions on training examples disagree with their labels, "
-            f"and {own.errors} of {own.size} on held-out ones.",
+            f"About {training.share:.0%} of the training labels seem wrong, scattered over the classes.",
+            f"{training.errors} of the surest {training.size} predictions on training examples disagree with their "
+            f"labels, and {own.errors} of {own.size} on held-out ones.",
             "To rank them, hold a part of the training data out, or pass it to compute_profiles and read its examples.",
             case.deepest,
-            figures={"share": taught.share},
+            figures={"share": training.share},
             severity="problem",
             view="training",
         )
 
 
 def _outlying_targets(case: Case) -> Iterator[Finding]:
-    """Errors far beyond those of training, while the usual ones are alike. Heavy tails would show on both sides."""
+    """Reports held-out errors far beyond those of training, while the median errors are alike.
+
+    Targets that merely have heavy tails would give such errors in training too.
+    """
     if case.training is None or len(case.training.outcomes) < 200:
         return
-    errors, usual = case.held_out.outcomes.error, case.training.outcomes.error
-    bound = 2 * np.nanquantile(usual, 0.99)
-    count, theirs = int((errors > bound).sum()), int((usual > bound).sum())
-    is_enough = count >= max(_FEWEST, len(errors) / 100) and np.nanmedian(errors) <= 1.5 * np.nanmedian(usual)
-    if is_enough and z_of_shares(count, len(errors), theirs, len(usual)) >= needed_z():
+    errors, reference = case.held_out.outcomes.error, case.training.outcomes.error
+    bound = 2 * np.nanquantile(reference, 0.99)
+    count, in_training = int((errors > bound).sum()), int((reference > bound).sum())
+    is_enough = count >= max(_FEWEST, len(errors) / 100) and np.nanmedian(errors) <= 1.5 * np.nanmedian(reference)
+    if is_enough and z_of_shares(count, len(errors), in_training, len(reference)) >= needed_z():
         yield Finding(
             "suspect_examples",
             f"About {count} held-out targets ({count / len(errors):.0%}) seem wrong.",
-            f"Their errors are above {bound:.3g}, as those of {theirs} of {len(usual)} training examples are.",
+            f"Their errors are above {bound:.3g}, as those of {in_training} of {len(reference)} training examples are.",
             'Check these examples from the first on; run.examples["doubt"] ranks them all.',
             case.deepest,
             figures={"count": count, "share": count / len(errors)},
@@ -128,8 +140,8 @@ def _outlying_targets(case: Case) -> Iterator[Finding]:
         )
 
 
-def _are_unlikely(evidence: Evidence) -> bool:
-    """Whether the labels of the surest errors are seldom the model's second choice, as those of hard examples are."""
+def _labels_are_seldom_second(evidence: Evidence) -> bool:
+    """Whether the labels of confident errors are seldom the model's second choice, unlike those of hard examples."""
     rows, classes = evidence.activations, len(evidence.class_names)
     wrong = (rows.confidence >= np.median(rows.confidence)) & ~rows.right & (rows.labels >= 0)
     if classes < 4 or wrong.sum() < _FEWEST:
