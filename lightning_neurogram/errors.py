@@ -1,4 +1,4 @@
-"""The package's error and warning, and the checks that raise them."""
+"""How the package speaks to its user: its logger, error and warning, and the checks of arguments."""
 
 import difflib
 import importlib
@@ -10,8 +10,8 @@ from numbers import Integral
 from types import ModuleType
 
 
-class _UnlessConfigured(logging.Handler):
-    """Writes to the standard error, for as long as the program has set up no logging of its own."""
+class _FallbackHandler(logging.Handler):
+    """Writes to stderr unless the program has configured logging. Python's own fallback drops INFO messages."""
 
     def emit(self, record: logging.LogRecord) -> None:
         if not logging.root.handlers:
@@ -19,16 +19,41 @@ class _UnlessConfigured(logging.Handler):
 
 
 log = logging.getLogger("lightning_neurogram")
-log.addHandler(_UnlessConfigured())
+log.addHandler(_FallbackHandler())
 log.setLevel(log.level or logging.INFO)
 
 
 class NeurogramError(ValueError):
-    """Bad input or a set-up that cannot work. The message names the cause and the fix."""
+    """Raised for a bad argument, or a model or data that cannot be profiled. The message names the cause and a fix.
+
+    In a fit it is raised before the first training step. Later failures are `NeurogramWarning`s, unless you pass
+    `strict=True`.
+
+    Example:
+        >>> from lightning_neurogram import NeurogramError, Views
+        >>> try:
+        ...     Views(style="scater")
+        ... except NeurogramError as error:
+        ...     print(error)
+        Unknown style 'scater'. Did you mean 'scatter'? Choose from: topomap, scatter.
+    """
 
 
 class NeurogramWarning(UserWarning):
-    """Trouble that does not stop the work."""
+    """Issued when something is skipped and the work goes on, such as a snapshot with NaNs or a damaged file of a run.
+
+    Findings about the model are not warnings. They go to the logger "lightning_neurogram".
+
+    Example:
+        To raise on these warnings, or with "ignore" to silence them:
+
+        >>> import warnings
+        >>> from lightning_neurogram import NeurogramWarning, demo
+        >>> run = demo.stored_run()
+        >>> with warnings.catch_warnings(action="error", category=NeurogramWarning):
+        ...     len(list(run.snapshots(run.steps))) == len(run)  # No file is damaged.
+        True
+    """
 
 
 ADAPTER_HELP = """Tell Neurogram how to run your model with a task:
@@ -44,7 +69,7 @@ and pass task=MyTask()."""
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """Torch has a class for it on CUDA, but a plain RuntimeError on a CPU and on Apple's GPU."""
+    """Goes by the message, since torch raises a plain RuntimeError on a CPU and on Apple's GPU."""
     says_so = any(words in str(error) for words in ("out of memory", "allocate memory"))
     return isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and says_so)
 
@@ -54,7 +79,7 @@ def warn(message: str) -> None:
 
 
 def unknown(what: str, value: object, allowed: Iterable[str]) -> NeurogramError:
-    """The error for a name that does not exist, with the closest ones that do."""
+    """Returns the error for a name that does not exist. It suggests the closest names that do."""
     names = list(allowed)
     closest = difflib.get_close_matches(str(value), names, n=3, cutoff=0.5)
     hint = f" Did you mean {' or '.join(map(repr, closest))}?" if closest else ""
@@ -62,7 +87,7 @@ def unknown(what: str, value: object, allowed: Iterable[str]) -> NeurogramError:
 
 
 class UnknownName(KeyError):
-    """A KeyError, as mappings need, that prints its message as it is."""
+    """The KeyError of a mapping, with the message of `unknown`. A plain KeyError would print it in quotes."""
 
     def __init__(self, what: str, name: object, known: Iterable[object]) -> None:
         super().__init__(str(unknown(what, name, map(str, known))))
@@ -83,12 +108,13 @@ def check_count(what: str, value: object, least: int = 1) -> None:
 
 
 def shortlist(items: Iterable[object], most: int = 10) -> str:
+    """Joins the first items with commas, as in "a, b, c and 7 more"."""
     texts = [str(item) for item in items]
     return ", ".join(texts[:most]) + (f" and {len(texts) - most} more" if len(texts) > most else "")
 
 
 def require(module: str, extra: str) -> ModuleType:
-    """Import a library that only an extra installs."""
+    """Imports an optional dependency. If it is missing, the error names the extra that installs it."""
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:

@@ -50,7 +50,30 @@ _OF_ALL_LAYERS = {
 
 
 def plot_side_by_side(layers: Mapping[str, LayerProfile], layout: str = "disc", views: Views | None = None) -> Figure:
-    """A row of maps for each of several profiles of the same groups, from any layers and runs, turned to match."""
+    """Draws the maps of several layers in one figure, with a row for each layer and a column for each group.
+
+    The layers may come from different steps, runs or models. Each row's layout is rotated or mirrored to match the row
+    below it, so that the rows can be compared. Of more than 12 groups, 12 columns are drawn.
+
+    Args:
+        layers: The layers by the labels of their rows, from top to bottom. All must have the same groups.
+        layout: The method of `compute_layout` that places the units.
+        views: Only its `style` applies here.
+
+    Returns:
+        A matplotlib figure, with axes for each map. Save it with `savefig`.
+
+    Raises:
+        NeurogramError: If `layers` is empty, their groups differ, or the layout method is unknown.
+
+    Example:
+        >>> from lightning_neurogram import demo, plot_side_by_side
+        >>> run = demo.stored_run()
+        >>> before, after = run[run.steps[0]], run[run.steps[-1]]
+        >>> figure = plot_side_by_side({"untrained": before["dense.relu"], "trained": after["dense.relu"]})
+        >>> {"untrained", "trained"} <= {text.get_text() for text in figure.texts}
+        True
+    """
     return figure_of(_side_by_side(layers, layout, views or Views()))
 
 

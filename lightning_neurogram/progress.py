@@ -1,4 +1,4 @@
-"""Shows how far a wait has come, once it is longer than a few seconds."""
+"""A progress bar that appears only once a loop has taken a few seconds."""
 
 import time
 from collections.abc import Iterable, Iterator
@@ -13,7 +13,11 @@ _PATIENCE_SECONDS = 3
 
 
 def with_progress(items: Iterable[T], what: str, is_shown: bool = True) -> Iterator[T]:
-    """The bar is made only when it is due: a Ctrl-C that meets the finaliser of one is lost."""
+    """Yields the items, with a bar labelled `what` if they take long.
+
+    tqdm's own `delay` is not used, since it would make a bar for every loop. A Ctrl-C that arrives while a bar's
+    `__del__` runs is lost.
+    """
     start, total, rest = time.monotonic(), length_hint(items) or None, iter(items)
     for done, item in enumerate(rest, 1):
         yield item

@@ -1,4 +1,4 @@
-"""The callback."""
+"""`Neurogram`, the Lightning callback. It passes the Trainer's events on to a `RunMonitor`."""
 
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -27,28 +27,80 @@ _CHECKPOINT_KEY = "neurogram"
 
 
 class Neurogram(lightning.EitherCallback, NeverCopied):
-    """Logs topographic maps of a network's layers while it trains, and stores the numbers behind them.
+    """Shows what each layer of a network responds to while it trains, and reports what is wrong with the run.
+
+    It hooks into your own `validation_step`, and averages each unit's activation over the held-out examples of each
+    class. Such a snapshot is taken before the first step, after each epoch and at the end, within a budget of a few
+    percent of the training time. Where there is no validation to watch, it runs a copy of the model on a sample of the
+    held-out data, which is called a replay. Training itself is not changed.
+
+    What is logged:
+        - To the console: which layers and labels it found, each problem as it appears (such as a frozen layer, a
+          shortcut or wrong labels), and a summary at the end.
+        - To TensorBoard, MLflow or W&B: an overview, under the tag "neurogram/0_overview"; a map of each layer for each
+          class, in which similar units are neighbours and red means more active than for the average class; maps by
+          confidence; how well each layer separates the classes; and at the end, how many units could be pruned.
+        - To `neurogram/fit/` in the logger's `log_dir`: the numbers of every snapshot.
+
+    How to see it:
+        - Run `tensorboard --logdir lightning_logs`, and open the Neurogram tab or Images.
+        - Run `neurogram report LOG_DIR` to get that tab as one HTML file.
+        - Call `load_run(trainer.log_dir)` for the findings, the numbers and matplotlib figures.
 
     Args:
-        data: Held-out data, or the number of the validation loader to take it from. By default the first.
-        layers: Names, globs or module types. "input" is the model's input; "auto" the layers picked by default.
-        groups: One or more of "label", "predicted" and the other built-in groupings, fields of the batch,
-            functions of the batch, and grouping objects.
-        examples_per_group: Replay so many examples of each label, or of each group of a leading metadata field. By
-            default all examples of a validation are watched, and 200 a group replayed at other steps.
-        layout: How units are placed: "disc", one of the thesis's methods such as "umap_pso", or a function.
-        task: By default it is worked out from the validation step; or `Classification`, `Frames`, `Positions`,
-            `Regression`, `Features` or your own.
-        class_names: In label order. By default the dataset's, if it has any.
-        align: Move each feature map until its saliency peak is at the centre. "time" moves the time axis only;
-            "tokens" moves token sequences too.
-        mask: Weigh profiles by their saliency.
-        every_n_epochs: Replaces the default schedule and its time budget.
-        every_n_steps: Likewise; or "adaptive", for more snapshots while profiles change fast.
-        options: How profiles are computed, and the budgets for memory and storage.
-        views: How profiles are drawn.
-        name: Tells this callback's run and tags from another Neurogram's.
-        strict: Raise on trouble during training, instead of warning once.
+        data: The held-out data: a Dataset, a DataLoader, or the index of one of the Trainer's validation loaders. By
+            default, the first validation loader.
+        layers: One or a list of: a module's path ("encoder.layer3"), an activation function after a module
+            ("fc1.relu"), a glob ("blocks.*.mlp"), a module type (`nn.GELU`), "input" for the model's input, and "auto"
+            for the default, which is up to eight layers spread over the depth.
+        groups: How examples are split into groups, each of which gets a map. One or a list of: "label", "predicted",
+            "soft_label", "label_outcome", "predicted_outcome", "confusion", "confidence", "subgroups", "random", the
+            name of a field of the batch, a function from a batch to one value per example, or a `Grouping`.
+        examples_per_group: "auto" uses all examples of a validation, and 200 of each label for a replay. With a number,
+            every snapshot is a replay of so many of each label, or of each value if `groups` begins with a field of
+            the batch. With None, it is a replay of up to `Options.max_examples` in all.
+        layout: How units are placed on a map: "disc", another method of `compute_layout` such as "umap_pso", or a
+            function from an array of [units, features] to one of [units, 2].
+        task: What the model predicts, and where the labels are: `Classification`, `Frames`, `Positions`, `Regression`,
+            `Features` or a `Task` of your own. By default it is inferred from the loss that your step computes.
+        class_names: The classes' names, in label order. By default the dataset's or the model's, if they have any.
+        align: Before feature maps are averaged, shift each example's so that its most salient position is at the
+            centre. Saliency is the gradient of the predicted logit. True shifts images and signals, "time" only their
+            time axis, and "tokens" token sequences as well.
+        mask: Multiply each group's profile by its mean saliency, which leaves what the prediction depends on.
+        every_n_epochs: Take a snapshot after every so many epochs. This replaces the default schedule and lifts its
+            time budget.
+        every_n_steps: Take a snapshot after every so many optimizer steps, also without a time budget. Or "adaptive",
+            which keeps the budget and takes more snapshots while the profiles change fast.
+        options: How profiles are computed, and the limits on memory and disk space.
+        views: Which pictures are drawn, and how.
+        name: Added to the run's folder and tags, to tell two Neurograms of one Trainer apart. Up to 64 letters, digits,
+            "_" and "-".
+        strict: Raise if a snapshot fails during training. By default it is skipped, with one `NeurogramWarning` for
+            each kind of failure.
+
+    Raises:
+        NeurogramError: Here, if an argument is invalid. Before the first training step, if there is no held-out data, a
+            layer or grouping does not exist, the log folder cannot be written, or the strategy is `FSDPStrategy`,
+            DeepSpeed or XLA.
+
+    Example:
+        >>> import tempfile
+        >>> from pytorch_lightning import Trainer
+        >>> from torch.utils.data import DataLoader
+        >>> from lightning_neurogram import Neurogram, demo, load_run
+        >>> train_loader, validation_loader = (DataLoader(part, 64) for part in demo.digits())
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     trainer = Trainer(
+        ...         max_epochs=1, devices=1, callbacks=[Neurogram()], default_root_dir=folder,
+        ...         enable_progress_bar=False, enable_model_summary=False,
+        ...     )
+        ...     trainer.fit(demo.DigitClassifier(), train_loader, validation_loader)
+        ...     profiles = load_run(trainer.log_dir).snapshot().profiles
+        >>> list(profiles)
+        ['conv.relu', 'dense.relu']
+        >>> profiles["dense.relu"].values.shape  # [classes, units]
+        (10, 128)
     """
 
     def __init__(
@@ -61,10 +113,10 @@ class Neurogram(lightning.EitherCallback, NeverCopied):
         task: Classification | Frames | Task | None = None,
         class_names: list[str] | None = None,
         *,
-        align: bool | str = True,
+        align: bool | Literal["time", "tokens"] = True,
         mask: bool = False,
         every_n_epochs: int | None = None,
-        every_n_steps: int | str | None = None,
+        every_n_steps: int | Literal["adaptive"] | None = None,
         options: Options | None = None,
         views: Views | None = None,
         name: str | None = None,

@@ -31,22 +31,45 @@ T = TypeVar("T")
 
 
 class Monitor:
-    """What `Neurogram` logs and stores, for a loop of your own.
+    """Does what the `Neurogram` callback does, for a training loop of your own in plain PyTorch or Fabric.
+
+    Put `with monitor.watch(step):` around each validation, and call `finish()` after training. The monitor finds the
+    logits and the labels from the loss that the block computes. It logs and stores the same as the callback: run
+    `tensorboard --logdir LOG_DIR` and open the Neurogram tab, or call `load_run(log_dir)`.
 
     Args:
-        model: Also as DDP, Fabric or `torch.compile` has wrapped it. Under the first two, all ranks use the monitor
-            together.
-        log_dir: For TensorBoard's events and the stored run.
-        **arguments: Any of `Neurogram`'s. An epoch is one `watch`. With `data`, the model's `forward` runs on that,
-            and the block is only the occasion.
+        model: The model as your loop calls it, which may be wrapped by DDP, Fabric or `torch.compile`. With several
+            processes, each makes a monitor and calls its methods at the same points.
+        log_dir: The folder for TensorBoard's event file and the stored run. It may be an fsspec URL.
+        **arguments: Any of the arguments of `Neurogram`. Each `watch` counts as an epoch. With `data`, the block is not
+            observed: after it, the model's `forward` is run on that data.
+
+    Raises:
+        NeurogramError: If an argument is invalid, or the model is wrapped by `FullyShardedDataParallel`, DeepSpeed or
+            `DataParallel`.
 
     Example:
-        >>> model, data = nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 2)), torch.randn(64, 4)
-        >>> monitor = Monitor(model, "logs")
-        >>> with monitor.watch(step=0), torch.no_grad():
-        ...     for x in data.split(16):
-        ...         loss = nn.functional.cross_entropy(model(x), (x[:, 0] > 0).long())
+        >>> import tempfile
+        >>> import torch
+        >>> from torch.nn.functional import cross_entropy
+        >>> from torch.utils.data import DataLoader
+        >>> from lightning_neurogram import Monitor, demo, load_run
+        >>> train_loader, validation_loader = (DataLoader(part, 64) for part in demo.digits())
+        >>> model, folder = demo.DigitClassifier(), tempfile.TemporaryDirectory()
+        >>> optimizer, monitor = torch.optim.Adam(model.parameters()), Monitor(model, folder.name, every_n_epochs=1)
+        >>> for epoch in (1, 2):
+        ...     for images, labels in train_loader:
+        ...         monitor.keep(images, labels)
+        ...         optimizer.zero_grad()
+        ...         cross_entropy(model(images), labels).backward()
+        ...         optimizer.step()
+        ...     with monitor.watch(step=epoch * len(train_loader)), torch.no_grad():
+        ...         for images, labels in validation_loader:
+        ...             loss = cross_entropy(model(images), labels)
         >>> monitor.finish()
+        >>> load_run(folder.name).steps
+        [17, 34]
+        >>> folder.cleanup()
     """
 
     def __init__(self, model: nn.Module, log_dir: str | PathLike[str], **arguments: Any) -> None:
@@ -65,11 +88,14 @@ class Monitor:
         self._last: tuple[Moment, Tensor] | None = None
 
     def keep(self, inputs: Any, labels: Any = None) -> None:
-        """Optional, for each training batch. Shortcuts, shifted inputs, duplicates and overfitting show only so.
+        """Shows the monitor a training batch. Call it for each one, before the training step.
+
+        This is optional, but shortcuts, shifted inputs, duplicates and overfitting are found only by comparing training
+        examples with held-out ones. The monitor keeps a copy of a few of the batches.
 
         Args:
-            inputs: What the model is called with, as in validation: a tensor, a tuple, or a dict of keyword arguments.
-            labels: As the validation loop has them.
+            inputs: What the model is called with: a tensor, a tuple of arguments, or a dict of keyword arguments.
+            labels: The batch's labels, in the form that the validation loop gives to its loss.
         """
         run = self._run = self._run or RunMonitor(self._host, self._settings, self._saved)
         batch = (
@@ -83,15 +109,17 @@ class Monitor:
 
     @contextmanager
     def watch(self, step: int, loader: Any = None) -> Iterator[None]:
-        """Around one validation.
+        """A context manager to put around one validation. It takes a snapshot, if the schedule has one due.
 
         Args:
-            step: The training steps so far. It has to rise from one validation to the next.
-            loader: The one that the loop reads. It is only asked for names, and for the examples that a distributed
-                sampler repeats.
+            step: The number of training steps so far. If it is not above that of the previous call, the validation is
+                not watched, and there is a warning.
+            loader: The loader that the block reads. The monitor takes the class names from it, and counts examples
+                that a distributed sampler repeats only once.
 
         Raises:
-            NeurogramError: At the end of the first, for a model or arguments that cannot work.
+            NeurogramError: At the end of the first block, if the block did not call the model, or the model cannot be
+                profiled with the monitor's arguments.
         """
         check_count("step", step, least=0)
         if self._last is not None and step <= self._last[0].step:
@@ -120,7 +148,11 @@ class Monitor:
         self._host.flush()
 
     def finish(self) -> None:
-        """Draw the final view and, if the model is still as it was last watched, measure the cost of pruning."""
+        """Ends the run: draws how the maps formed, logs a summary and closes the event file.
+
+        If the weights have not changed since the last `watch`, it also stores whole feature maps and measures what
+        pruning would cost.
+        """
         run, self._run = self._run, None
         if run is None or self._last is None:
             return
@@ -132,11 +164,15 @@ class Monitor:
         self._host.close()
 
     def state_dict(self) -> dict[str, Any]:
-        """For your checkpoint, so that a resumed loop goes on with this history."""
+        """Returns what to save in your checkpoint, so that a resumed loop continues this run's history."""
         return {"run": self._saved, "step": self._last and self._last[0].step}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Before the first `watch`."""
+        """Continues an earlier run's history. Call it before the first `keep` or `watch`.
+
+        Args:
+            state: What `state_dict` returned. Snapshots that were stored after it are replaced.
+        """
         self._saved, self._host.resumed_step = state["run"], state["step"]
 
     @contextmanager

@@ -9,6 +9,7 @@ import numpy as np
 
 from lightning_neurogram.results.example_table import ExampleTable, Preview
 from lightning_neurogram.results.members import GroupMembers
+from lightning_neurogram.storage.folder import EXAMPLES, Folder, warn_if_damaged
 from lightning_neurogram.storage.snapshot import FORMAT, npz_bytes, open_arrays, read_header
 
 
@@ -54,3 +55,11 @@ class StoredExamples:
         inputs |= {index: part.reshape(shape) for (index, shape), part in zip(header["pictures"], parts, strict=False)}
         sums = {name.removeprefix("sums/"): arrays[name] for name in arrays if name.startswith("sums/")}
         return cls(header["step"], ExampleTable(columns, header["classes"], members, inputs), sums)
+
+
+def read_examples(folder: Folder) -> StoredExamples | None:
+    """Returns None if the run has no table of examples, or a damaged one."""
+    if EXAMPLES in folder.sizes():
+        with warn_if_damaged():
+            return folder.read(EXAMPLES, StoredExamples.decode)
+    return None

@@ -6,8 +6,8 @@ import os
 import re
 import uuid
 import zlib
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, fields
 from os import PathLike
 from typing import IO, Any, Self, TypeVar
@@ -31,6 +31,15 @@ _ZIP_END_BYTES = 22
 
 class Damaged(NeurogramError):
     """A file that is cut short, altered or gone."""
+
+
+@contextmanager
+def warn_if_damaged() -> Iterator[None]:
+    """Ends the block with a warning if it reads a damaged file, so that the rest of the run stays usable."""
+    try:
+        yield
+    except Damaged as error:
+        warn(f"{error} It is passed over.")
 
 
 @dataclass(frozen=True)
@@ -60,6 +69,9 @@ class Folder:
     @property
     def parent(self) -> Self:
         return self._at(self.path.rpartition("/")[0])
+
+    def __fspath__(self) -> str:
+        return self.url
 
     def __truediv__(self, name: str) -> Self:
         return self._at(f"{self.path}/{name}")
@@ -101,7 +113,7 @@ class Folder:
         numbered = sorted((int(match[2] or 1), match[1], match[0]) for match in matches)
         return {name: self / RUNS / entry for _, name, entry in numbered if (self / RUNS / entry).is_run()}
 
-    def cut_short(self) -> list[int]:
+    def truncated_steps(self) -> list[int]:
         """The snapshots that lack the record with which a zip file ends."""
         sizes = {step: size for step, size in self.steps().items() if size >= _ZIP_END_BYTES}
         paths, ends = [f"{self.path}/{file_name(step)}" for step in sizes], list(sizes.values())

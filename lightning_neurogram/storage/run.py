@@ -1,13 +1,12 @@
-"""Reads a stored run."""
+"""`Run` and `load_run`: finding a stored run, and reading it."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
 from os import PathLike
 from typing import IO, TYPE_CHECKING, Literal, TypeVar
 
 import numpy as np
 
-from lightning_neurogram.errors import NeurogramError, UnknownName, shortlist, unknown, warn
+from lightning_neurogram.errors import NeurogramError, UnknownName, shortlist, unknown
 from lightning_neurogram.results import plotting
 from lightning_neurogram.results.example_table import ExampleTable
 from lightning_neurogram.results.finding import Finding
@@ -15,8 +14,8 @@ from lightning_neurogram.results.profiles import INPUT, Profiles
 from lightning_neurogram.results.pruning_curves import PruningCurves
 from lightning_neurogram.results.run_info import RunInfo
 from lightning_neurogram.results.snapshot import Outline, Snapshot
-from lightning_neurogram.storage.examples import StoredExamples
-from lightning_neurogram.storage.folder import EXAMPLES, MAPS, PRUNING, RUNS, Damaged, Folder, file_name
+from lightning_neurogram.storage.examples import StoredExamples, read_examples
+from lightning_neurogram.storage.folder import MAPS, PRUNING, RUNS, Folder, file_name, warn_if_damaged
 from lightning_neurogram.storage.pruning import decode_pruning
 from lightning_neurogram.storage.snapshot import decode, decode_outline, open_arrays
 
@@ -26,13 +25,38 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 DEFAULT_NAME = "fit"
+_LEVELS_TO_SEARCH = 3  # Enough to get from a Trainer's root to lightning_logs/version_0.
 
 
 class Run:
-    """The snapshots that a run had when it was opened. Each is read when it is asked for."""
+    """The snapshots, findings and examples that `Neurogram` or `Monitor` stored. Get one from `load_run`.
 
-    def __init__(self, folder: Folder) -> None:
-        self.folder = folder
+    `run[step]` gives the `Profiles` at a step, and iterating gives the steps. Snapshots are read from disk when they
+    are asked for; to see those stored after the run was opened, open it again. In a notebook, a run is displayed as
+    the Neurogram tab.
+
+    Args:
+        folder: The run's own folder, such as "lightning_logs/version_0/neurogram/fit".
+
+    Attributes:
+        steps: The training step of each snapshot, in rising order. For a Trainer, this is its `global_step`.
+
+    Example:
+        >>> from lightning_neurogram import demo
+        >>> run = demo.stored_run("shortcut")  # Every 3 of the training set has a white patch.
+        >>> run.findings[0].kind, run.findings[0].groups
+        ('shortcut', ['3'])
+        >>> run.steps[0], run.steps[-1]
+        (0, 408)
+        >>> run[408]["dense.relu"].values.shape  # [classes, units]
+        (10, 128)
+        >>> len(run.examples["loss"])
+        718
+        >>> figure = run.plot(kind="overview")
+    """
+
+    def __init__(self, folder: str | PathLike[str]) -> None:
+        self.folder = folder = folder if isinstance(folder, Folder) else Folder(folder)
         self.manifest = folder.manifest()
         sizes = folder.sizes()
         self.steps: list[int] = list(folder.steps(sizes=sizes))
@@ -49,9 +73,20 @@ class Run:
         return len(self.steps)
 
     def snapshot(self, step: int | None = None, maps: bool = True, only: str | None = None) -> Snapshot:
-        """By default the last. Only that one has whole feature maps, and only if the run came to its end.
+        """Reads one snapshot.
 
-        `only` names the one layer to read.
+        Args:
+            step: One of `steps`. By default, the last that can be read.
+            maps: Also read the whole feature maps, which `LayerProfile.nap` then holds. Only the last snapshot of a
+                finished run has them.
+            only: The name of a layer, to read no other. If the snapshot has no such layer, all are read.
+
+        Returns:
+            The profiles and the layouts at that step.
+
+        Raises:
+            KeyError: If there is no snapshot at `step`.
+            NeurogramError: If its file is damaged, or the run has no snapshot.
         """
         if step is None:
             if (last := next(self.snapshots(self.steps[::-1], maps, only), None)) is None:
@@ -64,29 +99,39 @@ class Run:
         return self._read(step, maps and [step] == self.steps[-1:], only)
 
     def input_snapshot(self) -> Snapshot | None:
-        """The newest one with the whole profiles of the layer "input", also while the run goes on; that layer alone."""
+        """Returns the layer "input" with its whole feature maps, from the newest snapshot that has them, or None.
+
+        Unlike other layers' feature maps, these are stored while training is still going on.
+        """
         for outline in self.outlines(sorted(self._steps_with_maps & self._stored, reverse=True)):
-            with self._unless_damaged():
+            with warn_if_damaged():
                 return self._read(outline.point.step, True, INPUT) if INPUT in outline.layers else None
         return None
 
     def _read(self, step: int, maps: bool, only: str | None) -> Snapshot:
         def wanted(file: IO[bytes]) -> dict[str, np.ndarray]:
-            arrays = open_arrays(file)  # The input is the first layer.
+            arrays = open_arrays(file)
+            # A key ends in its layer's number, and the input is layer 0.
             return {key: arrays[key] for key in arrays if only != INPUT or key.endswith("/0")}
 
         whole: dict[str, np.ndarray] = {}
         if maps and step in self._steps_with_maps:
-            with self._unless_damaged():
+            with warn_if_damaged():
                 whole = self.folder.read(file_name(step, MAPS), wanted)
         return self.folder.read(file_name(step), lambda file: decode(open_arrays(file), whole, only))
 
     def snapshots(self, steps: Iterable[int], maps: bool = False, only: str | None = None) -> Iterator[Snapshot]:
-        """Those that can be read. A damaged one is named in a warning, and leaves `steps`."""
+        """Reads several snapshots, one at a time. A damaged one is skipped with a warning, and removed from `steps`.
+
+        Args:
+            steps: The steps to read, such as `run.steps`.
+            maps: As for `snapshot`.
+            only: As for `snapshot`.
+        """
         return self._readable(steps, lambda step: self.snapshot(step, maps, only))
 
     def outlines(self, steps: Iterable[int]) -> Iterator[Outline]:
-        """As `snapshots`, without their profiles."""
+        """Reads only the scores and the names of the snapshots at `steps`, which is faster than `snapshots`."""
 
         def read(step: int) -> Outline:
             if step not in self._outlines:
@@ -98,7 +143,7 @@ class Run:
     def _readable(self, steps: Iterable[int], read: Callable[[int], T]) -> Iterator[T]:
         for step in list(steps):
             found = None
-            with self._unless_damaged():
+            with warn_if_damaged():
                 found = read(step)
             if found is None:
                 self.steps = [other for other in self.steps if other != step]
@@ -107,62 +152,69 @@ class Run:
 
     @property
     def damaged_steps(self) -> list[int]:
-        """Those that have been found unreadable so far."""
+        """The steps whose snapshots have been found unreadable so far."""
         return sorted(self._stored.difference(self.steps))
 
     @property
     def info(self) -> RunInfo | None:
-        """How the model was read, and what was left out. None for a run of format 1."""
-        with self._unless_damaged():
+        """How the model and its data were read, and what was left out. None for a run stored in format 1."""
+        with warn_if_damaged():
             return self.folder.info()
         return None
 
     @property
     def findings(self) -> list[Finding]:
-        """Those of the last snapshot that was examined, gravest first."""
+        """The problems and notes of the last snapshot that was checked for them, the most serious first."""
         examined = (snapshot.profiles.findings for snapshot in self.snapshots(reversed(self.steps)))
         return next((findings for findings in examined if findings is not None), [])
 
     @property
     def examples(self) -> ExampleTable | None:
-        """A row for each held-out example, at the last snapshot that was examined. None for a run of format 1."""
-        stored = self.stored_examples()
+        """A row for each held-out example, with its label, prediction and loss, at the same snapshot as `findings`.
+
+        None if the run has no such table, as in format 1.
+        """
+        stored = read_examples(self.folder)
         return stored.table if stored else None
 
     def stored_examples(self) -> StoredExamples | None:
-        if EXAMPLES in self.folder.sizes():
-            with self._unless_damaged():
-                return self.folder.read(EXAMPLES, StoredExamples.decode)
-        return None
+        """Returns `examples` with their step, and the running sums that a resumed fit needs."""
+        return read_examples(self.folder)
 
     @property
     def pruning(self) -> PruningCurves | None:
-        """What pruning was measured to cost at the last step, if it was."""
+        """How the model's score falls as units are removed, at the last step. None if that was not measured."""
         if PRUNING not in self.folder.sizes():
             return None
 
-        with self._unless_damaged():
+        with warn_if_damaged():
             step, curves = self.folder.read(PRUNING, decode_pruning)
             return curves if [step] == self.steps[-1:] else None
         return None
 
     def layout(self, layer: str) -> np.ndarray:
-        """[units, 2]: the last snapshot's layout."""
+        """Returns the positions of a layer's units on the last snapshot's maps: [units, 2], in [0, 1].
+
+        Args:
+            layer: The layer's name.
+        """
         snapshot = self.snapshot(maps=False)
         return snapshot.layouts[snapshot.profiles[layer].name]
 
     def plot(
         self, layer: str | None = None, kind: Literal["filmstrip", "layers", "overview"] = "filmstrip"
     ) -> "Figure":
-        """One layer's "filmstrip", by default the last one's; all "layers" by steps; or the run's "overview"."""
-        return plotting.backend().plot_run(self, layer, kind)
+        """Draws the run as a matplotlib figure. For the maps at one step, use `run[step].plot()`.
 
-    @contextmanager
-    def _unless_damaged(self) -> Iterator[None]:
-        try:
-            yield
-        except Damaged as error:
-            warn(f"{error} It is passed over.")
+        Args:
+            layer: The layer of a filmstrip. By default, the last.
+            kind: "filmstrip" shows one layer's maps at several steps. "layers" shows how well each layer separates the
+                groups over training. "overview" shows the problems, the accuracy by group, and all maps in small.
+
+        Returns:
+            The figure. Save it with `savefig`.
+        """
+        return plotting.backend().plot_run(self, layer, kind)
 
     def _repr_html_(self) -> str | None:
         return plotting.backend().html_of(self) if self.steps else None
@@ -175,19 +227,37 @@ class Run:
 
 
 def load_run(path: str | PathLike[str], name: str | None = None) -> Run:
-    """Open the run in a logger's `log_dir`.
+    """Opens what `Neurogram` or `Monitor` stored, during training or after it. This does not import torch.
 
     Args:
-        path: A log folder, a run's own folder, or a folder with exactly one log folder below it. May be an fsspec URL.
-        name: Which of a log folder's runs, such as "test" or "fit.2". By default the last "fit", or the only one.
+        path: The logger's `log_dir`, such as "lightning_logs/version_0". Or a folder with exactly one such folder below
+            it, or a run's own folder. It may be an fsspec URL.
+        name: Which run of that log folder: "fit", "validate", "test", or "fit-NAME" for `Neurogram(name="NAME")`. A
+            second fit in the same folder is "fit.2", and "fit" opens the newest. By default, the only run or "fit".
+
+    Returns:
+        The run. A snapshot whose file is cut short is left out of its steps, with a warning.
+
+    Raises:
+        NeurogramError: If there is no such run, several log folders below `path` hold runs, or the run was stored in a
+            newer format.
+
+    Example:
+        >>> from lightning_neurogram import demo, load_run
+        >>> path = demo.stored_run().folder.url  # After a fit of your own: trainer.log_dir
+        >>> run = load_run(path)
+        >>> list(run[run.steps[-1]])
+        ['conv.relu', 'dense.relu']
+        >>> [finding.kind for finding in run.findings if finding.severity == "problem"]
+        []
     """
-    run = Run(_find(Folder(path), name))
-    for step in run.folder.cut_short():
-        next(run.snapshots([step]), None)  # Names it, and takes it off the steps.
+    run = Run(_find_run(Folder(path), name))
+    for step in run.folder.truncated_steps():
+        next(run.snapshots([step]), None)  # Trying to read it gives the warning, and removes it from the steps.
     return run
 
 
-def _find(folder: Folder, name: str | None) -> Folder:
+def _find_run(folder: Folder, name: str | None) -> Folder:
     if folder.is_run():
         return folder
     log_folder = folder if folder.runs() else _only_log_folder_below(folder)
@@ -203,7 +273,7 @@ def _only_log_folder_below(folder: Folder) -> Folder:
     if not folder.fs.isdir(folder.path):
         raise NeurogramError(f"There is no folder {folder.url}.")
     level = [folder.parent] if folder.name == RUNS else [folder]
-    for _ in range(3):
+    for _ in range(_LEVELS_TO_SEARCH):
         if found := [candidate for candidate in level if candidate.runs()]:
             if len(found) > 1:
                 raise NeurogramError(f"Several log folders hold runs; name one: {shortlist(f.url for f in found)}.")

@@ -11,7 +11,7 @@ from lightning_neurogram.options import Views
 from lightning_neurogram.results.example_table import ExampleTable
 from lightning_neurogram.results.run_info import RunInfo
 from lightning_neurogram.results.snapshot import Snapshot
-from lightning_neurogram.storage.examples import StoredExamples
+from lightning_neurogram.storage.examples import StoredExamples, read_examples
 from lightning_neurogram.storage.folder import (
     CANDIDATES,
     EXAMPLES,
@@ -26,7 +26,6 @@ from lightning_neurogram.storage.folder import (
     Manifest,
     file_name,
 )
-from lightning_neurogram.storage.run import Run
 from lightning_neurogram.storage.snapshot import FORMAT, encode, encode_maps
 
 
@@ -56,7 +55,7 @@ class Store:
         cls, earlier: Folder, manifest: Manifest, step: int, log_folder: Folder, name: str, views: Views, budget: float
     ) -> "Store":
         """Go on from `step`. The first fit to do so in the run's log folder goes on in place, any other on a copy."""
-        examples = Run(earlier).stored_examples() if manifest.format > 1 else None
+        examples = read_examples(earlier) if manifest.format > 1 else None
         examples = examples if examples and examples.step <= step else None
         if earlier.parent.parent.url != log_folder.url or not earlier.claim(f"{RESUMED}-{step:09d}"):
             store = cls.start(log_folder, name, Manifest(manifest.id, views), budget)

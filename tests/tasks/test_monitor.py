@@ -1,6 +1,5 @@
 """`Monitor`, around loops that know nothing of it."""
 
-import doctest
 from contextlib import nullcontext
 
 import lightning
@@ -11,8 +10,7 @@ from torch import nn
 from torch.nn import functional as F
 from torch.utils.data import DataLoader
 
-from lightning_neurogram import Monitor, Neurogram, NeurogramError, NeurogramWarning, compute_profiles, load_run
-from lightning_neurogram.integrations import plain_loop
+from lightning_neurogram import Monitor, Neurogram, NeurogramError, NeurogramWarning, Run, compute_profiles, load_run
 from tests.callbacks.test_models import Encoder, padded, sentences
 from tests.support import Lit, assert_same_profiles, cnn, events, fit, images, loaders
 from tests.tasks import models
@@ -154,6 +152,12 @@ def test_mistakes_are_named_and_a_failing_loop_leaves_nothing_behind():
         train(model, Monitor(model, "other", layers="none"))
 
 
-def test_the_docstrings_example():
-    assert tuple(doctest.testmod(plain_loop)) == (0, 4)
+def test_a_single_validation_without_any_training():
+    model, data = nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 2)), torch.randn(64, 4)
+    monitor = Monitor(model, "logs")
+    with monitor.watch(step=0), torch.no_grad():
+        for x in data.split(16):
+            F.cross_entropy(model(x), (x[:, 0] > 0).long())
+    monitor.finish()
     assert load_run("logs")[0].counts.sum() == 64
+    assert Run("logs/neurogram/fit").steps == [0]
