@@ -1,4 +1,8 @@
-"""The figures behind `plot()`, and a run as a notebook shows it."""
+"""Makes the matplotlib figures for the results' `plot()` methods, and the HTML that a notebook shows for a run.
+
+The results cannot import the code that draws them, which imports them in turn. They reach this module through
+`results.plotting.backend()`, and their methods document the arguments.
+"""
 
 from collections.abc import Mapping, Sequence
 
@@ -37,10 +41,10 @@ from lightning_neurogram.views.overview import overview
 from lightning_neurogram.views.side_by_side import side_by_side
 from lightning_neurogram.views.training import training_maps
 
-Layout = str | np.ndarray | None
+Layout = str | np.ndarray | None  # A method's name, [units, 2], or None for the stored layout if there is one.
 
-_OF_A_LAYER = {"clusters": similarity.clusters, "heat_map": similarity.heat_map}
-_OF_ALL_LAYERS = {
+_KINDS_FOR_ONE_LAYER = {"clusters": similarity.clusters, "heat_map": similarity.heat_map}
+_KINDS_FOR_ALL_LAYERS = {
     "entropy": entropy_profile,
     "silhouette": similarity.silhouette_by_layer,
     "sensitivity": scan.network_sensitivity,
@@ -80,19 +84,18 @@ def plot_side_by_side(layers: Mapping[str, LayerProfile], layout: str = "disc", 
 def plot_profiles(
     profiles: Profiles, layer: str | None, kind: str, layout: Layout, views: Views, group: str | None, ax: Axes | None
 ) -> Figure:
-    check_choice("kind", kind, ["maps", "training", *_OF_A_LAYER, "layers", *_OF_ALL_LAYERS])
+    check_choice("kind", kind, ["maps", "training", *_KINDS_FOR_ONE_LAYER, "layers", *_KINDS_FOR_ALL_LAYERS])
     _check_group(group, kind)
     profiles = with_order(profiles)
-    if kind in _OF_ALL_LAYERS:
-        return figure_of(_OF_ALL_LAYERS[kind](profiles), ax)
+    if kind in _KINDS_FOR_ALL_LAYERS:
+        return figure_of(_KINDS_FOR_ALL_LAYERS[kind](profiles), ax)
     if kind == "layers":
-        check_choice("layout", type("" if layout is None else layout).__name__, ["str"])
+        if not isinstance(layout, str | None):
+            raise NeurogramError('kind="layers" draws several layers, so layout must be the name of a method.')
         return figure_of(_side_by_side(profiles.hidden, layout, views), ax)
     chosen = profiles[list(profiles)[-1] if layer is None else layer]
-    if isinstance(layout, str | None) and kind in (
-        "maps",
-        "training",
-    ):  # As in TensorBoard, all groupings share one layout.
+    if isinstance(layout, str | None) and kind in ("maps", "training"):
+        # As in TensorBoard, all groupings share one layout.
         layout = "disc" if layout is None and views.layout_from else layout
         layout = _points(profiles.by(views.layout_from or profiles.groupings[0])[chosen.name], layout)
     if kind == "training":
@@ -106,10 +109,10 @@ def plot_profiles(
 def plot_layer(
     layer: LayerProfile, kind: str, layout: Layout, views: Views, group: str | None, ax: Axes | None
 ) -> Figure:
-    check_choice("kind", kind, ["maps", *_OF_A_LAYER])
+    check_choice("kind", kind, ["maps", *_KINDS_FOR_ONE_LAYER])
     _check_group(group, kind)
-    if kind in _OF_A_LAYER:
-        return figure_of(_OF_A_LAYER[kind](layer), ax)
+    if kind in _KINDS_FOR_ONE_LAYER:
+        return figure_of(_KINDS_FOR_ONE_LAYER[kind](layer), ax)
     points = _points(layer, layout)
     return figure_of(
         _all_maps(layer, points, views) if group is None else _one_map(layer, points, views, str(group)), ax

@@ -100,7 +100,7 @@ class Views:
         >>> profiles = demo.stored_run().snapshot().profiles
         >>> def coloured_pixels(views):
         ...     figure = profiles.plot("dense.relu", group="3", views=views)
-        ...     return figure.axes[0].images[0].get_array().count()
+        ...     return (figure.axes[0].images[0].get_array() != 0).sum()
         >>> bool(coloured_pixels(Views(style="scatter")) < coloured_pixels(Views()))  # Dots leave gaps between them.
         True
     """

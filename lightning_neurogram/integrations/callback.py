@@ -130,8 +130,8 @@ class Neurogram(lightning.EitherCallback, NeverCopied):
         )  # fmt: skip
         self._monitor: RunMonitor | None = None
         self._moment: Moment | None = None
-        self._wrapping: ExitStack | None = None
-        self._saved: dict[str, Any] | None = None
+        self._step_wrapper: ExitStack | None = None
+        self._run_state: dict[str, Any] | None = None
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         lightning.check_strategy(trainer)
@@ -144,6 +144,7 @@ class Neurogram(lightning.EitherCallback, NeverCopied):
         self._monitor = None
 
     def on_sanity_check_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        # The sanity check comes before training starts, and the run may need to keep its batches.
         self._monitor = self._new_monitor(trainer, pl_module, "fit")
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -155,23 +156,23 @@ class Neurogram(lightning.EitherCallback, NeverCopied):
             self._start(self._monitor, lightning.moment_of(trainer, ends_epoch=True))
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
-        if monitor := self._started:
-            monitor.catch_up()
+        if monitor := self._started_monitor:
+            monitor.replay_if_due()
             monitor.before_step(batch, trainer.current_epoch)
 
     def on_after_backward(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if monitor := self._started:
+        if monitor := self._started_monitor:
             monitor.after_backward()
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *args: Any, **kwargs: Any) -> None:
         self._moment = moment = lightning.moment_of(trainer, trainer.is_last_batch, in_a_batch=True)
-        if monitor := self._started:
+        if monitor := self._started_monitor:
             monitor.after_step(moment)
-        elif self._monitor is not None:
+        elif self._monitor is not None:  # The start was put off until the lazy modules had weights.
             self._start(self._monitor, moment if moment.step else replace(moment, logged_step=0))
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if monitor := self._started:
+        if monitor := self._started_monitor:
             monitor.after_epoch(lightning.moment_of(trainer, ends_epoch=True))
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -179,19 +180,19 @@ class Neurogram(lightning.EitherCallback, NeverCopied):
             self.on_train_end(trainer, pl_module)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        monitor, self._monitor = self._started, None
+        monitor, self._monitor = self._started_monitor, None
         if monitor is not None:
             monitor.finish(lightning.moment_of(trainer, ends_epoch=True))
 
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.state.fn == "validate":
-            self._evaluate(trainer, pl_module, "validate")
+            self._start_evaluation(trainer, pl_module, "validate")
         elif self._monitor is not None:
             self._monitor.before_validation(None if trainer.sanity_checking else self._moment)
 
     def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         try:
-            self._evaluate(trainer, pl_module, "test")
+            self._start_evaluation(trainer, pl_module, "test")
         except NeurogramError as error:  # A test set may well lack the labels that validation had.
             self._monitor = None
             if self.settings.strict:
@@ -203,23 +204,23 @@ class Neurogram(lightning.EitherCallback, NeverCopied):
         self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int, dataloader_idx: int = 0
     ) -> None:
         host: Any = self._monitor and self._monitor.host
-        if self._monitor is not None and dataloader_idx == host.number:
+        if self._monitor is not None and dataloader_idx == host.loader_index:
             self._monitor.before_batch(batch)
             if self._monitor.snapshots.is_watching:
                 around = partial(self._monitor.snapshots.observe, batch)
-                self._wrapping = ExitStack()
-                self._wrapping.enter_context(lightning.step_wrapped(pl_module, host.step_name, around))
+                self._step_wrapper = ExitStack()
+                self._step_wrapper.enter_context(lightning.step_wrapped(pl_module, host.step_name, around))
 
     def on_validation_batch_end(self, trainer: Trainer, pl_module: LightningModule, *args: Any, **kwargs: Any) -> None:
-        if self._monitor is not None and self._wrapping is not None:
-            self._unwrap()
+        if self._monitor is not None and self._step_wrapper is not None:
+            self._unwrap_step()
             self._monitor.after_batch()
 
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if (monitor := self._monitor) is None:
             return
         monitor.after_validation(None if trainer.sanity_checking else self._moment)
-        if not monitor.host.trains and self._moment is not None:
+        if not monitor.host.is_fit and self._moment is not None:
             self._monitor = None
             monitor.finish(self._moment)
 
@@ -228,37 +229,39 @@ class Neurogram(lightning.EitherCallback, NeverCopied):
 
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
         monitor, self._monitor = self._monitor, None
-        self._unwrap()
+        self._unwrap_step()
         if monitor is not None and monitor.recorder is not None:
             log.info(f"Neurogram: the snapshots so far are stored. {monitor.how_to_see(drawn=False)}")
 
-    # Not `state_dict`: its key is fixed before a callback can know whether it has a twin with the same arguments.
+    # These two hooks stand in for `state_dict`. Lightning stores that under `state_key`, which is read before this
+    # callback can know whether the Trainer has another Neurogram with the same arguments.
     def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
-        if self._saved is not None:
-            checkpoint.setdefault(_CHECKPOINT_KEY, {})[self._run_name(trainer, "fit")] = self._saved
+        if self._run_state is not None:
+            checkpoint.setdefault(_CHECKPOINT_KEY, {})[self._run_name(trainer, "fit")] = self._run_state
 
     def on_load_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
         if trainer.state.fn == "fit":
-            self._saved = checkpoint.get(_CHECKPOINT_KEY, {}).get(self._run_name(trainer, "fit"))
+            self._run_state = checkpoint.get(_CHECKPOINT_KEY, {}).get(self._run_name(trainer, "fit"))
 
     def __getstate__(self) -> dict[str, Any]:
-        """A run in progress stays behind."""
-        return vars(self) | {"_monitor": None, "_wrapping": None}
+        """A pickled or copied callback has the settings, but not the run in progress."""
+        return vars(self) | {"_monitor": None, "_step_wrapper": None}
 
     @property
-    def _started(self) -> RunMonitor | None:
+    def _started_monitor(self) -> RunMonitor | None:
         return self._monitor if self._monitor is not None and self._monitor.has_started else None
 
     def _new_monitor(self, trainer: Trainer, module: LightningModule, stage: str) -> RunMonitor:
         host = TrainerHost(trainer, module, self.settings.data, stage, self._run_name(trainer, stage))
         is_resumed = stage == "fit" and lightning.moment_of(trainer, ends_epoch=True).step > 0
-        return RunMonitor(host, self.settings, self._saved if is_resumed else None)
+        return RunMonitor(host, self.settings, self._run_state if is_resumed else None)
 
     def _start(self, monitor: RunMonitor, moment: Moment) -> None:
         monitor.start(replace(moment, is_last=False))
-        self._saved = monitor.state
+        self._run_state = monitor.state
 
-    def _evaluate(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
+    def _start_evaluation(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
+        """Starts the run of `trainer.validate` or `trainer.test`, which has a single snapshot."""
         if _has_lazy_weights(module):
             raise NeurogramError("The model has lazy modules without weights. Fit it, or load a checkpoint, first.")
         self._moment = replace(lightning.moment_of(trainer, ends_epoch=True), is_last=True)
@@ -266,14 +269,17 @@ class Neurogram(lightning.EitherCallback, NeverCopied):
         self._monitor.start(self._moment)
         self._monitor.before_validation(self._moment)
 
-    def _unwrap(self) -> None:
-        wrapping, self._wrapping = self._wrapping, None
-        if wrapping is not None:
-            wrapping.close()
+    def _unwrap_step(self) -> None:
+        wrapper, self._step_wrapper = self._step_wrapper, None
+        if wrapper is not None:
+            wrapper.close()
 
     def _run_name(self, trainer: Trainer, stage: str) -> str:
-        place = [callback for callback in _neurograms(trainer) if callback.name is None or callback is self].index(self)
-        suffix = self.name or (str(place + 1) if place else "")
+        """Returns "fit" for the first unnamed Neurogram, "fit-2" for the second, and "fit-NAME" for a named one."""
+        position = [callback for callback in _neurograms(trainer) if callback.name is None or callback is self].index(
+            self
+        )
+        suffix = self.name or (str(position + 1) if position else "")
         return f"{stage}-{suffix}" if suffix else stage
 
 
@@ -282,5 +288,5 @@ def _neurograms(trainer: Trainer) -> list[Neurogram]:
 
 
 def _has_lazy_weights(module: nn.Module) -> bool:
-    """Running such a model would make its weights, from other random numbers than training would use."""
+    """Running such a model would initialise its weights, from other random numbers than training would use."""
     return any(map(is_lazy, (*module.parameters(), *module.buffers())))

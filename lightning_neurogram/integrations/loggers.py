@@ -1,4 +1,4 @@
-"""The seam between records and a Trainer's loggers."""
+"""Finds a Trainer's log folder, and sends pictures and scalars to its loggers."""
 
 import re
 from collections.abc import Callable
@@ -18,7 +18,7 @@ from lightning_neurogram.views.records import Output, Record, safe_name
 
 
 def log_folder(trainer: Trainer) -> Folder:
-    """Not `trainer.log_dir`, which every rank has to ask for together."""
+    """Prefers TensorBoard's folder. It avoids `trainer.log_dir`, which hangs unless all ranks read it together."""
     loggers = sorted(trainer.loggers, key=lambda logger: not is_a(logger, "TensorBoardLogger"))
     if folder := next((logger.log_dir for logger in loggers if logger.log_dir), None):
         return Folder(folder)
@@ -31,7 +31,7 @@ def has_tensorboard(trainer: Trainer) -> bool:
 
 
 def outputs_of(trainer: Trainer) -> list[Output]:
-    """One for each logger that takes images. The others' files stay as they would be without us."""
+    """Returns an output for each logger that takes images. Nothing is written to the others, such as a CSVLogger."""
     outputs: list[Output] = []
     logger: Any
     for logger in trainer.loggers:

@@ -1,10 +1,10 @@
-"""`Monitor`: the run for a training loop of the user's own, in plain PyTorch or Fabric."""
+"""`Monitor`, which drives a run from the user's own training loop, and the `Host` for such a loop."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from os import PathLike
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, distributed, nn
@@ -28,6 +28,11 @@ from lightning_neurogram.views.outputs import EventOutput
 from lightning_neurogram.views.records import Output
 
 T = TypeVar("T")
+
+
+class _Validation(NamedTuple):
+    moment: Moment
+    weight_sample: Tensor
 
 
 class Monitor:
@@ -85,7 +90,7 @@ class Monitor:
         self._host = _LoopHost(model, Folder(log_dir), settings)
         self._run: RunMonitor | None = None
         self._saved: dict[str, Any] | None = None
-        self._last: tuple[Moment, Tensor] | None = None
+        self._last: _Validation | None = None
 
     def keep(self, inputs: Any, labels: Any = None) -> None:
         """Shows the monitor a training batch. Call it for each one, before the training step.
@@ -97,15 +102,11 @@ class Monitor:
             inputs: What the model is called with: a tensor, a tuple of arguments, or a dict of keyword arguments.
             labels: The batch's labels, in the form that the validation loop gives to its loss.
         """
-        run = self._run = self._run or RunMonitor(self._host, self._settings, self._saved)
-        batch = (
-            training_batch(inputs, labels)
-            if self._settings.data is None
-            else inputs
-            if labels is None
-            else [inputs, labels]
-        )
-        run.before_step(batch, 0 if self._last is None else self._last[0].epoch + 1)
+        if self._settings.data is None:
+            batch = training_batch(inputs, labels)
+        else:
+            batch = inputs if labels is None else [inputs, labels]
+        self._current_run().before_step(batch, self._epoch)
 
     @contextmanager
     def watch(self, step: int, loader: Any = None) -> Iterator[None]:
@@ -122,12 +123,12 @@ class Monitor:
                 profiled with the monitor's arguments.
         """
         check_count("step", step, least=0)
-        if self._last is not None and step <= self._last[0].step:
-            warn(f"Neurogram does not watch step {step}, since it has been at step {self._last[0].step} already.")
+        if self._last is not None and step <= self._last.moment.step:
+            warn(f"Neurogram does not watch step {step}, since it has been at step {self._last.moment.step} already.")
             yield
             return
-        moment = Moment(int(step), int(step), 0 if self._last is None else self._last[0].epoch + 1)
-        run = self._run = self._run or RunMonitor(self._host, self._settings, self._saved)
+        moment = Moment(int(step), int(step), self._epoch)
+        run = self._current_run()
         self._host.loader = loader
         if run.has_started:
             run.after_backward()
@@ -140,11 +141,11 @@ class Monitor:
                 run.start(moment)
         except BaseException:
             run.abandon_validation()
-            self._run = run if run.state is not None else None
+            self._run = run if run.state is not None else None  # If the start failed, the next block tries again.
             raise
         run.after_validation(moment)
         run.after_epoch(moment)
-        self._last, self._saved = (moment, run.snapshots.some_weights()), run.state
+        self._last, self._saved = _Validation(moment, run.snapshots.weight_sample()), run.state
         self._host.flush()
 
     def finish(self) -> None:
@@ -157,7 +158,7 @@ class Monitor:
         if run is None or self._last is None:
             return
         moment, weights = self._last
-        is_unchanged = all(self._host.ranks.gather(torch.equal(weights.cpu(), run.snapshots.some_weights().cpu())))
+        is_unchanged = all(self._host.ranks.gather(torch.equal(weights.cpu(), run.snapshots.weight_sample().cpu())))
         if not is_unchanged and self._host.ranks.rank == 0:
             log.info("Neurogram: the model has changed since its last validation, so nothing more is measured on it.")
         run.finish(moment, is_unchanged)
@@ -165,7 +166,7 @@ class Monitor:
 
     def state_dict(self) -> dict[str, Any]:
         """Returns what to save in your checkpoint, so that a resumed loop continues this run's history."""
-        return {"run": self._saved, "step": self._last and self._last[0].step}
+        return {"run": self._saved, "step": self._last and self._last.moment.step}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Continues an earlier run's history. Call it before the first `keep` or `watch`.
@@ -175,12 +176,21 @@ class Monitor:
         """
         self._saved, self._host.resumed_step = state["run"], state["step"]
 
+    @property
+    def _epoch(self) -> int:
+        return 0 if self._last is None else self._last.moment.epoch + 1
+
+    def _current_run(self) -> RunMonitor:
+        self._run = self._run or RunMonitor(self._host, self._settings, self._saved)
+        return self._run
+
     @contextmanager
     def _following(self, run: RunMonitor) -> Iterator[None]:
+        """Observes the user's block, if the run watches it or keeps its batches."""
         if self._settings.data is not None or not (run.snapshots.is_watching or run.snapshots.is_keeping):
             yield
             return
-        follower = LoopFollower(self._host.called, run)
+        follower = LoopFollower(self._host.model, run)
         with follower.following():
             yield
 
@@ -200,14 +210,18 @@ class Monitor:
 
 
 class _LoopHost:
-    """Attributes:
-    called: The model as the loop calls it, without what spreads it over ranks or devices.
+    """Implements `Host` for the user's own loop.
+
+    Attributes:
+        model: The model without its DDP or Fabric wrapper. It may still be compiled.
+        loader: The one given to the latest `watch`, if any.
+        resumed_step: The step of the state that was loaded, if any.
     """
 
-    only_checks, trains = False, True
+    is_dry_run, is_fit = False, True
 
     def __init__(self, model: nn.Module, folder: Folder, settings: Settings) -> None:
-        self.called, is_shared = _unwrapped(model)
+        self.model, is_shared = _unwrapped(model)
         self.ranks: Ranks = _ProcessGroup() if is_shared and distributed.is_initialized() else Ranks()
         self.obstacle = "hooks would have the model compiled again" if is_compiled(model) else None
         self.loader: Any = None
@@ -216,11 +230,11 @@ class _LoopHost:
         self._harness: Harness = RecordedHarness()
         self._given = settings.data
         if self._given is not None:
-            self._harness, self._given = harness_and_data(self.called, self._given)
+            self._harness, self._given = harness_and_data(self.model, self._given)
         self._writer: Any = None
 
     def runner(self) -> Runner:
-        return Runner(eager(self.called), self._harness, is_sharded=is_sharded(self.called))
+        return Runner(eager(self.model), self._harness, is_sharded=is_sharded(self.model))
 
     def optimizers(self) -> None:
         return None
@@ -233,9 +247,9 @@ class _LoopHost:
     def data_identity(self) -> Any:
         return None
 
-    def open_store(self, views: Views, budget: float, saved: dict | None, step: int) -> Store:
+    def open_store(self, views: Views, max_bytes: float, saved: dict | None, step: int) -> Store:
         resumed = step if self.resumed_step is None else self.resumed_step
-        return open_store(self._folder, self._name, views, budget, saved, resumed)
+        return open_store(self._folder, self._name, views, max_bytes, saved, resumed)
 
     def outputs(self) -> list[Output]:
         from tensorboard.summary.writer.event_file_writer import EventFileWriter
@@ -243,7 +257,7 @@ class _LoopHost:
         self._writer = EventFileWriter(self._folder.url, filename_suffix=".neurogram")
         return [EventOutput(self._writer, is_shared=True)]
 
-    def shows_pictures(self) -> bool:
+    def has_tensorboard(self) -> bool:
         return True
 
     def flush(self) -> None:
@@ -259,7 +273,7 @@ class _LoopHost:
 
 
 class _ProcessGroup(Ranks):
-    """A group of our own on the host, so that our messages never mix with the loop's."""
+    """Communicates in a separate process group on the CPU, so that its messages never mix with the loop's."""
 
     def __init__(self) -> None:
         self.rank, self.size = distributed.get_rank(), distributed.get_world_size()
@@ -277,7 +291,7 @@ class _ProcessGroup(Ranks):
 
 
 def _unwrapped(model: Any) -> tuple[nn.Module, bool]:
-    """And whether several ranks share it."""
+    """Returns the model without its DDP or Fabric wrapper, and whether several ranks train it together."""
     if is_a(model, "_FabricModule"):
         return _unwrapped(model._forward_module)
     if is_a(eager(model), "DistributedDataParallel"):

@@ -1,4 +1,4 @@
-"""All use of TensorBoard's private names."""
+"""Writes to TensorBoard's event files through the private parts of its writer."""
 
 import os
 import shutil
@@ -8,7 +8,7 @@ from typing import Any
 
 import google_crc32c
 
-_RESERVE_BYTES = 64 * 2**20  # For the user's own logs and checkpoints.
+_RESERVE_BYTES = 64 * 2**20  # Disk space to leave for the user's own logs and checkpoints.
 
 
 def event_writer_of(summary_writer: Any) -> Any:
@@ -20,10 +20,11 @@ def writes_locally(writer: Any) -> bool:
 
 
 def append_event(writer: Any, event: bytes) -> None:
-    """To an `EventFileWriter`'s file, on this thread, so that a failure is ours and not that of the writer's thread.
+    """Appends an event to an `EventFileWriter`'s file from the calling thread, and not through the writer's own thread.
 
-    It also spares that thread a checksum in pure Python, which takes 0.1 s a megabyte and holds up training.
-    And it avoids that thread's queue: after a Ctrl-C in the middle of a put, closing the writer hangs for two minutes.
+    There are three reasons. A failed write raises here, and does not end the thread that writes the user's logs. That
+    thread computes checksums in pure Python, which holds up training for 0.1 s a megabyte. And a Ctrl-C during a `put`
+    on its queue makes closing the writer hang for two minutes.
     """
     length, path = struct.pack("<Q", len(event)), writer._file_name
     record = b"".join(part + struct.pack("<I", masked_crc32c(part)) for part in (length, event))
@@ -31,7 +32,7 @@ def append_event(writer: Any, event: bytes) -> None:
         writer._async_writer._check_worker_status()
         writer._async_writer._byte_queue.join()
         size = os.path.getsize(path) if os.path.isfile(path) else None
-        if size is not None and len(record) > _room(path, size):
+        if size is not None and len(record) > _free_bytes(path, size):
             raise OSError("there is too little room left beside the event file")
         try:
             writer._general_file_writer.write(record)
@@ -47,7 +48,8 @@ def masked_crc32c(data: bytes) -> int:
     return int((checksum >> 15 | checksum << 17) + 0xA282EAD8) % 2**32
 
 
-def _room(path: str, size: int) -> float:
+def _free_bytes(path: str, size: int) -> float:
+    """Returns how far a file of `size` bytes may grow, given the disk and the process's limit on file size."""
     room: float = shutil.disk_usage(path).free - _RESERVE_BYTES
     if sys.platform != "win32":
         import resource

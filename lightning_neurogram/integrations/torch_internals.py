@@ -1,4 +1,4 @@
-"""All use of torch's private names."""
+"""Wraps torch's private names and global switches, so that a new version of torch needs changes only here."""
 
 import inspect
 import sys
@@ -13,11 +13,15 @@ from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree
 from torch.utils.data import DataLoader, DistributedSampler
 
-_SHARDING = ("torch.distributed.fsdp", "torch.distributed._composable.fsdp", "torch.distributed.tensor")
+_PACKAGES_OF_SHARDING_HOOKS = (
+    "torch.distributed.fsdp",
+    "torch.distributed._composable.fsdp",
+    "torch.distributed.tensor",
+)
 
 
 def eager(value: Any) -> Any:
-    """The module or function that torch.compile wrapped, or else the value itself."""
+    """Returns the module or function inside a `torch.compile` wrapper. Any other value is returned as it is."""
     own = getattr(value, "__dict__", {})
     if isinstance(value, nn.Module):
         return own["_modules"].get("_orig_mod", value)
@@ -25,11 +29,12 @@ def eager(value: Any) -> Any:
 
 
 def plain_path(path: str) -> str:
-    """A module's path, the same with and without torch.compile."""
+    """Removes the parts that `torch.compile` adds to the path of a module or parameter."""
     return ".".join(part for part in path.split(".") if part != "_orig_mod")
 
 
 def is_compiled(model: nn.Module) -> bool:
+    """Whether any module or method of the model is compiled."""
     return any(
         eager(module) is not module
         or module._compiled_call_impl is not None
@@ -44,7 +49,7 @@ def drop_compiled_call(module: nn.Module) -> None:
 
 
 def is_inside_compiled_function() -> bool:
-    """Also true where compilation is suspended, as under `forced_eager`."""
+    """Whether a `torch.compile` wrapper is on the call stack, even if it runs eagerly, as under `forced_eager`."""
     frame: FrameType | None = sys._getframe() if _has_compiler() else None
     while frame is not None:
         code = frame.f_code
@@ -56,6 +61,7 @@ def is_inside_compiled_function() -> bool:
 
 
 def forced_eager() -> AbstractContextManager:
+    """Within the block, compiled code runs eagerly, so that hooks cause no new compilation."""
     return torch.compiler.set_stance("force_eager") if _has_compiler() else nullcontext()
 
 
@@ -68,7 +74,7 @@ def without_grad_decorators(method: Callable) -> Callable:
 
 @contextmanager
 def without_cudnn() -> Iterator[None]:
-    """Not by `cudnn.flags`, which raises once the newer precision settings are in use."""
+    """Disables cuDNN within the block. `cudnn.flags` would raise if the user has set `fp32_precision`."""
     before, torch.backends.cudnn.enabled = torch.backends.cudnn.enabled, False
     try:
         yield
@@ -78,6 +84,7 @@ def without_cudnn() -> Iterator[None]:
 
 @contextmanager
 def without_fused_rnns() -> Iterator[None]:
+    """Within the block, RNNs run as separate operations, and not as one kernel of cuDNN or MKL-DNN."""
     before, torch.backends.mkldnn.enabled = torch.backends.mkldnn.enabled, False  # type: ignore[assignment]
     try:
         with without_cudnn():
@@ -87,43 +94,44 @@ def without_fused_rnns() -> Iterator[None]:
 
 
 def version_of(tensor: Tensor) -> int:
-    """A count that rises with each change in place."""
+    """Returns a count that rises with each in-place change. Inference tensors have none, and always give 0."""
     return 0 if tensor.is_inference() else tensor._version
 
 
 def is_weight(value: Any) -> bool:
-    """A parameter, or a view of one."""
+    """Whether the value is a parameter, or a view of one."""
     return isinstance(value, Tensor) and isinstance(value if value._base is None else value._base, nn.Parameter)
 
 
 def drop_workers(loader: DataLoader) -> None:
-    """For a copy of a loader, so that persistent workers stay the original's."""
+    """Detaches a copied loader from the original's persistent workers."""
     loader._iterator = None
 
 
 def wrapped_sampler(sampler: DistributedSampler) -> Any:
-    """The user's own, if Lightning has put it inside a distributed one."""
+    """Returns the user's sampler if Lightning has wrapped it in this one, and otherwise this one."""
     return getattr(sampler.dataset, "_sampler", sampler)
 
 
 def _has_compiler() -> bool:
-    """Nothing is compiled without it, and importing it takes a second."""
+    """Whether Dynamo is imported. If not, nothing is compiled, and importing it to check would take a second."""
     return "torch._dynamo" in sys.modules
 
 
 def is_distributed(tensor: Any) -> bool:
-    """A `DTensor`; importing that class takes a second."""
+    """Whether it is a `DTensor`. The class is checked by name, since importing it takes a second."""
     return type(tensor).__name__ == "DTensor"
 
 
 def is_sharded(model: nn.Module) -> bool:
-    """By FSDP2 or by tensor parallelism."""
+    """Whether FSDP2 or tensor parallelism has split the model's weights over the ranks."""
     return any(map(is_distributed, model.parameters())) or any(map(sharding_hooks, model.modules()))
 
 
 def sharding_hooks(module: nn.Module) -> list[Callable]:
+    """Returns the forward hooks that FSDP2 or tensor parallelism has put on the module."""
     hooks = (*module._forward_pre_hooks.values(), *module._forward_hooks.values())
-    return [hook for hook in hooks if (getattr(hook, "__module__", None) or "").startswith(_SHARDING)]
+    return [hook for hook in hooks if (getattr(hook, "__module__", None) or "").startswith(_PACKAGES_OF_SHARDING_HOOKS)]
 
 
 def is_innermost(mode: TorchFunctionMode) -> bool:

@@ -1,4 +1,4 @@
-"""What the callback needs of Lightning, under either of its two package names. All use of its internals is here."""
+"""What the callback needs to know about a Trainer, some of it private, under either of Lightning's package names."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -27,11 +27,13 @@ if not TYPE_CHECKING and find_spec("lightning") and find_spec("lightning.pytorch
 else:
     EitherCallback = Callback
 
-_SHARDING_STRATEGIES = ("FSDPStrategy", "DeepSpeedStrategy", "XLAStrategy")
+_UNSUPPORTED_STRATEGIES = ("FSDPStrategy", "DeepSpeedStrategy", "XLAStrategy")
 _WEIGHT_AVERAGERS = ("WeightAveraging", "StochasticWeightAveraging")
 
 
 class TrainerRanks(Ranks):
+    """Communicates through the Trainer's strategy."""
+
     def __init__(self, trainer: Trainer) -> None:
         self.strategy, self.rank, self.size = trainer.strategy, trainer.global_rank, trainer.world_size
         self._trainer = trainer
@@ -47,7 +49,7 @@ class TrainerRanks(Ranks):
 
 
 def check_strategy(trainer: Trainer) -> None:
-    if is_a(trainer.strategy, *_SHARDING_STRATEGIES):
+    if is_a(trainer.strategy, *_UNSUPPORTED_STRATEGIES):
         raise NeurogramError(
             f"Neurogram cannot run under {type(trainer.strategy).__name__}, on which it has never been tested. "
             'Use strategy="ddp" or ModelParallelStrategy, or call compute_profiles on a checkpoint.'
@@ -59,13 +61,13 @@ def averages_weights(trainer: Trainer) -> bool:
 
 
 def is_batch_norm_epoch(trainer: Trainer) -> bool:
-    """The extra epoch in which SWA runs its averaged weights over the data, to renew their statistics."""
+    """Whether this is the extra epoch in which SWA updates the batch-norm statistics of its averaged weights."""
     averagers: list[Any] = [one for one in callbacks_of(trainer) if is_a(one, "StochasticWeightAveraging")]
     return any(trainer.current_epoch == averager.swa_end + 1 for averager in averagers)
 
 
 def run_before_weight_averaging(trainer: Trainer, callback: Callback) -> None:
-    """An averaging callback overwrites the weights when training ends, so the last snapshot has to come first."""
+    """Moves the callback ahead of any that averages weights, since those overwrite the weights when training ends."""
     callbacks = list(callbacks_of(trainer))
     first = next(n for n, other in enumerate(callbacks) if other is callback or is_a(other, *_WEIGHT_AVERAGERS))
     callbacks.insert(first, callbacks.pop(callbacks.index(callback)))
@@ -77,33 +79,33 @@ def callbacks_of(trainer: Trainer) -> list[Callback]:
 
 
 def logged_step(trainer: Trainer) -> int:
-    """The loggers' step. With several optimizers, `global_step` runs ahead of it."""
+    """Returns the loggers' step. With several optimizers, `global_step` is higher."""
     return trainer.fit_loop.epoch_loop._batches_that_stepped
 
 
 def moment_of(trainer: Trainer, ends_epoch: bool, in_a_batch: bool = False) -> Moment:
-    """`in_a_batch`: Lightning counts a batch only after its hooks and its validation."""
+    """Pass `in_a_batch` from a batch's hooks: the loggers count a batch only after those, and after its validation."""
     logged = logged_step(trainer) + in_a_batch
     is_past_an_epoch = trainer.current_epoch > 0 or (ends_epoch and logged > 0)
-    # `global_step` stands still for a module that steps a raw optimizer.
+    # `global_step` stays 0 if the module steps a raw optimizer. If it still is after an epoch, count batches instead.
     step = trainer.global_step or logged * is_past_an_epoch
     is_last = (ends_epoch and trainer.current_epoch + 1 == trainer.max_epochs) or step == trainer.max_steps
     return Moment(step, logged, trainer.current_epoch, ends_epoch, is_last=step > 0 and is_last)
 
 
 def owner_of_validation_loaders(trainer: Trainer) -> Any:
-    """The module or DataModule that has `val_dataloader`, or the loaders that were passed, or None."""
+    """Returns the module or DataModule that has `val_dataloader`, or the loaders given to `fit`, or None."""
     source = trainer.fit_loop.epoch_loop.val_loop._data_source
     return source.instance if source.is_defined() else None
 
 
 def length_of(loader: Any) -> int | None:
-    """None for a stream, whose `len` may be a guess, and sets off warnings once it has been asked for."""
+    """Returns None for a stream. Its `len` may be a guess, and once that is read, torch warns if it was too low."""
     return len(loader) if is_indexed(loader) and hasattr(loader.batch_sampler, "__len__") else None
 
 
 def most_batches(limit: int | float, loader: Any) -> int | None:
-    """From the Trainer's `limit_val_batches`."""
+    """Turns `limit_val_batches`, a count or a fraction, into a count. None means all batches."""
     if isinstance(limit, int):
         return limit
     return None if limit == 1 or (length := length_of(loader)) is None else max(int(length * limit), 1)
@@ -115,7 +117,10 @@ def batches_in_a_dev_run(trainer: Trainer) -> int | None:
 
 @contextmanager
 def step_wrapped(module: LightningModule, name: str, around: Callable[[Callable[[], Any]], Any]) -> Iterator[None]:
-    """Calls of the step go through `around`. The wrapper is gone again before the step itself runs."""
+    """Within the block, the next call of the module's method `name` goes through `around`.
+
+    The wrapper removes itself before the step runs, so the user's code never sees it on the module.
+    """
     own = vars(module)
     before, step = own.get(name), getattr(module, name)
 

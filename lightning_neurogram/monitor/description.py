@@ -1,4 +1,4 @@
-"""What a run stores about how it read the model."""
+"""Builds the `RunInfo` that a run stores: how the model was read, and what was left out."""
 
 import ast
 import dataclasses
@@ -22,7 +22,8 @@ _PACKAGE = "lightning_neurogram"
 
 def describe(ready: SetUp, given_task: Any, reading: Iterable[str], remarks: Iterable[str]) -> RunInfo:
     task = given_task
-    if task is None and isinstance(ready.runner.harness, RecordedHarness):  # Without the loop, its loss is not seen.
+    if task is None and isinstance(ready.runner.harness, RecordedHarness):
+        # The task was inferred from the loss in the user's loop. A later call without that loop has to be told it.
         task = next(kind() for kind, bound in KINDS.items() if type(ready.task) is bound)
     source = ("", "") if task is None or type(task) is object else _as_python(task)
     model = ready.runner.model
@@ -33,25 +34,26 @@ def describe(ready: SetUp, given_task: Any, reading: Iterable[str], remarks: Ite
     )
 
 
-def cause_in_general(error: Exception) -> str:
+def general_cause(error: Exception) -> str:
+    """Names the cause without the exception's message, which may quote the user's data and so is not stored."""
     if isinstance(error, NotFinite):
         return "NaN or infinite values"
     return "out of memory" if is_out_of_memory(error) else "the log says why"
 
 
 def _sentence(line: str) -> str:
-    """Without an exception's own words, which may quote the user's data."""
+    """Turns a remark into a sentence. It cuts off any exception's message, which may quote the user's data."""
     line = re.sub(r"( failed[^(]*?) with .*", r"\1", line, flags=re.DOTALL)
     return line[:1].upper() + line[1:] + ")" * (line.count("(") - line.count(")")) + "."
 
 
 def _as_python(task: Any) -> tuple[str, str]:
-    """The expression, and its import. One that cannot be written out is called `task`."""
+    """Returns Python source that makes the task, and its import; or ("task", "") if it cannot be written out."""
     kind, arguments = type(task), []
     if dataclasses.is_dataclass(task):
         changed = {one.name: getattr(task, one.name) for one in dataclasses.fields(task) if one.init}
         changed = {name: value for name, value in changed.items() if value is not getattr(kind, name, ...)}
-        changed.pop("tokenizer", None)  # It only names tokens.
+        changed.pop("tokenizer", None)  # It is no literal, and the model is read the same way without it.
         if not all(map(_is_literal, changed.values())):
             return "task", ""
         arguments = [f"{name}={value!r}" for name, value in changed.items()]

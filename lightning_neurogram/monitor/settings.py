@@ -14,6 +14,8 @@ from lightning_neurogram.tasks.binding import check_task
 
 @dataclass(frozen=True)
 class Settings:
+    """`Neurogram` documents each argument. `request` holds those that `compute_profiles` takes as well."""
+
     request: Request
     data: Any
     task: Any
@@ -23,6 +25,10 @@ class Settings:
     every_n_steps: int | str | None
     name: str | None
     strict: bool
+
+    @property
+    def has_default_schedule(self) -> bool:
+        return self.every_n_epochs is None and self.every_n_steps is None
 
     @classmethod
     def of(
@@ -54,5 +60,7 @@ class Settings:
             raise NeurogramError(f"name becomes a folder's name: use letters, digits, '_' and '-', not {name!r}.")
         if not isinstance(views, Views | None):
             raise NeurogramError(f"views must be a Views(...), not {views!r}.")
-        request = Request(layers, groups, examples_per_group, align, mask, class_names, options or Options(), True)
+        request = Request(
+            layers, groups, examples_per_group, align, mask, class_names, options or Options(), add_confidence=True
+        )
         return cls(request, data, task, layout, views or Views(), every_n_epochs, every_n_steps, name, strict)

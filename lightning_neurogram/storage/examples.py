@@ -1,4 +1,4 @@
-"""The table of held-out examples as a file, with the sums that a resumed fit goes on from."""
+"""Encodes and decodes examples.npz, the table of held-out examples."""
 
 import math
 from collections.abc import Mapping
@@ -15,6 +15,8 @@ from lightning_neurogram.storage.snapshot import FORMAT, npz_bytes, open_arrays,
 
 @dataclass(frozen=True, eq=False)
 class StoredExamples:
+    """The table at `step`, with the running sums from which a resumed fit continues each example's doubt."""
+
     step: int
     table: ExampleTable
     sums: Mapping[str, np.ndarray]

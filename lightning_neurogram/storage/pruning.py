@@ -1,4 +1,4 @@
-"""Pruning curves as a file, in which every score is called "accuracy"."""
+"""Encodes and decodes pruning.json. The file calls every score "accuracy", as format 1 did, whatever the measure."""
 
 import json
 from dataclasses import asdict
@@ -11,7 +11,7 @@ from lightning_neurogram.storage.folder import CANDIDATES, PRUNING, Folder
 
 
 def write_pruning(folder: Folder, step: int, curves: PruningCurves) -> None:
-    """Also as a spreadsheet, with a row for each unit that can go."""
+    """Writes the curves, and a CSV file with a row for each unit that can be removed."""
     best = curves.within()
     rows = [(name, unit, best.method) for name, units in curves.removable().items() for unit in units] if best else []
     folder.write(CANDIDATES, csv_bytes(["layer", "unit", "criterion"], rows))
@@ -25,6 +25,7 @@ def _encoded(step: int, curves: PruningCurves) -> bytes:
 
 
 def decode_pruning(file: IO[bytes]) -> tuple[int, PruningCurves]:
+    """Returns the step at which the curves were measured, and the curves."""
     stored = json.load(file)
     fields = _renamed(stored["curves"], "accuracy", "score")
     fields["points"] = [Pruned(**_renamed(point, "accuracy", "score")) for point in fields["points"]]

@@ -1,4 +1,8 @@
-"""A snapshot's form as a file."""
+"""Encodes and decodes the .npz files of a snapshot and of its feature maps.
+
+Arrays have keys such as "0/2/activity": the number of the grouping, that of the layer, and the content. All else is in
+the array "header", as JSON.
+"""
 
 import io
 import json
@@ -31,7 +35,7 @@ def check_format(header: Mapping[str, Any]) -> None:
 
 
 def encode(snapshot: Snapshot, only: list[str] | None = None) -> bytes:
-    """One value per unit for each non-empty group, as an .npz. With `only`, those groupings and no findings."""
+    """Returns a snapshot's file, without feature maps. `only` limits it to those groupings, with no findings."""
     arrays: dict[str, np.ndarray] = {}
     tables, first = [], snapshot.profiles
     for g, grouping in enumerate(only or first.groupings):
@@ -55,6 +59,7 @@ def encode(snapshot: Snapshot, only: list[str] | None = None) -> bytes:
         "summed": any(layer.summed for layer in snapshot.profiles.values()),
         "spectrogram": next((asdict(p.spectrogram) for p in snapshot.profiles.values() if p.spectrogram), None),
         "findings": None if findings is None else [asdict(finding) for finding in findings],
+        # JSON has no NaN, so scores that were not measured are left out.
         "scores": {name: value for name, value in asdict(first.diagnosis.scores).items() if value == value},
         "aligned": [name for name, layer in first.items() if layer.aligned],
         "training_layers": None if first.training is None else list(first.training),
@@ -74,14 +79,14 @@ def _grouping_arrays(key: str, profiles: Profiles, has_pictures: bool) -> dict[s
         arrays[f"{key}/{n}/error"] = layer.error[filled]
         if layer.map_error is not None:
             arrays[f"{key}/{n}/map_error"] = layer.map_error
-        # After a ReLU the one follows from the other, which halves the file.
+        # After a ReLU, the values are the activity minus the baseline. Leaving them out then halves the file.
         if not np.array_equal(layer.values, layer.activity - layer.baseline, equal_nan=True):
             arrays[f"{key}/{n}/values"] = layer.values[filled]
     return arrays
 
 
 def encode_maps(profiles: Profiles, only: str | None = None) -> bytes | None:
-    """The whole feature maps of the non-empty groups, if there are any; of all layers, or `only` of one."""
+    """Returns the file of the whole feature maps of all layers, or `only` of one. None if there are no such maps."""
     arrays = {
         f"{g}/{n}": layer.maps[layer.table.filled]
         for g, grouping in enumerate(profiles.groupings)
@@ -92,7 +97,7 @@ def encode_maps(profiles: Profiles, only: str | None = None) -> bytes | None:
 
 
 def open_arrays(file: IO[bytes]) -> np.lib.npyio.NpzFile:
-    """Each array is read when it is asked for."""
+    """Opens an .npz file lazily: each array is read when it is asked for."""
     return np.lib.npyio.NpzFile(file, allow_pickle=False)
 
 
@@ -115,7 +120,10 @@ def decode_outline(arrays: Mapping[str, np.ndarray]) -> Outline:
 
 
 def decode(arrays: Mapping[str, np.ndarray], maps: Mapping[str, np.ndarray], only: str | None = None) -> Snapshot:
-    """With `only`, no other layer is read, provided that the snapshot has that one."""
+    """Builds a snapshot from the arrays of its file, and those of its feature maps, which may be empty.
+
+    If `only` names one of the snapshot's layers, no other layer is read.
+    """
     header = read_header(arrays)
     names, measures = header["layers"], _measures(header, arrays)
 
@@ -124,27 +132,25 @@ def decode(arrays: Mapping[str, np.ndarray], maps: Mapping[str, np.ndarray], onl
 
     layouts = {name: arrays[f"layout/{n}"] for n, name in wanted(names)}
 
+    def layer(key: str, name: str, table: GroupTable, layer_measures: Mapping[str, Any]) -> LayerProfile:
+        baseline, dead, rare = arrays[f"{key}/units"]
+        activity, error = (_with_empty_rows(arrays[f"{key}/{part}"], table) for part in ("activity", "error"))
+        stored = arrays.get(f"{key}/values")
+        values = activity - baseline if stored is None else _with_empty_rows(stored, table)
+        whole = _with_empty_rows(maps[key], table) if key in maps else None
+        spectrogram = Spectrogram(**header["spectrogram"]) if name == INPUT and header["spectrogram"] else None
+        return LayerProfile(
+            name, table, values, activity, baseline, dead > 0, rare > 0, error, whole, header["summed"],
+            spectrogram, aligned=name in header["aligned"] if "aligned" in header else None,
+            layout=layouts.get(name), map_error=arrays.get(f"{key}/map_error"), **layer_measures,
+        )  # fmt: skip
+
     def grouping(key: str, described: dict[str, Any], layers: list[str]) -> dict[str, LayerProfile]:
-        columns = dict(zip(_COLUMNS, arrays[key], strict=True))
-        columns["counts"] = columns["counts"].astype(int)
-        optional: Any = {part: arrays.get(f"{key}/{part}") for part in ("examples", *_OPTIONAL)}
-        optional["order"] = np.array(order) if (order := described.get("order")) else None
-        table = GroupTable(described["name"], tuple(map(tuple, described["axes"])), **columns, **optional)
-        found = {}
-        for n, name in wanted(layers):
-            baseline, dead, rare = arrays[f"{key}/{n}/units"]
-            activity, error = (_with_empty_rows(arrays[f"{key}/{n}/{part}"], table) for part in ("activity", "error"))
-            stored = arrays.get(f"{key}/{n}/values")
-            values = activity - baseline if stored is None else _with_empty_rows(stored, table)
-            whole = _with_empty_rows(maps[f"{key}/{n}"], table) if f"{key}/{n}" in maps else None
-            spectrogram = Spectrogram(**header["spectrogram"]) if name == INPUT and header["spectrogram"] else None
-            found[name] = LayerProfile(
-                name, table, values, activity, baseline, dead > 0, rare > 0, error, whole, header["summed"],
-                spectrogram, aligned=name in header["aligned"] if "aligned" in header else None,
-                layout=layouts.get(name), map_error=arrays.get(f"{key}/{n}/map_error"),
-                **({} if key == _TRAINING else measures[name]),
-            )  # fmt: skip
-        return found
+        table = _decode_table(arrays, key, described)
+        return {
+            name: layer(f"{key}/{n}", name, table, {} if key == _TRAINING else measures[name])
+            for n, name in wanted(layers)
+        }
 
     groupings = [grouping(f"{g}", described, names) for g, described in enumerate(header["groupings"])]
     training = header.get("training_layers") and grouping(_TRAINING, header["groupings"][0], header["training_layers"])
@@ -155,13 +161,21 @@ def decode(arrays: Mapping[str, np.ndarray], maps: Mapping[str, np.ndarray], onl
     return Snapshot(header["step"], header["logged_step"], header["epoch"], Profiles(groupings, diagnosis), layouts)
 
 
+def _decode_table(arrays: Mapping[str, np.ndarray], key: str, described: dict[str, Any]) -> GroupTable:
+    columns = dict(zip(_COLUMNS, arrays[key], strict=True))
+    columns["counts"] = columns["counts"].astype(int)
+    optional: Any = {part: arrays.get(f"{key}/{part}") for part in ("examples", *_OPTIONAL)}
+    optional["order"] = np.array(order) if (order := described.get("order")) else None
+    return GroupTable(described["name"], tuple(map(tuple, described["axes"])), **columns, **optional)
+
+
 def _measures(header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> dict[str, dict[str, Any]]:
     rows = arrays.get("measures", np.full((len(header["layers"]), len(MEASURES)), np.nan)).tolist()
     return {name: dict(zip(MEASURES, row, strict=True)) for name, row in zip(header["layers"], rows, strict=True)}
 
 
 def _finding(stored: dict[str, Any]) -> Finding:
-    """Format 1 has no severities and no views; they follow from its kinds."""
+    """A finding of format 1 has no severity and no view, so these are derived from its kind."""
     severity = "problem" if stored["kind"] in ("held_out_labels", "training_labels") else "note"
     view = {"overconfidence": "confidence", "unused_units": "entropy"}.get(stored["kind"], "maps")
     place = stored.get("place") and Place(**stored["place"])
@@ -170,6 +184,7 @@ def _finding(stored: dict[str, Any]) -> Finding:
 
 
 def _with_empty_rows(rows: np.ndarray, table: GroupTable) -> np.ndarray:
+    """Empty groups are not stored. This puts a row of NaN back for each."""
     whole = np.full((len(table.counts), *rows.shape[1:]), np.nan, np.float32)
     whole[table.filled] = rows
     return whole
@@ -178,7 +193,7 @@ def _with_empty_rows(rows: np.ndarray, table: GroupTable) -> np.ndarray:
 def npz_bytes(arrays: dict[str, Any], header: dict[str, Any] | None = None) -> bytes:
     if header is not None:
         arrays = arrays | {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)}
-    # Deflate saves a small file its headers; on a large one it takes seconds and saves little.
+    # A small file is mostly array headers, which compress well. A large one would take seconds and shrink little.
     small = sum(array.nbytes for array in arrays.values()) < MEGABYTE / 16
     buffer = io.BytesIO()
     (np.savez_compressed if small else np.savez)(buffer, **arrays)

@@ -1,6 +1,5 @@
-"""Writes a run: starts or resumes it, adds snapshots, and keeps it within its storage bound."""
+"""Writes a run: starts or resumes it, adds snapshots, and keeps it within its limit of disk space."""
 
-import itertools
 import json
 from collections.abc import Iterable
 from dataclasses import asdict, replace
@@ -30,60 +29,79 @@ from lightning_neurogram.storage.snapshot import FORMAT, encode, encode_maps
 
 
 class Store:
-    def __init__(self, folder: Folder, manifest: Manifest, budget: float) -> None:
-        self.folder, self.manifest, self.budget = folder, manifest, budget
+    """Writes to one run's folder.
+
+    Attributes:
+        max_bytes: When the snapshots take more space than this, some between the first and the last are deleted.
+        sizes: The size in bytes of each snapshot, by step.
+        thinned: Whether a snapshot has been deleted for that reason.
+    """
+
+    def __init__(self, folder: Folder, manifest: Manifest, max_bytes: float) -> None:
+        self.folder, self.manifest, self.max_bytes = folder, manifest, max_bytes
         self.sizes = folder.steps()
         self.thinned = False
         folder.write_manifest(manifest)
 
     @classmethod
-    def start(cls, log_folder: Folder, name: str, manifest: Manifest, budget: float) -> "Store":
-        """A new run, beside any earlier one of that name."""
-        taken = (log_folder / RUNS).sizes()
-        numbers = (int(entry.partition(".")[2] or 1) for entry in taken if _is_run_of(name, entry))
-        for number in itertools.count(max(numbers, default=0) + 1):
+    def start(cls, log_folder: Folder, name: str, manifest: Manifest, max_bytes: float) -> "Store":
+        """Starts a new run. If the log folder has runs of that name, the new one gets the next number."""
+        number = max((number for number, other, _ in log_folder.numbered_runs() if other == name), default=0)
+        while True:
+            number += 1
             folder = log_folder / RUNS / (name if number == 1 else f"{name}.{number}")
             try:
                 folder.fs.makedirs(folder.path, exist_ok=False)
             except FileExistsError:  # Another job got there first.
                 continue
-            return cls(folder, manifest, budget)
-        raise AssertionError
+            return cls(folder, manifest, max_bytes)
 
     @classmethod
     def resume(
-        cls, earlier: Folder, manifest: Manifest, step: int, log_folder: Folder, name: str, views: Views, budget: float
+        cls,
+        earlier: Folder,
+        manifest: Manifest,
+        step: int,
+        log_folder: Folder,
+        name: str,
+        views: Views,
+        max_bytes: float,
     ) -> "Store":
-        """Go on from `step`. The first fit to do so in the run's log folder goes on in place, any other on a copy."""
+        """Continues the `earlier` run from `step`.
+
+        The first fit that resumes from this step in the run's own log folder continues in place, and deletes the later
+        snapshots. Any other fit gets a new run with a copy of the history, so that it overwrites no other fit's.
+        """
         examples = read_examples(earlier) if manifest.format > 1 else None
         examples = examples if examples and examples.step <= step else None
-        if earlier.parent.parent.url != log_folder.url or not earlier.claim(f"{RESUMED}-{step:09d}"):
-            store = cls.start(log_folder, name, Manifest(manifest.id, views), budget)
+        marker = f"{RESUMED}-{step:09d}"
+        if earlier.parent.parent.url != log_folder.url or not earlier.claim(marker):
+            store = cls.start(log_folder, name, Manifest(manifest.id, views), max_bytes)
             for kept in (kept for kept in earlier.steps() if kept <= step):
                 store._write(kept, earlier.read(file_name(kept), lambda file: file.read()))
             if examples:
                 store.add_examples(examples)
-            store.folder.claim(f"{RESUMED}-{step:09d}")
+            store.folder.claim(marker)
             return store
         stale = [(later, kind) for kind in (MAPS, SNAPSHOT) for later in reversed(earlier.steps(kind)) if later > step]
-        store = cls(
-            earlier, replace(manifest, views=views, rewinds=manifest.rewinds + bool(stale), format=FORMAT), budget
-        )
-        of_other_weights = {PRUNING, CANDIDATES, EXAMPLES_CSV, *[EXAMPLES] * (not examples)}
-        for outdated in of_other_weights & earlier.sizes().keys():
-            earlier.remove(outdated)
-        for claim in earlier.sizes():
-            if claim.startswith(RESUMED) and claim > f"{RESUMED}-{step:09d}":  # Such checkpoints will be new ones.
-                earlier.remove(claim)
+        manifest = replace(manifest, views=views, rewinds=manifest.rewinds + bool(stale), format=FORMAT)
+        store = cls(earlier, manifest, max_bytes)
+        outdated = {PRUNING, CANDIDATES, EXAMPLES_CSV} | (set() if examples else {EXAMPLES})
+        for entry in earlier.sizes():
+            # This fit writes new checkpoints at the later steps, so nothing has resumed from those yet.
+            is_later_marker = entry.startswith(RESUMED) and entry > marker
+            if entry in outdated or is_later_marker:
+                earlier.remove(entry)
         for later, kind in stale:
             earlier.remove(file_name(later, kind))
             store.sizes.pop(later, None)
         return store
 
     def add(self, snapshot: Snapshot, only: list[str] | None = None) -> None:
+        """Stores a snapshot without its feature maps. `only` limits it to those groupings, with no findings."""
         self._write(snapshot.step, encode(snapshot, only))
-        while sum(self.sizes.values()) > self.budget and len(self.sizes) > 2:
-            step = _least_missed(self.sizes)
+        while sum(self.sizes.values()) > self.max_bytes and len(self.sizes) > 2:
+            step = _step_to_drop(self.sizes)
             self.folder.remove(file_name(step))
             del self.sizes[step]
             self.thinned = True
@@ -92,7 +110,7 @@ class Store:
         self.folder.write(INFO, json.dumps(asdict(info), indent=2).encode())
 
     def add_maps(self, snapshot: Snapshot, only: str | None = None) -> None:
-        """Whole feature maps, of all layers or `only` of one. They are kept for one step."""
+        """Stores the whole feature maps of all layers, or `only` of one, and deletes those of other steps."""
         outdated = self.folder.steps(MAPS).keys() - {snapshot.step}
         if content := encode_maps(snapshot.profiles, only):
             self.folder.write(file_name(snapshot.step, MAPS), content)
@@ -100,7 +118,7 @@ class Store:
             self.folder.remove(file_name(step, MAPS))
 
     def add_examples(self, examples: StoredExamples) -> None:
-        """In place of those before."""
+        """Replaces the table of examples."""
         self.folder.write(EXAMPLES, examples.encode())
 
     def add_examples_csv(self, table: ExampleTable) -> None:
@@ -111,12 +129,10 @@ class Store:
         self.sizes[step] = len(content)
 
 
-def _is_run_of(name: str, entry: str) -> bool:
-    stem, dot, number = entry.partition(".")
-    return stem == name and (not dot or number.isdecimal())
+def _step_to_drop(steps: Iterable[int]) -> int:
+    """Returns the step whose removal leaves the smallest gap, and never the first or the last.
 
-
-def _least_missed(steps: Iterable[int]) -> int:
-    """The inner step that leaves the smallest gap. On a root scale, since maps change most at the start."""
+    Gaps are measured between the square roots of the steps, which keeps more of the start, where maps change most.
+    """
     rising = np.array(sorted(steps))
     return int(rising[1:-1][(np.sqrt(rising[2:]) - np.sqrt(rising[:-2])).argmin()])

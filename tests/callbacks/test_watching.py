@@ -93,6 +93,19 @@ def test_a_head_that_grows_and_a_layer_that_moves(said):
     assert "Neurogram: the model has changed: layers net.3." in said
 
 
+def test_the_log_says_when_the_last_layer_is_gone(said):
+    class Shrinking(Lit):
+        def on_train_epoch_start(self):
+            if self.current_epoch == 1:
+                del self.net[3:5]
+
+    net = mlp()
+    model = Shrinking(nn.Sequential(*net[:-1], nn.Linear(12, 12), nn.ReLU(), net[-1]))
+    run = fit(Neurogram(every_n_epochs=1, views=UNPRUNED), model, max_epochs=2)[1]
+    assert [list(run[step]) for step in run] == [["net.2", "net.4"]] * 2 + [["net.2"]]
+    assert "Neurogram: the model has changed: layers net.2." in said
+
+
 def test_a_layer_that_only_some_examples_reach_costs_that_layer_alone(said):
     class Exiting(Lit):
         def __init__(self):

@@ -93,3 +93,8 @@ def test_each_row_of_all_layers_has_its_limit(profiles):
     figure = profiles.plot(kind="layers")
     limits = [f"\u00b1{figure.axes[place].images[0].get_clim()[1]:.2g}" for place in (0, 4)]
     assert [word for word in words_in(figure) if word.startswith("\u00b1")] == limits
+
+
+def test_points_cannot_be_the_layout_of_all_layers(profiles):
+    with pytest.raises(NeurogramError, match="layout must be the name of a method"):
+        profiles.plot(kind="layers", layout=np.zeros((8, 2)))
