@@ -10,7 +10,6 @@ from torch import nn
 
 from lightning_neurogram.capture.alignment import peaks
 from lightning_neurogram.capture.data.batches import Batch
-from lightning_neurogram.capture.model.isolation import device_of
 from lightning_neurogram.capture.observer import Focus, replayed
 from lightning_neurogram.capture.request import Request
 from lightning_neurogram.errors import NeurogramError
@@ -19,7 +18,6 @@ from lightning_neurogram.profiling.compute import set_up_alone
 from lightning_neurogram.profiling.set_up import SetUp
 from lightning_neurogram.results.alignment_report import AlignmentReport, Placement
 from lightning_neurogram.results.profiles import INPUT
-from lightning_neurogram.tasks.bound import Columns
 from lightning_neurogram.tasks.frames import labels as frame_labels
 from lightning_neurogram.tasks.frames.bound import PHONE, BoundFrames, frames_in
 from lightning_neurogram.tasks.frames.task import Frames
@@ -93,13 +91,13 @@ def _placements(ready: SetUp, batch: Batch, as_phone: np.ndarray) -> Iterator[np
     annotation = task.task.annotation(forward.batch)
     if annotation.shape[1] != forward.activations[INPUT].shape[2 + track.axis]:
         raise NeurogramError("To evaluate alignment, the phones must be annotated for each step of the input.")
-    columns = Columns.of(ready.sample.choice.rows(batch.indices), {}, device_of(ready.runner.model))
+    columns = task.columns_of(ready.sample, batch)
     rows, frames = frames_in(forward, columns)
     predicted = task.examples(forward, columns, rows, frames).predicted
-    numbers = frame_labels.hard(annotation, torch.arange(annotation.shape[1], device=rows.device))
+    numbers = frame_labels.labels_at(annotation, torch.arange(annotation.shape[1], device=rows.device))
     spoken = (predicted < len(as_phone)) & (numbers >= 0).any(1)[rows]
     rows, frames, predicted = rows[spoken], frames[spoken], predicted[spoken]
-    for part in forward.in_rounds(rows, frames):
+    for part in forward.non_overlapping_sets(rows, frames):
         window = forward.windows(rows[part], frames[part])[INPUT]
         assert window.saliency is not None
         peak = track.steps(frames[part])[:, 0] + peaks(window.saliency.sum(1), window.valid, smoothing)[0][:, -1]

@@ -24,7 +24,8 @@ from lightning_neurogram.errors import NeurogramError, shortlist
 from lightning_neurogram.profiling.evidence_rows import EvidenceRows, Wanted
 from lightning_neurogram.profiling.set_up import SetUp, left_out_remark
 from lightning_neurogram.results.profiles import Profiles
-from lightning_neurogram.tasks.bound import BoundTask, Columns
+from lightning_neurogram.tasks.bound import BoundTask
+from lightning_neurogram.tasks.observed import Columns
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ class Accumulator:
                 raise NeurogramError(f"A batch of {len(rows.indices)} examples has {len(values)} values for {name!r}.")
         groups = self._set_up.groups
         counted = {name: np.array(values, object)[rows.weights > 0] for name, values in fields.items()}
-        if groups.include(counted | self._task.values_in(observer), self._task.classes_in(observer)):
+        if groups.include(counted | self._task.metadata_values_in(observer), self._task.classes_in(observer)):
             self._regroup()
         codes = {name: encoded(values, groups.info.metadata[name]) for name, values in fields.items()}
         self._left_out |= observer.left_out

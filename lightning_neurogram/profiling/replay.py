@@ -25,7 +25,7 @@ def replay(set_up: SetUp, size: SnapshotSize = WHOLE, wanted: Wanted | None = No
         _find_subgroups(set_up, task, size)
         plan = set_up.plan if size.mapped else set_up.plan.without_maps()
         if plan.has_maps:
-            largest = task.at_largest(plan.layers, sample, min(size.per_class, size.mapped))
+            largest = task.plans_for_largest_examples(plan.layers, sample, min(size.per_class, size.mapped))
             plan = replace(plan, layers=largest).within_budget()
         return _one_pass(set_up, task, plan, size, wanted).result(is_whole=size.per_class == WHOLE.per_class)
 

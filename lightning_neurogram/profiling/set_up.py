@@ -187,7 +187,7 @@ def set_up(
     groups = ranks.together(partial(Groups, groupings, info))
     plans = ranks.together(partial(_layer_plans, bound, layers, request, ranks.rank == 0 and not purpose.is_repeated))
     Plan(plans, groups.plans, options).within_budget()
-    state = drawn.state | {"task": {"examples": len(drawn.sample), **drawn.fixed, **bound.fixed()}}
+    state = drawn.state | {"task": {"examples": len(drawn.sample), **drawn.fixed, **bound.group_definitions()}}
     columns, evidence = dict(spec.columns), ranks.together(partial(EvidencePlan.of, bound, layers, spec.columns))
     return SetUp(bound, request, drawn.sample, groups, plans, asked, columns, left_out, obstacle, state, evidence)
 
@@ -196,7 +196,7 @@ def resolve_layers(bound: BoundTask, request: Request, strict: bool = True) -> t
     """The layers to profile; and why each other is not, that was asked for or would have been picked."""
     seen = bound.trial.seen
     found, others = seen.layers(bound.has_head, bound.trial_logits if bound.readout.is_confirmed else None)
-    picked = bound.picked(found)
+    picked = bound.extra_default_layers(found)
     found = [replace(layer, natural=True) if layer.name in picked else layer for layer in found]
     others |= {layer.name: (why, layer.natural) for layer in found if (why := bound.usable(layer))}
     too_wide = (layer for layer in found if layer.units > _MOST_UNITS)
@@ -233,9 +233,9 @@ def _bound(runner: Runner, data: Any, task: Any, ranks: Ranks, wants_predictions
         if not can_fill:
             raise
         return ranks.together(partial(on, filled, data.batch_size, None)), filled
-    if small.has_trouble and can_fill:
+    if small.step_failed and can_fill:
         with suppress(NeurogramError):
-            if not (full := ranks.together(partial(on, filled, data.batch_size, None))).has_trouble:
+            if not (full := ranks.together(partial(on, filled, data.batch_size, None))).step_failed:
                 return full, filled
     return small, data
 

@@ -1,4 +1,4 @@
-"""Works out which parts of a batch are the model's inputs, the labels and the lengths."""
+"""Guesses which keys of a batch are the inputs, the labels and the lengths, from names and `forward`'s signature."""
 
 import inspect
 from collections.abc import Mapping
@@ -21,12 +21,12 @@ LENGTH_NAMES = ("attention_mask", "lengths", "length", "lens", "input_lengths", 
 def guess_keys(
     batch: Any, parameters: Parameters, inputs: Inputs | None, target: Key | None, length: Key | None
 ) -> tuple[Inputs, Key | None, Key | None]:
-    """The last three arguments, with those that are None filled in as far as `forward`'s parameters tell."""
+    """Returns `inputs`, `target` and `length`, with guesses for those that are None. `parameters` are `forward`'s."""
     fields = fields_of(batch)
     if length is None:
         length = first_of(LENGTH_NAMES, fields)
     padding = _position_of_padding(fields, parameters, target) if length is None else length
-    if length is None and padding is not None and _tells_what_is_not_padding(fields[padding], parameters):
+    if length is None and padding is not None and _is_lengths_or_keep_mask(fields[padding], parameters):
         length = padding
     if target is None:
         target = first_of(TARGET_NAMES, fields)
@@ -47,7 +47,7 @@ def _is_about_padding(parameter: str) -> bool:
 
 
 def _position_of_padding(fields: Mapping[Key, Any], parameters: Parameters, target: Key | None) -> Key | None:
-    """In a tuple of inputs, labels and lengths or a mask, in either order: where the last of those is."""
+    """Where the lengths or the mask are in a tuple such as (inputs, labels, lengths) or (inputs, mask, labels)."""
     if not isinstance(fields.get(0), Tensor) or 2 not in fields or not any(map(_is_about_padding, parameters)):
         return None
     others = {key: value for key, value in fields.items() if key not in (0, target) and isinstance(value, Tensor)}
@@ -72,13 +72,13 @@ def _position_of_padding(fields: Mapping[Key, Any], parameters: Parameters, targ
     return fitting[0]
 
 
-def _tells_what_is_not_padding(values: Tensor, parameters: Parameters) -> bool:
-    """Torch's padding masks are the other way round; those are seen where attention uses them."""
+def _is_lengths_or_keep_mask(values: Tensor, parameters: Parameters) -> bool:
+    """False for a mask that is true on padding, as torch's are. The observer finds those where attention uses them."""
     return values.ndim == 1 or "attention_mask" in parameters or bool(values[:, 0].all())
 
 
 def _position_of_target(fields: Mapping[Key, Any], parameters: Parameters, length: Key | None) -> Key | None:
-    """The first position that the model's arguments leave over."""
+    """In a tuple batch, the first position after those that the model's required arguments take."""
     positions = [key for key in fields if isinstance(key, int) and key != length]
     arguments = [name for name in _required(parameters) if length is None or not _is_about_padding(name)]
     taken = 1 if isinstance(fields.get(0), Mapping | tuple | list) else max(len(arguments), 1)
@@ -86,6 +86,7 @@ def _position_of_target(fields: Mapping[Key, Any], parameters: Parameters, lengt
 
 
 def _inputs(batch: Any, fields: Mapping[Key, Any], parameters: Parameters, padding: Key | None) -> Inputs:
+    """The keys to call `forward` with. `fields` are those of the batch without the labels."""
     required = _required(parameters)
     named: dict[str, Key] = {key: key for key in fields if isinstance(key, str) and key in parameters}
     if named and set(required) <= set(named):
@@ -98,11 +99,8 @@ def _inputs(batch: Any, fields: Mapping[Key, Any], parameters: Parameters, paddi
         return []
     positions: list[Key] = [key for key in fields if isinstance(key, int)]
     if positions:
-        wanted = max(len(required), 1) + (
-            padding in positions
-            and not any(map(_is_about_padding, required))
-            and any(map(_is_about_padding, parameters))
-        )
+        has_optional_padding = any(map(_is_about_padding, parameters)) and not any(map(_is_about_padding, required))
+        wanted = max(len(required), 1) + (padding in positions and has_optional_padding)
         if len(positions) >= len(required):
             return positions[:wanted]
     elif len(required) <= 1 and (key := first_of(INPUT_NAMES, fields) or (len(tensors) == 1 and tensors[0])):

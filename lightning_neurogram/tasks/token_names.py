@@ -1,4 +1,4 @@
-"""The text of tokens, from whichever of the user's objects knows it."""
+"""Turns token numbers into text, with a tokenizer or a vocabulary that one of the user's objects has."""
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -14,13 +14,13 @@ _VOCABULARIES = ("itos", "idx2word", "idx_to_token", "id2token", "vocab", "vocab
 
 
 def token_namer(tokenizer: Any, runner: Runner, sample: Sample, dataset: Any) -> Callable[[int], str]:
-    """Numbers, if none does."""
+    """A function that gives a token's text, quoted if it is blank or unprintable; or else the token's number."""
     decode = text_decoder(tokenizer, runner, sample, dataset)
     return lambda number: _visible(decode([number]) or str(number))
 
 
 def text_decoder(tokenizer: Any, runner: Runner, sample: Sample, dataset: Any) -> Callable[[list[int]], str]:
-    """From tokens to their text, or to their numbers if none knows it."""
+    """A function from tokens to their text. Without any tokenizer or vocabulary, it writes their numbers."""
     collate = sample.source and sample.source.loader.collate_fn
     owners = [runner.model, *runner.harness.companions(), dataset, collate]
     tokenizers = [tokenizer, *(listed_attribute(owner, "tokenizer") for owner in owners)]
@@ -35,6 +35,7 @@ def text_decoder(tokenizer: Any, runner: Runner, sample: Sample, dataset: Any) -
 
 
 def _by_number(vocabulary: Any) -> dict[int, str]:
+    """From a list of tokens, or a dict in either direction. Anything else gives an empty dict."""
     if isinstance(vocabulary, Mapping):
         pairs = ((a, b) if isinstance(a, int) else (b, a) for a, b in vocabulary.items())
         return {number: text for number, text in pairs if isinstance(number, int) and isinstance(text, str)}
@@ -42,7 +43,7 @@ def _by_number(vocabulary: Any) -> dict[int, str]:
 
 
 def _cached_tokenizer(runner: Runner) -> Any:
-    """That of a pretrained Hugging Face model, if it is on this disk."""
+    """The tokenizer of a pretrained Hugging Face model, if it is on disk. Nothing is downloaded."""
     names = (getattr(getattr(module, "config", None), "name_or_path", "") for module in runner.model.modules())
     if (name := next(filter(None, names), None)) and "transformers" in sys.modules:
         with suppress(Exception):

@@ -24,8 +24,8 @@ from lightning_neurogram import (
     load_run,
     prune,
 )
-from lightning_neurogram.tasks.positions.predictions import Form
-from lightning_neurogram.tasks.regression.bound import _edges
+from lightning_neurogram.tasks.positions.predictions import LogitsFormat
+from lightning_neurogram.tasks.regression.ranges import range_edges
 from tests.programs import large_vocabulary
 from tests.support import fit, images, run_python
 from tests.tasks import models
@@ -113,7 +113,7 @@ def test_a_plain_regressor_has_no_error_until_the_task_confirms_it(said):
 
 @given(st.lists(st.floats(-1e6, 1e6, width=32), min_size=1, max_size=60), st.integers(1, 12))
 def test_ranges_rise(targets, bins):
-    edges = _edges(np.array(targets), bins)
+    edges = range_edges(np.array(targets), bins)
     assert len(edges) < bins
     assert edges == sorted(set(edges))
 
@@ -122,7 +122,7 @@ def test_ranges_rise(targets, bins):
 def test_predictions_are_those_of_a_softmax(classes, seed):
     logits = torch.randn(2, 5, classes, generator=models.generator(seed)).round(decimals=1)  # With ties.
     targets = torch.randint(classes, (2, 5), generator=models.generator(seed))
-    _, predicted, confidence, losses = Form(classes, -1)(logits.view(10, -1), targets.view(-1), (2, 5))
+    _, predicted, confidence, losses = LogitsFormat(classes, -1)(logits.view(10, -1), targets.view(-1), (2, 5))
     assert torch.equal(predicted, logits.argmax(2))
     torch.testing.assert_close(confidence, logits.softmax(2).amax(2))
     torch.testing.assert_close(losses, F.cross_entropy(logits.mT, targets, reduction="none"))

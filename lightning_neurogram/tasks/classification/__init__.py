@@ -1,1 +1,1 @@
-"""One prediction per example."""
+"""Models that predict a class, or several, for each example."""

@@ -1,4 +1,4 @@
-"""A model that makes one prediction per example, or none."""
+"""Profiles and scores a classifier. It also serves a model whose output cannot be confirmed to be logits."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -18,46 +18,58 @@ from lightning_neurogram.capture.data.sampling import Drawn, SamplingSpec
 from lightning_neurogram.capture.groups.examples import Examples, Members, SampleInfo
 from lightning_neurogram.capture.groups.groupings import Grouping, Label, Metadata, Random, Weighted, no_labels
 from lightning_neurogram.capture.groups.specs import chain
-from lightning_neurogram.capture.model.isolation import device_of
 from lightning_neurogram.capture.model.layers import Layer
 from lightning_neurogram.capture.observer import Focus, Observer, replayed
 from lightning_neurogram.capture.plan import LayerPlan
 from lightning_neurogram.capture.request import Request
 from lightning_neurogram.errors import ADAPTER_HELP, NeurogramError
-from lightning_neurogram.tasks.bound import BoundTask, Columns, Observed, OtherTrials, class_names_for
+from lightning_neurogram.tasks.bound import BoundTask
+from lightning_neurogram.tasks.class_names import class_names_for
 from lightning_neurogram.tasks.classification.reading import read_classifier, width_of
-from lightning_neurogram.tasks.trial import Trial, are_equal
+from lightning_neurogram.tasks.logits import standard_logits
+from lightning_neurogram.tasks.observed import Columns, Observed
+from lightning_neurogram.tasks.subsample import smallest_tier
+from lightning_neurogram.tasks.trial import OtherTrials, Trial, are_equal
 
-_EXAMPLES_TO_CONFIRM, _BY_CHANCE = 25, 1e-4  # For each class; and how unlikely their accuracy must be.
+_EXAMPLES_TO_CONFIRM, _SIGNIFICANCE = 25, 1e-4  # For `_beats_chance`: examples per class, and the highest p-value.
+_ANY_CLASS = 2**62  # A number of classes that no label exceeds.
 _MOST_CLASSES_WITHOUT_LOGITS = 100_000
 
 
 @dataclass(frozen=True, eq=False)
 class BoundClassification(BoundTask):
-    """`width` is the number of the model's outputs for an example, or 0 if it has nothing of the kind."""
+    """One label, or one row of labels, per example.
+
+    Attributes:
+        width: The number of the model's outputs per example; 0 if no output has a classifier's shape.
+        form: How the labels are written.
+        trial_targets: The labels of the trial's batch.
+        has_probabilities: The outputs are the logits of the labels' classes. This can be false even with predictions,
+            if the step makes those by a rule of its own.
+        has_all_classes: No batch can bring a new class, so the labels need not be copied to the host to look for one.
+        is_activation: The output comes from a ReLU or the like, so it is more likely a hidden layer than logits.
+    """
 
     width: int = 0
     form: LabelForm = LabelForm()  # noqa: RUF009
     class_names: Sequence[str] = ()
     trial_targets: np.ndarray | None = None
     has_probabilities: bool = True
-    has_all_classes: bool = True  # No batch will bring a new one, so none has to be looked at on the host.
-    is_activation: bool = False  # The output is that of a ReLU or the like, and so a hidden layer's.
+    has_all_classes: bool = True
+    is_activation: bool = False
 
     @classmethod
     def bind(cls, trial: Trial, task: Any, others: OtherTrials) -> Self:
-        fitted = getattr(trial.runner.call, "__self__", task)
-        reading = read_classifier(trial, task, fitted, others)
+        reading = read_classifier(trial, task, others)
         readout, logits = reading.readout, reading.logits
         observer = trial.repeated(Focus(readout))
         facts = None if logits is None else trial.seen.provenance[logits]
         if facts and facts.probabilities and observer.logits is not None and logits is not None:
-            readout = replace(
-                readout, are_probabilities=are_equal(observer.logits, logits)
-            )  # Or it found their logits.
+            # The two differ if the observer could take the logits from before the softmax.
+            readout = replace(readout, are_probabilities=are_equal(observer.logits, logits))
         width = 0 if logits is None else width_of(logits, trial.examples) or 0
         targets = None if observer.targets is None else _per_example(as_array(observer.targets), observer.examples)
-        bound = cls(trial, fitted, readout, trial_logits=logits, width=width, trial_targets=targets)
+        bound = cls(trial, trial.task_with_keys(task), readout, trial_logits=logits, width=width, trial_targets=targets)
         is_activation = bool(facts and facts.never_negative and not facts.probabilities)
         return replace(bound, labelled=bound._form_of(targets) is not None, is_activation=is_activation)
 
@@ -76,18 +88,14 @@ class BoundClassification(BoundTask):
 
     def sampling(self, request: Request, groupings: Sequence[Grouping]) -> SamplingSpec:
         for source in (chain(grouping)[-1] for grouping in groupings):
-            if isinstance(source, Label) and not self.labelled:  # Said now, rather than after a scan of all the data.
+            if isinstance(source, Label) and not self.labelled:  # Raise now, and not after a scan of all the data.
                 raise no_labels(source.name)
-        columns, first = self.columns(groupings), chain(groupings[0])[-1].name
-        return SamplingSpec(
-            total=request.options.max_examples,
-            batch_size=self.trial.suitable_batch_size(),
+        return replace(
+            self.basic_sampling(request.options.max_examples, groupings),
             per_group=request.sampled_per_group,
             labels=self.readout.labels if self.labelled else None,
             classes=max(self.width, 2) if self.labelled and self.readout.labels is None else None,
             is_binary=self.width == 1,
-            columns=columns,
-            by_column=first if first in columns else None,
         )
 
     def fitted(self, drawn: Drawn, request: Request, groupings: Sequence[Grouping], dataset: Any) -> Self:
@@ -96,19 +104,10 @@ class BoundClassification(BoundTask):
         labels = _classes_of(targets) if form and targets is not None else 0
         dataset, outputs = dataset if drawn.trusts_dataset else None, max(self.width, 2)
         bound = replace(self, labelled=form is not None, form=form or LabelForm(), classes=outputs)
-        could_be_logits = self.width > 0 and self.readout.loss != "regression"
         is_asked = asks_for_predictions(groupings) or (request.trusts_output and form is None)
-        has_predictions = bool(self.width) and (self.readout.is_confirmed or is_asked)
-        has_predictions = has_predictions or (
-            could_be_logits
-            and labels <= outputs
-            and (
-                (labels == outputs and not self.is_activation)
-                or len(request.class_names or listed_class_names(dataset, self.runner.model, outputs) or ()) == outputs
-                or (form is not None and bound._beats_chance(drawn.sample))
-            )
-        )
-        is_plain_head = could_be_logits and self.trial.route == "forward" and not self.is_activation
+        is_confirmed = bool(self.width) and (self.readout.is_confirmed or is_asked)
+        has_predictions = is_confirmed or bound._looks_like_logits(labels, request, dataset, drawn.sample)
+        is_plain_head = self._could_be_logits and self.trial.route == "forward" and not self.is_activation
         if labels > outputs and self.readout.targets is None and (has_predictions or is_plain_head):
             raise NeurogramError(
                 f"The held-out data has the label {labels - 1}, but the model has {self.width} outputs, "
@@ -116,8 +115,8 @@ class BoundClassification(BoundTask):
                 f"{ADAPTER_HELP}"
             )
         # A rule of the step's own, such as a lookup, may number the classes otherwise than the outputs do.
-        is_alike = self.width == 1 or (labels == outputs and self.readout.loss == "classes")
-        has_probabilities = has_predictions and (not self.readout.has_decisions or (is_alike and labels <= outputs))
+        same_classes = labels <= outputs and (self.width == 1 or (labels == outputs and self.readout.loss == "classes"))
+        has_probabilities = has_predictions and (not self.readout.has_decisions or same_classes)
         classes = outputs if has_probabilities else max(labels, len(request.class_names or ()))
         has_all_classes = has_probabilities or (
             drawn.has_all_labels and not has_predictions and not self.readout.targets
@@ -191,35 +190,51 @@ class BoundClassification(BoundTask):
         probabilities, labels, rows = None, torch.full_like(columns.indices, NO_GROUP), None
         if self.has_probabilities:
             logits = self._logits(observer).detach()
-            has_sigmoids = self.form.multilabel or (self.readout.loss == "binary" and self.width > 1)
-            probabilities = logits.sigmoid() if has_sigmoids else logits.softmax(1)
+            probabilities = logits.sigmoid() if self._has_a_sigmoid_per_class else logits.softmax(1)
         if self.labelled:
             if observer.targets is None:
                 raise NeurogramError("The step did not get to the labels that it had in the first batch")
             targets = torch.as_tensor(observer.targets).to(labels.device).reshape(observer.examples, -1)
-            labels, rows = self.form.read(targets, self.classes if self.has_all_classes else 2**62)
+            labels, rows = self.form.read(targets, self.classes if self.has_all_classes else _ANY_CLASS)
         classes = len(columns.groups.info.class_names) if columns.groups else self.classes
         decisions, weights = observer.decisions, columns.weights_of_those_run(observer)
         if decisions is not None:
-            decisions = self.form.read(decisions.reshape(-1, 1).to(labels.device), 2**62)[0].clamp(0, classes - 1)
+            decisions = self.form.read(decisions.reshape(-1, 1).to(labels.device), _ANY_CLASS)[0].clamp(0, classes - 1)
         return Examples(
             columns.indices, weights, columns.halves, probabilities, labels, rows, self.form.multilabel,
             columns.metadata, observer.batch, decisions=decisions, class_count=classes,
         )  # fmt: skip
 
     def _logits(self, observer: Observer) -> Tensor:
-        """[examples, classes]. One logit becomes two, whose softmax is its sigmoid."""
+        """[examples, classes], whatever form the model's output has."""
         logits = observer.logits
         if logits is None or logits.numel() != observer.examples * self.width:
             found = "no logits" if logits is None else f"logits of the shape {list(logits.shape)}"
             raise NeurogramError(f"The model gave {found} for {observer.examples} examples of {self.width} outputs")
-        logits = logits.reshape(observer.examples, -1)
-        if self.readout.are_probabilities:
-            has_sigmoids = self.width == 1 or self.form.multilabel or self.readout.loss == "binary"
-            logits = logits.logit(1e-7) if has_sigmoids else logits.clamp(min=1e-30).log()
-        return torch.cat([-logits, logits], 1) / 2 if self.width == 1 else logits
+        has_sigmoids = self.width == 1 or self._has_a_sigmoid_per_class
+        return standard_logits(logits.reshape(observer.examples, -1), self.readout.are_probabilities, has_sigmoids)
+
+    @property
+    def _has_a_sigmoid_per_class(self) -> bool:
+        return self.form.multilabel or (self.readout.loss == "binary" and self.width > 1)
+
+    @property
+    def _could_be_logits(self) -> bool:
+        return self.width > 0 and self.readout.loss != "regression"
+
+    def _looks_like_logits(self, labels: int, request: Request, dataset: Any, sample: Sample) -> bool:
+        """Whether an output that nothing confirms has an entry per label or per class name, or is mostly right."""
+        outputs = max(self.width, 2)
+        if not self._could_be_logits or labels > outputs:
+            return False
+        return (
+            (labels == outputs and not self.is_activation)
+            or len(request.class_names or listed_class_names(dataset, self.runner.model, outputs) or ()) == outputs
+            or (self.labelled and self._beats_chance(sample))
+        )
 
     def _form_of(self, targets: np.ndarray | None) -> LabelForm | None:
+        """How `targets` are written; None if they cannot be this model's class labels."""
         form = label_form(targets, getattr(self.task, "multilabel", None), self.readout.loss == "binary")
         if self.width == 1 and targets is not None and targets.ndim == 1:
             form = label_form(targets, binary=True) if form else None
@@ -229,33 +244,33 @@ class BoundClassification(BoundTask):
         return None if is_misfit and targets is not None and targets.shape[1] != self.width else form
 
     def _beats_chance(self, sample: Sample) -> bool:
-        """Whether the output, taken for logits, is right more often than its choices and the labels' shares explain."""
+        """Whether the output's `argmax` is right significantly often, and more than halfway from chance to always."""
 
         def pairs(batch: Batch) -> np.ndarray:
             observer = replayed(self.runner, Focus(self.readout), batch)
-            examples = self._examples(
-                observer, Columns.of(sample.choice.rows(batch.indices), {}, device_of(self.runner.model))
-            )
+            examples = self._examples(observer, self.columns_of(sample, batch))
             return torch.stack([examples.labels, examples.predicted], 1)[examples.weights > 0].cpu().numpy()
 
-        own = sample.map(pairs, min((tier for tier in sample.tiers if tier >= _EXAMPLES_TO_CONFIRM), default=np.inf))
+        own = sample.map(pairs, smallest_tier(sample, _EXAMPLES_TO_CONFIRM))
         labels, predicted = np.concatenate([part for parts in sample.ranks.gather(own) for part in parts]).T
         labels, predicted = labels[labels >= 0], predicted[labels >= 0]
         shares = [np.bincount(column, minlength=self.classes) / max(len(column), 1) for column in (labels, predicted)]
         chance, right = float(shares[0] @ shares[1]), int((labels == predicted).sum())
-        return right > len(labels) * (1 + chance) / 2 and stats.binom.sf(right - 1, len(labels), chance) < _BY_CHANCE
+        return right > len(labels) * (1 + chance) / 2 and stats.binom.sf(right - 1, len(labels), chance) < _SIGNIFICANCE
 
 
 def asks_for_predictions(groupings: Sequence[Grouping]) -> bool:
-    """Whoever groups by predictions says that the output is logits."""
+    """Whether any grouping may need predictions. A user who asks for one confirms that the output is logits."""
     return not all(isinstance(chain(grouping)[-1], Label | Metadata | Random | Weighted) for grouping in groupings)
 
 
 def _per_example(targets: np.ndarray, examples: int) -> np.ndarray:
+    """Reshapes the targets to [examples] or [examples, classes], if their size allows."""
     fits = targets.size and targets.size % examples == 0 and (len(targets) == examples or examples == 1)
     is_flat = targets.ndim <= 2 or targets.size == examples
     return as_array(targets.reshape(examples, -1)) if fits and is_flat else targets
 
 
 def _classes_of(targets: np.ndarray) -> int:
+    """The number of classes that the targets imply; at least two for class numbers."""
     return targets.shape[1] if targets.ndim == 2 else int(np.nanmax(targets.astype(float).round(), initial=1)) + 1

@@ -1,4 +1,4 @@
-"""Groups for data without labels: k-means on the inputs, so that an example's group never depends on the model."""
+"""Groups for data without labels: k-means clusters of the inputs, which do not change as the model trains."""
 
 import warnings
 from dataclasses import dataclass
@@ -12,21 +12,27 @@ from lightning_neurogram.capture.input_rows import averaged_down
 from lightning_neurogram.errors import NeurogramError
 from lightning_neurogram.tasks.trial import Trial
 
-_LONGEST_AXIS = {1: 1024, 2: 64}  # By the number of an example's axes; 16 with more.
+_LONGEST_AXIS = {1: 1024, 2: 64}  # By how many axes an example has. With more axes, the limit is 16.
 _TOKEN_BUCKETS = 256
 
 
 @dataclass(frozen=True)
-class Outline:
-    """A fixed number of values for each example: its input averaged down to `shape`, or the shares of its tokens."""
+class InputFeatures:
+    """Reduces each example's input to a vector of fixed length, for k-means.
+
+    Attributes:
+        field: Reads the input from a batch.
+        axis: The input's axis of examples.
+        shape: What an example is averaged down to. None for tokens, which become a histogram.
+    """
 
     field: Field
     axis: int
     shape: tuple[int, ...] | None
 
     @classmethod
-    def of(cls, trial: Trial) -> "Outline | None":
-        """From the first tensor of the batch that the model depends on."""
+    def of(cls, trial: Trial) -> "InputFeatures | None":
+        """For the batch's first tensor that the model reads and that has several axes; None if there is none."""
         sources, examples = 0, len(trial.batch.indices)
         for seen in trial.seen.sightings:
             sources = sources or seen.facts.sources
@@ -52,31 +58,37 @@ class Outline:
 
 @dataclass(frozen=True, eq=False)
 class Clusters:
-    """`centres` is [clusters, values], largest cluster first, of values that were multiplied by `scales`."""
+    """The result of k-means.
+
+    Attributes:
+        centres: [clusters, features], the largest cluster first.
+        scales: [features]: the factors by which the features are multiplied before distances are taken.
+    """
 
     centres: Tensor
     scales: Tensor
 
     @classmethod
-    def of(cls, outlines: Tensor, count: int, seed: int, is_table: bool) -> "Clusters":
-        """A table's columns have units of their own, so they are standardised."""
+    def of(cls, features: Tensor, count: int, seed: int, is_table: bool) -> "Clusters":
+        """Fits up to `count` clusters. If `is_table`, the columns may be in different units, and are standardised."""
         from sklearn.cluster import KMeans
 
-        if not len(outlines):
+        if not len(features):
             raise NeurogramError("The held-out data is empty.")
-        scales = torch.ones(outlines.shape[1])
+        scales = torch.ones(features.shape[1])
         if is_table:
-            spread = outlines.std(0, correction=0)
+            spread = features.std(0, correction=0)
             scales = 1 / spread.clamp(min=float(spread.median()) / 4 or float(spread.mean()) or 1)
         with warnings.catch_warnings(action="ignore"):  # About duplicate examples.
-            fit = KMeans(min(count, len(outlines)), n_init=1, random_state=seed).fit((outlines * scales).numpy())
+            fit = KMeans(min(count, len(features)), n_init=1, random_state=seed).fit((features * scales).numpy())
         sizes, order = torch.from_numpy(fit.labels_).bincount().sort(descending=True, stable=True)
         return cls(torch.from_numpy(fit.cluster_centers_)[order[sizes > 0]], scales)
 
     def to(self, device: torch.device) -> "Clusters":
         return Clusters(self.centres.to(device), self.scales.to(device))
 
-    def nearest(self, outlines: Tensor) -> Tensor:
-        middle = self.centres.mean(0)  # A large common offset would drown the differences.
+    def nearest(self, features: Tensor) -> Tensor:
+        """[examples]: the number of each one's cluster."""
+        middle = self.centres.mean(0)  # Subtracted, since a large common offset would cost precision.
         centres = self.centres - middle
-        return (centres.square().sum(1) - 2 * (outlines * self.scales - middle) @ centres.T).argmin(1)
+        return (centres.square().sum(1) - 2 * (features * self.scales - middle) @ centres.T).argmin(1)

@@ -1,1 +1,1 @@
-"""One prediction per frame."""
+"""Speech models, which make one prediction per frame."""

@@ -1,4 +1,4 @@
-"""A model that makes one prediction per frame."""
+"""Profiles and scores a speech model. Each frame is an example."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from lightning_neurogram.analysis.evidence import Targets
 from lightning_neurogram.capture.alignment import Canvas
@@ -23,42 +23,38 @@ from lightning_neurogram.capture.groups.groupings import Grouping
 from lightning_neurogram.capture.groups.groups import Groups
 from lightning_neurogram.capture.groups.specs import chain
 from lightning_neurogram.capture.hashing import hashed
-from lightning_neurogram.capture.model.isolation import device_of
 from lightning_neurogram.capture.model.layers import Layer
 from lightning_neurogram.capture.observer import Focus, Observer, replayed
 from lightning_neurogram.capture.plan import LayerPlan
-from lightning_neurogram.capture.readout import Readout
 from lightning_neurogram.capture.request import Request
 from lightning_neurogram.errors import NeurogramError, require, shortlist
 from lightning_neurogram.integrations.torch_internals import without_cudnn
 from lightning_neurogram.results.profiles import INPUT, Spectrogram
-from lightning_neurogram.tasks.bound import (
-    POSITIONS_FOR_FINDINGS,
-    BoundTask,
-    Columns,
-    Observation,
-    Observed,
-    OtherTrials,
-    class_names_for,
-    mean_by_example,
-)
+from lightning_neurogram.tasks.bound import BoundTask
+from lightning_neurogram.tasks.class_names import class_names_for
 from lightning_neurogram.tasks.frames import labels as frame_labels
-from lightning_neurogram.tasks.frames.batch import FramePass
+from lightning_neurogram.tasks.frames.frame_pass import FramePass
+from lightning_neurogram.tasks.frames.reading import read_frames
 from lightning_neurogram.tasks.frames.task import Frames
-from lightning_neurogram.tasks.trial import Trial
+from lightning_neurogram.tasks.observed import POSITIONS_FOR_FINDINGS, Columns, Observation, Observed, mean_by_example
+from lightning_neurogram.tasks.trial import OtherTrials, Trial
 
 PHONE, SOFT_PHONE = "phone", "soft_phone"
-_MOST_FRAMES = 2**20
+_MOST_FRAMES = 2**20  # In an utterance.
 
 
 @dataclass(frozen=True, eq=False)
 class BoundFrames(BoundTask):
-    """A frame's index is made of its utterance's and its own number. A blank is the last class.
+    """A frame's index is its utterance's times `_MOST_FRAMES`, plus its number. In `Examples`, the blank comes last.
 
     Attributes:
-        axes: What puts the logits in the order [utterances, symbols, frames].
-        annotations: The groupings that need annotated phones.
-        chosen: For windows, the chosen frames' indices, rising, and their weights.
+        axes: The permutation that brings the logits into the order [utterances, symbols, frames].
+        symbols: The names of the model's outputs, with the blank.
+        tracks: By layer, which of its steps each frame depends on.
+        annotations: The names of the groupings in use that need annotated phones.
+        spectrogram: The units of the input's axes.
+        input_layer: The model's input, whether or not it is profiled; None if it has no time axis.
+        chosen: With `windows`, the indices of the frames that a replay samples, ascending, and their weights.
     """
 
     task: Frames
@@ -75,38 +71,13 @@ class BoundFrames(BoundTask):
 
     @classmethod
     def bind(cls, trial: Trial, task: Frames | None, others: OtherTrials) -> Self | None:
-        losses = (call for call in trial.seen.calls if call.loss == "ctc" and call.predictions.ndim == 3)
-        loss = next(losses, None) if trial.route != "forward" else None
-        if task is None and loss is None:
+        if (found := read_frames(trial, task)) is None:
             return None
-        given = task or Frames()
-        task = getattr(trial.runner.call, "__self__", None) or given._with_keys_from_batch(trial.content)
-        readout = Readout(
-            trial.counter(),
-            labels=task.targets,
-            lengths=task.lengths,
-            metadata=task.metadata,
-            reorders=trial.seen.reorders,
-        )
-        axes: tuple[int, ...] | None
-        if loss is not None and given.blank is not None:
-            logits, axes, task = loss.predictions, (1, 2, 0), replace(task, blank=given.blank or loss.blank)
-            described = f"{trial.route}, with the transcripts of its ctc_loss"
-            readout = replace(readout, logits=loss.location, targets=loss.location, loss="ctc", description=described)
-        else:
-            location, position, logits, axes = _frame_outputs(trial)
-            if task.target is None and trial.route != "forward" and type(task).targets is Frames.targets:
-                return None  # Only the arguments of `forward` can tell which part of the batch is what.
-            readout = replace(readout, logits=location, position=position, description=trial.route)
-            task = replace(task, blank=_configured_blank(trial.runner.model)) if task.blank == 0 else task
-        classes, blank = logits.shape[axes[1]], task.blank
-        if blank is not None and not -classes <= blank < classes:
-            raise NeurogramError(f"The blank is symbol {blank}, but the model has {classes} symbols.")
-        task = replace(task, blank=None if blank is None else blank % classes)
+        task, readout, logits, axes = found
         labelled = readout.targets is not None or task.targets(trial.content) is not None
-        if labelled and blank is not None:
-            require("torchaudio", "speech")
-        return cls(trial, task, replace(readout, is_confirmed=True), classes, labelled, trial_logits=logits, axes=axes)
+        if labelled and task.blank is not None:
+            require("torchaudio", "speech")  # For the forced alignment; better to fail now than at the first snapshot.
+        return cls(trial, task, readout, logits.shape[axes[1]], labelled, trial_logits=logits, axes=axes)
 
     def usable(self, layer: Layer) -> str | None:
         return None if layer.size and layer.fold is None else "it has no axis of time"
@@ -114,10 +85,7 @@ class BoundFrames(BoundTask):
     def sampling(self, request: Request, groupings: Sequence[Grouping]) -> SamplingSpec:
         if _annotations(groupings) and self.task.annotation(self.trial.content) is None:
             raise NeurogramError('Grouping by phone needs annotations: a batch field "phones", or Frames(phones=key).')
-        columns, first = self.columns(groupings, _annotations(groupings)), chain(groupings[0])[-1].name
-        total = self.task.utterances or request.utterances
-        by_column = first if first in columns else None
-        return SamplingSpec(total, self.trial.suitable_batch_size(), columns=columns, by_column=by_column)
+        return self.basic_sampling(self.task.utterances or request.utterances, groupings, _annotations(groupings))
 
     def fitted(self, drawn: Drawn, request: Request, groupings: Sequence[Grouping], dataset: Any) -> Self:
         annotations = _annotations(groupings)
@@ -132,7 +100,7 @@ class BoundFrames(BoundTask):
     def for_layers(self, layers: Sequence[Layer], sample: Sample) -> Self:
         inputs = [layer for layer in self.trial.seen.layers(True)[0] if layer.name == INPUT and layer.size]
         probed = [*inputs, *(layer for layer in layers if layer.name != INPUT)]
-        tracks = max(sample.map_largest(partial(self._measure, probed)), key=lambda pair: pair[0])[1]
+        tracks = max(sample.map_largest(partial(self._measure_tracks, probed)), key=lambda pair: pair[0])[1]
         return replace(self, tracks=tracks, input_layer=next(iter(inputs), None))
 
     def info(self, general: SampleInfo) -> SampleInfo:
@@ -152,7 +120,9 @@ class BoundFrames(BoundTask):
             raise NeurogramError(f"band_hz has {bands} frequencies, and the input has no axis of that size.")
         return LayerPlan(layer, Canvas(size, moving, size), mask and self.task.windows, spectrogram)
 
-    def at_largest(self, layers: Sequence[LayerPlan], sample: Sample, per_class: float) -> list[LayerPlan]:
+    def plans_for_largest_examples(
+        self, layers: Sequence[LayerPlan], sample: Sample, per_class: float
+    ) -> list[LayerPlan]:
         return list(layers)
 
     def plain(self) -> Self:
@@ -180,7 +150,7 @@ class BoundFrames(BoundTask):
         return [f"utterances give {how}; stride/receptive field: {shortlist(described)}"]
 
     def for_replay(self, sample: Sample, groups: Groups, request: Request) -> Self:
-        """Which frames fall in which group depends on the model, so a first forward pass finds that out."""
+        """With `windows`, samples frames evenly over the groups. Those depend on the model, so this runs it first."""
         if not self.task.windows:
             return self
         shares = sample.ranks.gather(sample.map(partial(self._strata, sample, groups)))
@@ -206,18 +176,22 @@ class BoundFrames(BoundTask):
             "loss": mean_by_example(-logs.gather(2, forward.labels.clamp(min=0)[..., None])[..., 0], labelled),
             "error": mean_by_example((predicted != forward.labels).float(), spoken),
         }
-        counting = spoken if self.labelled else forward.valid
-        return Observed(self._parts(forward, columns), scores, partial(self._some_frames, forward, columns, counting))
+        is_counted = spoken if self.labelled else forward.valid
+        return Observed(
+            self._parts(forward, columns), scores, partial(self._frames_for_findings, forward, columns, is_counted)
+        )
 
-    def _some_frames(self, forward: FramePass, columns: Columns, counting: Tensor) -> Observation:
-        numbers = torch.arange(counting.shape[1], device=counting.device)
-        lots = hashed(columns.indices[:, None] * _MOST_FRAMES + numbers, 0) + counting
-        frames = lots.topk(min(POSITIONS_FOR_FINDINGS, len(numbers))).indices
+    def _frames_for_findings(self, forward: FramePass, columns: Columns, is_counted: Tensor) -> Observation:
+        """Equally many frames of each utterance, picked by a hash. Those that do not count fill up, with no weight."""
+        numbers = torch.arange(is_counted.shape[1], device=is_counted.device)
+        priorities = hashed(columns.indices[:, None] * _MOST_FRAMES + numbers, 0) + is_counted
+        frames = priorities.topk(min(POSITIONS_FOR_FINDINGS, len(numbers))).indices
         rows = torch.arange(len(frames), device=frames.device)[:, None].expand_as(frames).flatten()
         examples = self.examples(forward, columns, rows, frames := frames.flatten())
-        return replace(examples, weights=examples.weights * counting[rows, frames]), forward.at_frames(rows, frames)
+        return replace(examples, weights=examples.weights * is_counted[rows, frames]), forward.at_frames(rows, frames)
 
     def _parts(self, forward: FramePass, columns: Columns) -> Iterator[Observation]:
+        """All frames at once; or with `windows`, the chosen ones, in a part for each backward pass."""
         rows, frames = frames_in(forward, columns)
         if self.chosen is None:
             yield self.examples(forward, columns, rows, frames), forward.at_frames(rows, frames)
@@ -227,7 +201,7 @@ class BoundFrames(BoundTask):
         order = np.argsort(kept)
         rows, frames = rows[kept[order]], frames[kept[order]]
         weights = forward.logits.new_tensor(self.chosen[1][at[order]])
-        for part in forward.in_rounds(rows, frames):
+        for part in forward.non_overlapping_sets(rows, frames):
             examples = self.examples(forward, columns, rows[part], frames[part])
             yield replace(examples, weights=examples.weights * weights[part]), forward.windows(rows[part], frames[part])
 
@@ -237,7 +211,7 @@ class BoundFrames(BoundTask):
         return forward.saliency(first, first)
 
     def tally(self, observer: Observer, columns: Columns) -> Tensor:
-        """The frames that are right; for CTC, the symbols less the errors."""
+        """[2]: the frames that are right and those with a label; for CTC, the symbols less the edits, and all."""
         forward, blank = self.frame_pass(observer), self.task.blank
         if blank is None:
             examples = self.examples(forward, columns, *frames_in(forward, columns))
@@ -254,6 +228,7 @@ class BoundFrames(BoundTask):
         return FramePass(observer, self.task, self.axes, self.tracks)
 
     def examples(self, forward: FramePass, columns: Columns, rows: Tensor, frames: Tensor) -> Examples:
+        """These frames as `Examples`, with the classes renumbered so that the blank is the last."""
         probabilities, labels = forward.logits[rows, frames].softmax(1), forward.labels[rows, frames]
         if (blank := self.task.blank) is not None:
             probabilities = torch.cat([probabilities[:, :blank], probabilities[:, blank:].roll(-1, 1)], 1)
@@ -277,32 +252,37 @@ class BoundFrames(BoundTask):
         )
 
     def _phones(self, name: str, forward: FramePass) -> Tensor:
+        """Each frame's phone, [utterances, frames]; for `SOFT_PHONE`, with a further axis of the phones' weights."""
         annotation = self.task.annotation(forward.batch)
         steps, rate = forward.steps_in(annotation)
-        numbers = frame_labels.hard(annotation, steps)
+        numbers = frame_labels.labels_at(annotation, steps)
         frame_labels.check_symbols(numbers, len(self.phone_names))
-        return numbers if name == PHONE else frame_labels.soft(annotation, steps, rate, len(self.phone_names))
+        return numbers if name == PHONE else frame_labels.soft_labels_at(annotation, steps, rate, len(self.phone_names))
 
     def _strata(self, sample: Sample, groups: Groups, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
-        """Each frame's index, and one more than its main group in the first grouping; 0 for none."""
+        """Each frame's index, and its stratum for sampling: its main group in the first grouping plus 1, or 0."""
         forward = self.frame_pass(replayed(self.runner, Focus(self.readout), batch))
-        readers = self.columns(groups.groupings, self.annotations)
+        readers = self.metadata_readers(groups.groupings, self.annotations)
         codes = {n: encoded(as_names(n, read(forward.batch)), groups.info.metadata[n]) for n, read in readers.items()}
-        columns = Columns.of(sample.choice.rows(batch.indices), codes, device_of(self.runner.model))
+        columns = self.columns_of(sample, batch, codes)
         examples = self.examples(forward, columns, *frames_in(forward, columns))
         members = Members.of(groups.groupings[0].assign(examples))
         strata = torch.zeros_like(examples.indices)
         strata.scatter_reduce_(0, members.rows, (members.groups + 1) * (members.weights >= 0.5), "amax")
         return examples.indices.cpu().numpy(), strata.cpu().numpy()
 
-    def _measure(self, layers: list[Layer], batch: Batch) -> tuple[int, dict[str, Track]]:
-        """The frames of a batch, and the tracks around the middle of its longest utterance."""
-        # A layer that starts at zero passes no gradient yet, and float16 would lose the faint ones at a field's edge.
+    def _measure_tracks(self, layers: list[Layer], batch: Batch) -> tuple[int, dict[str, Track]]:
+        """The batch's number of frames, and each layer's track, from the gradients of two frames of one utterance.
+
+        The two are in the middle of the longest utterance, so that their windows are least likely to be cut off.
+        """
+        # Weights that were initialised to zero pass no gradient, so random ones stand in for them.
         own = () if self.runner.is_sharded else self.runner.model.named_parameters()
         weights = {name: one for name, one in own if "weight" in name and not one.any()}
         runner = self.runner.with_tensors({name: 0.1 * torch.rand_like(one) for name, one in weights.items()})
+        # In float16, the small gradients at the edge of a receptive field underflow unless they are scaled up.
         is_half = any(seen.tensor.dtype == torch.float16 for seen in self.trial.seen.sightings)
-        with without_cudnn():  # Its FFTs leave no exact zeros.
+        with without_cudnn():  # Its FFT convolutions leave rounding errors where the gradient should be zero.
             focus = Focus(self.readout, layers, {layer.name for layer in layers})
             forward = self.frame_pass(replayed(runner, focus, batch))
             (length, row), frames = forward.valid.sum(1).max(0, keepdim=True), forward.logits.shape[1]
@@ -333,27 +313,11 @@ class BoundFrames(BoundTask):
 
 
 def frames_in(forward: FramePass, columns: Columns) -> tuple[Tensor, Tensor]:
-    """The row and the number of each frame that counts."""
+    """The utterance and the number of each frame that is no padding, in the utterances that have weight."""
     rows, frames = (forward.valid & (columns.weights > 0)[:, None]).nonzero(as_tuple=True)
     return rows, frames
 
 
-def _configured_blank(model: nn.Module) -> int:
-    """A Hugging Face CTC model's is its padding token."""
-    configs = (getattr(module, "config", None) for module in model.modules() if "CTC" in type(module).__name__)
-    return next((getattr(config, "pad_token_id", None) or 0 for config in configs), 0)
-
-
 def _annotations(groupings: Sequence[Grouping]) -> list[str]:
+    """Which of "phone" and "soft_phone" the groupings are made from."""
     return sorted({chain(grouping)[-1].name for grouping in groupings} & {PHONE, SOFT_PHONE})
-
-
-def _frame_outputs(trial: Trial) -> tuple[Any, int, Tensor, tuple[int, ...]]:
-    outputs = trial.outputs()
-    for location, position, logits in reversed(outputs):
-        if (axes := trial.seen.axes_of(logits)) is not None and len(axes) == 3:
-            return location, position, logits, axes
-    raise NeurogramError(
-        f"Frames needs logits for each utterance, frame and symbol, and for {trial.examples} utterances the model's "
-        f"output has the shape {list(outputs[-1][2].shape) if outputs else None}."
-    )

@@ -1,4 +1,4 @@
-"""What each output frame should have said: from a transcript, or from an annotation over time."""
+"""The label of each output frame: from a transcript by forced alignment, or from an annotation over time."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from lightning_neurogram.errors import NeurogramError, require
 
 
 def transcripts_of(targets: Tensor, lengths: Any, blank: int) -> list[Tensor]:
-    """From [utterances, longest], or from all of them end to end; without padding."""
+    """Each utterance's symbols without padding, from targets that are padded or concatenated as for `ctc_loss`."""
     if lengths is None and targets.ndim == 1:
         raise NeurogramError("Transcripts laid end to end need their lengths: name them in Frames(target_length=...).")
     targets = targets.long().cpu()
@@ -20,16 +20,18 @@ def transcripts_of(targets: Tensor, lengths: Any, blank: int) -> list[Tensor]:
 
 
 def forced_alignment(logits: Tensor, frames: Tensor, transcripts: list[Tensor], blank: int) -> Tensor:
-    """[utterances, frames]: the likeliest path that spells each transcript in its `frames`; -1 where none can."""
+    """[utterances, frames]: the symbol at each frame on the likeliest CTC path that spells the transcript.
+
+    `frames` has each utterance's number of frames. Padding is -1, as is an utterance that is too short for its text.
+    """
     align = require("torchaudio.functional", "speech").forced_align
     log_probabilities, labels = logits.log_softmax(2).cpu(), torch.full(logits.shape[:2], -1)
     for row, (transcript, count) in enumerate(zip(transcripts, frames.tolist(), strict=True)):
         check_symbols(transcript, logits.shape[2])
-        needed = len(transcript) + int((transcript[1:] == transcript[:-1]).sum())
+        needed = len(transcript) + int((transcript[1:] == transcript[:-1]).sum())  # A blank separates repeats.
         if 0 < needed <= count and not log_probabilities[row, :count].isnan().any():
-            labels[row, :count] = align(
-                log_probabilities[None, row, :count].contiguous(), transcript[None], blank=blank
-            )[0][0]
+            paths, _ = align(log_probabilities[None, row, :count].contiguous(), transcript[None], blank=blank)
+            labels[row, :count] = paths[0]
     return labels.to(logits.device)
 
 
@@ -38,16 +40,19 @@ def check_symbols(labels: Tensor, symbols: int) -> None:
         raise NeurogramError(f"The held-out data has the symbol {int(labels.max())}, but there are only {symbols}.")
 
 
-def hard(annotation: Tensor, steps: Tensor) -> Tensor:
-    """[utterances, len(steps)]: the annotated number at each step, -1 for none."""
+def labels_at(annotation: Tensor, steps: Tensor) -> Tensor:
+    """[utterances, len(steps)]: the annotated number at each step, or the one with the most weight; -1 for none."""
     picked = annotation[:, steps.clamp(0, annotation.shape[1] - 1)]
     return picked.long().clamp(min=-1) if picked.ndim == 2 else picked.argmax(2).masked_fill(picked.sum(2) <= 0, -1)
 
 
-def soft(annotation: Tensor, steps: Tensor, rate: float, count: int) -> Tensor:
-    """[utterances, len(steps), count]: given weights, or else each number's share of a frame and its two neighbours."""
+def soft_labels_at(annotation: Tensor, steps: Tensor, rate: float, count: int) -> Tensor:
+    """[utterances, len(steps), count]: the weight of each of `count` labels at each step.
+
+    An annotation of numbers gives their shares of three frames around the step. A frame is `rate` steps long.
+    """
     if annotation.ndim == 3:
         return annotation[:, steps.clamp(0, annotation.shape[1] - 1)].float()
     reach = max(round(1.5 * rate - 0.5), 1)
-    nearby = torch.stack([hard(annotation, steps + offset) for offset in range(-reach, reach + 1)])
+    nearby = torch.stack([labels_at(annotation, steps + offset) for offset in range(-reach, reach + 1)])
     return F.one_hot(nearby + 1, count + 1)[..., 1:].float().mean(0)

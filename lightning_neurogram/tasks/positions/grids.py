@@ -1,4 +1,4 @@
-"""Which position of a layer lies over each labelled position."""
+"""Maps the positions of a layer to the labelled positions, whose grid may be finer or coarser."""
 
 import math
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ _MOST_EXTRA_TOKENS = 8  # A class token, and registers.
 
 @dataclass(frozen=True)
 class Placement:
-    """A layer's positions, from `first` on, are a grid of `size` that spans the labels'."""
+    """How a layer's positions lie over the labels: from `first` on, a grid of `size` that covers the same area."""
 
     size: tuple[int, ...]
     first: int = 0
@@ -24,12 +24,18 @@ class Placement:
     def of(
         cls, layer: Layer, size: tuple[int, ...], grid: tuple[int, ...], margins: tuple[int, int]
     ) -> "Placement | None":
-        """`size` is the layer's in this batch, `grid` the labels', and `margins` the steps around those."""
+        """None if the layer's positions do not fit the labels'.
+
+        Args:
+            size: The shape of the layer's positions in this batch.
+            grid: The shape of an example's labels.
+            margins: The steps that a sequence has before and after the labelled ones.
+        """
         if isinstance(layer.fold, Owners):
             return None
         if layer.fold is not None:  # Frames that were run one by one.
             return cls(grid) if size[-1:] == grid else None
-        if not size:
+        if not size:  # A dense layer's one position covers all labels.
             return cls((1,) * len(grid))
         if len(grid) == 1 == len(size):
             if size[0] == grid[0] + sum(margins):
@@ -37,6 +43,7 @@ class Placement:
             return cls(size) if size == grid or not layer.tokens else None
         if len(size) == len(grid):
             return cls(size)
+        # A vision transformer's tokens: look for the size of square patches that gives about so many.
         for patch in range(1, max(grid) + 1) if layer.tokens else ():
             patches = tuple(side // patch for side in grid)
             if not any(side % patch for side in grid) and 0 <= size[0] - math.prod(patches) <= _MOST_EXTRA_TOKENS:
@@ -44,6 +51,7 @@ class Placement:
         return None
 
     def within(self, grid: tuple[int, ...]) -> tuple[int, ...]:
+        """`size`, but no finer than `grid` along any axis."""
         return tuple(map(min, self.size, grid))
 
     def flattened(self, layer: Layer, values: Tensor, grid: tuple[int, ...]) -> Tensor:
@@ -57,7 +65,7 @@ class Placement:
 
 
 def starts_of(span: tuple[int, ...], grid: tuple[int, ...], share: float) -> tuple[int, ...]:
-    """Where a `grid` begins in a larger `span`, if so much of the difference lies before it."""
+    """Where `grid` begins on each axis of the larger `span`, if this `share` of the padding lies before it."""
     return tuple(int(share * (whole - part)) for whole, part in zip(span, grid, strict=True))
 
 
@@ -65,7 +73,10 @@ def starts_of(span: tuple[int, ...], grid: tuple[int, ...], share: float) -> tup
 def cells_of(
     size: tuple[int, ...], span: tuple[int, ...], grid: tuple[int, ...], share: float, device: torch.device
 ) -> Tensor:
-    """[positions]: for each of the flattened `grid`, the cell that holds it, of a coarser `size` that covers `span`."""
+    """[positions]: for each labelled position of the flattened `grid`, the number of the layer's cell that holds it.
+
+    The layer's cells are a grid of `size` that covers `span`, which is `grid` with any padding; see `starts_of`.
+    """
     cells = torch.zeros((), dtype=torch.long, device=device)
     for coarse, fine, count, start in zip(size, span, grid, starts_of(span, grid, share), strict=True):
         cells = cells[..., None] * coarse + torch.arange(start, start + count, device=device) * coarse // fine

@@ -1,4 +1,4 @@
-"""From a batch's positions to the rows that the sums take, at a small part of the cost of a row for each."""
+"""Turns a batch's positions into rows for the sums. A row for every position would cost too much time and memory."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -8,12 +8,18 @@ from torch import Tensor
 
 from lightning_neurogram.capture.activity import Activity
 from lightning_neurogram.capture.groups.examples import Examples, Members
-from lightning_neurogram.tasks.bound import Observation
+from lightning_neurogram.tasks.observed import Observation
 
 
 @dataclass(frozen=True, eq=False)
-class Placed:
-    """A layer's `values`, [examples, units, cells], on a grid of `size`. `cells` has the one over each position."""
+class LayerOnGrid:
+    """A layer's activations, and where they lie relative to the labels.
+
+    Attributes:
+        values: [examples, units, cells].
+        size: The shape of the grid of cells.
+        cells: [positions]: for each labelled position of an example, the cell that holds it.
+    """
 
     values: Tensor
     size: tuple[int, ...]
@@ -22,9 +28,20 @@ class Placed:
 
 
 def by_region(
-    positions: Examples, members: Members, name: str, groups: int, layers: Mapping[str, Placed], grid: tuple[int, ...]
+    positions: Examples,
+    members: Members,
+    name: str,
+    groups: int,
+    layers: Mapping[str, LayerOnGrid],
+    grid: tuple[int, ...],
 ) -> Observation:
-    """A row for each example and group: the mean over the example's positions in that group."""
+    """A row for each region: the mean over the positions that one example has in one group.
+
+    Args:
+        positions: A row for each position of the batch.
+        members: Their groups under the grouping `name`, of which there are so many `groups`.
+        grid: The shape of an example's positions.
+    """
     device, each = positions.indices.device, torch.Size(grid).numel()
     count = len(positions.indices) // each
     weights = members.weights * (positions.weights if members.one_each else positions.weights[members.rows])
@@ -41,7 +58,7 @@ def by_region(
     present = _with_weight(torch.arange(count * groups, device=device), totals)
     scales = 1 / divisor[present, None]
     for layer, placed in layers.items():
-        if placed.size not in shares:
+        if placed.size not in shares:  # The weight that each region has in each cell, once for layers of one size.
             cells, over = placed.values.shape[2], placed.cells
             slots = torch.add(over if members.one_each else over[members.rows % each], regions, alpha=cells)
             shares[placed.size] = summed(weights, slots, cells).view(count, groups, cells)
@@ -58,12 +75,12 @@ def by_region(
 
 
 def one_by_one(
-    positions: Examples, picks: Tensor, layers: Mapping[str, Placed], grid: tuple[int, ...], most_values: int
+    positions: Examples, picks: Tensor, layers: Mapping[str, LayerOnGrid], grid: tuple[int, ...], most_values: int
 ) -> Iterator[tuple[Examples, dict[str, Activity]]]:
-    """A row for each of `picks`, which number the batch's positions; in parts of about `most_values` activations."""
+    """A row for each of `picks`, which are indices into `positions`; in parts of about `most_values` activations."""
     each, units = torch.Size(grid).numel(), sum(placed.values.shape[1] for placed in layers.values())
     for part in picks.split(max(most_values // max(units, 1), 1)):
-        chosen = replace(_some(positions, part), batch_rows=part // each)
+        chosen = replace(_select(positions, part), batch_rows=part // each)
         present = _with_weight(part, chosen.weights)
         examples, own = present // each, present % each
         cells = {size: over[own] for size, over in {one.size: one.cells for one in layers.values()}.items()}
@@ -77,7 +94,7 @@ def one_by_one(
         )
 
 
-def _some(positions: Examples, rows: Tensor) -> Examples:
+def _select(positions: Examples, rows: Tensor) -> Examples:
     own = {
         name: value[rows] for name, value in vars(positions).items() if isinstance(value, Tensor) and name != "batch"
     }
@@ -88,5 +105,5 @@ def _some(positions: Examples, rows: Tensor) -> Examples:
 
 
 def _with_weight(rows: Tensor, weights: Tensor) -> Tensor:
-    """Rows without weight stand for one that has some, so that they make no constant unit seem to vary."""
+    """Replaces each row without weight by one that has some. Its zeros would make a constant unit seem to vary."""
     return torch.where(weights > 0, rows, rows[weights.argmax()[None]])

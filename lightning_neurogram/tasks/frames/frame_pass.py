@@ -1,4 +1,4 @@
-"""One batch of utterances after its forward pass: its frames as examples, and their windows in each layer."""
+"""One batch of utterances after its forward pass: the frames' logits, labels and activations."""
 
 from collections.abc import Iterator, Mapping
 from functools import cached_property, partial
@@ -18,15 +18,25 @@ from lightning_neurogram.tasks.frames.task import Frames
 
 
 class FramePass:
-    """`logits` is [utterances, frames, symbols]. Frames are picked by two tensors, `rows` and `frames`."""
+    """Methods that take `rows` and `frames` work on a list of frames: each one's utterance, and its number in that.
+
+    Args:
+        axes: The permutation that brings the observer's logits into the order [utterances, symbols, frames].
+        tracks: By layer, which of its steps each frame depends on. These steps are the frame's window.
+
+    Attributes:
+        logits: [utterances, frames, symbols], detached.
+        valid: [utterances, frames]; false on padding.
+        activations: By layer, [utterances, units, *positions].
+    """
 
     def __init__(self, observer: Observer, task: Frames, axes: tuple[int, ...], tracks: Mapping[str, Track]) -> None:
         self.task, self.observer, self.batch, self.tracks = task, observer, observer.batch, tracks
         if observer.logits is None or observer.logits.ndim != 3 or observer.logits.shape[axes[0]] != observer.examples:
             raise NeurogramError("The model did not give logits for each frame, as it did for the first batch")
         with torch.enable_grad():
-            self._attached = observer.logits.permute(axes).transpose(1, 2)
-        self.logits = self._attached.detach()
+            self._logits_with_graph = observer.logits.permute(axes).transpose(1, 2)
+        self.logits = self._logits_with_graph.detach()
         self.activations = {name: activity.values for name, activity in observer.activity.items()}
         valid: Tensor | None
         if observer.loss is not None:
@@ -45,18 +55,18 @@ class FramePass:
 
     @cached_property
     def labels(self) -> Tensor:
-        """[utterances, frames]; -1 for none."""
+        """[utterances, frames]: the symbol that each frame should predict; -1 for none."""
         targets, blank = self.observer.targets, self.task.blank
         if targets is None:
             return torch.full_like(self.valid, -1, dtype=torch.long)
         if blank is None:
-            labels = frame_labels.hard(targets, self.steps_in(targets)[0])
+            labels = frame_labels.labels_at(targets, self.steps_in(targets)[0])
             frame_labels.check_symbols(labels, self.logits.shape[2])
             return labels
         return frame_labels.forced_alignment(self.logits, self.valid.sum(1), self.transcripts, blank)
 
     def steps_in(self, annotation: Tensor) -> tuple[Tensor, float]:
-        """Each frame's centre in an annotation over time, whatever its rate, and that rate."""
+        """The step of an annotation over time at which each frame is centred, and the annotation's steps per frame."""
         steps, frames, track = annotation.shape[1], self.logits.shape[1], self.tracks.get(INPUT)
         given = self.observer.input
         if track is None or steps == frames or given is None or steps not in given.shape[1:]:
@@ -64,10 +74,14 @@ class FramePass:
         return track.centres(torch.arange(frames, device=self.logits.device)), track.rate
 
     def at_frames(self, rows: Tensor, frames: Tensor) -> dict[str, Activity]:
+        """By layer, the activations at the centre of each frame's window."""
         return {name: Activity(self._at_centres(name, rows, frames)) for name in self.activations}
 
     def windows(self, rows: Tensor, frames: Tensor) -> dict[str, Activity]:
-        """With saliency from one backward pass, so the frames' windows must not overlap: see `in_rounds`."""
+        """By layer, the activations and the saliency over each frame's window.
+
+        One backward pass gives all the saliency, so the windows must not overlap: see `non_overlapping_sets`.
+        """
         saliency, activity = self.saliency(rows, frames), {}
         last_frames = self.valid.sum(1)[rows] - 1
         for name, values in self.activations.items():
@@ -83,23 +97,24 @@ class FramePass:
         return activity
 
     def saliency(self, rows: Tensor, frames: Tensor, scale: float = 1) -> dict[str, Tensor]:
-        """Of the sum of these frames' highest logits, over whole layers."""
+        """By layer, the absolute gradient of the sum of these frames' highest logits, times `scale`."""
         with torch.enable_grad():
-            score = self._attached[rows, frames, self.logits[rows, frames].argmax(1)].sum() * scale
+            score = self._logits_with_graph[rows, frames, self.logits[rows, frames].argmax(1)].sum() * scale
         return self.observer.saliency(score, keep_graph=True)
 
-    def in_rounds(self, rows: Tensor, frames: Tensor) -> Iterator[Tensor]:
-        """Sorts frames, given in order, into as few sets as can each share a backward pass."""
+    def non_overlapping_sets(self, rows: Tensor, frames: Tensor) -> Iterator[Tensor]:
+        """Splits frames, given in order, into the fewest sets in which no windows overlap, and yields their indices."""
         tracks = [self.tracks[name] for name in self.observer.focus.salient]
         gap = max((track.width / track.rate if track.bounded else np.inf for track in tracks), default=0)
-        rounds = []
-        latest: dict[int, list[int]] = {}
+        set_numbers = []
+        latest: dict[int, list[int]] = {}  # By utterance, the last frame that each set has of it.
         for row, frame in zip(rows.tolist(), frames.tolist(), strict=True):
-            taken = latest.setdefault(row, [])
-            rounds.append(next((number for number, last in enumerate(taken) if frame - last >= gap), len(taken)))
-            taken[rounds[-1] : rounds[-1] + 1] = [frame]
-        for number in sorted(set(rounds)):
-            yield torch.as_tensor(np.flatnonzero(np.equal(rounds, number)), device=rows.device)
+            ends = latest.setdefault(row, [])
+            number = next((number for number, last in enumerate(ends) if frame - last >= gap), len(ends))
+            ends[number : number + 1] = [frame]  # This appends if the set is new.
+            set_numbers.append(number)
+        for number in sorted(set(set_numbers)):
+            yield torch.as_tensor(np.flatnonzero(np.equal(set_numbers, number)), device=rows.device)
 
     def _at_centres(self, name: str, rows: Tensor, frames: Tensor) -> Tensor:
         values, track = self.activations[name], self.tracks[name]
@@ -107,5 +122,5 @@ class FramePass:
 
 
 def _cut(tensor: Tensor, axis: int, rows: Tensor, steps: Tensor) -> Tensor:
-    """[frames, units, *other positions, window]."""
+    """Takes each frame's `steps` along the time `axis`: [frames, units, *other positions, window]."""
     return tensor.movedim(2 + axis, 1)[rows[:, None], steps].movedim(1, -1)
