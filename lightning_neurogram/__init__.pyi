@@ -18,7 +18,7 @@ from .errors import NeurogramError as NeurogramError
 from .errors import NeurogramWarning as NeurogramWarning
 from .explaining.alignment import evaluate_alignment as evaluate_alignment
 from .explaining.examples import plot_examples as plot_examples
-from .explaining.regions import explain as explain
+from .explaining.explain import explain as explain
 from .explaining.utterance import utterance_activity as utterance_activity
 from .integrations.callback import Neurogram as Neurogram
 from .integrations.plain_loop import Monitor as Monitor

@@ -1,1 +1,1 @@
-"""What single units, frames and utterances respond to."""
+"""Looks at single examples: those that drive some units most, those that findings name, and single utterances."""

@@ -70,6 +70,7 @@ def evaluate_alignment(
         symbols, phones = ready.groups.info.class_names, ready.groups.info.metadata[PHONE]
         if not (step_ms := ready.task.spectrogram and ready.task.spectrogram.step_ms):
             raise NeurogramError("Offsets in milliseconds need the time between two input steps: Frames(step_ms=...).")
+        # A symbol that is no phone gets -2, since -1 would match the steps without an annotation.
         as_phone = np.array([phones.index(name) if name in phones else -2 for name in symbols])
         tables = ready.sample.map(lambda batch: list(_placements(ready, batch, as_phone)))
     found = [table for of_batch in tables for table in of_batch]
@@ -83,7 +84,7 @@ def evaluate_alignment(
 
 
 def _placements(ready: SetUp, batch: Batch, as_phone: np.ndarray) -> Iterator[np.ndarray]:
-    """[frames, 5]: the predicted symbol, and its placement at the frame's centre and at its saliency's peak."""
+    """Yields [frames, 5]: the predicted symbol, and `_placement` at the window's centre and at its saliency peak."""
     task, smoothing = ready.task, ready.request.options.smoothing
     assert isinstance(task, BoundFrames)
     track, focus = task.tracks[INPUT], Focus(task.readout, [ready.layers[0].layer], {INPUT})
@@ -107,7 +108,7 @@ def _placements(ready: SetUp, batch: Batch, as_phone: np.ndarray) -> Iterator[np
 
 
 def _placement(annotations: np.ndarray, steps: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """[frames, 2]: the phone at each frame's step, and the steps from there to the nearest `wanted` one."""
+    """[frames, 2]: the phone at each frame's step, and the distance in steps to the nearest `wanted` phone."""
     steps = steps.clip(0, annotations.shape[1] - 1)
     distances = np.where(annotations == wanted[:, None], abs(np.arange(annotations.shape[1]) - steps[:, None]), np.inf)
     return np.column_stack([annotations[np.arange(len(steps)), steps], distances.min(1)])

@@ -1,4 +1,4 @@
-"""Held-out examples as pictures or text: on request, or kept with a run."""
+"""Reads held-out examples to show as pictures or text: for `plot_examples`, and to store with a run."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,21 +13,20 @@ from lightning_neurogram.capture.groups.groupings import Random
 from lightning_neurogram.capture.request import Request
 from lightning_neurogram.errors import NeurogramError, shortlist
 from lightning_neurogram.options import Options
-from lightning_neurogram.profiling.by_index import read_by_index
 from lightning_neurogram.profiling.compute import set_up_alone
+from lightning_neurogram.profiling.read_by_index import read_by_index
 from lightning_neurogram.profiling.set_up import SetUp
 from lightning_neurogram.results import plotting
 from lightning_neurogram.results.example_table import ExampleTable, Preview
 from lightning_neurogram.results.finding import Finding
 from lightning_neurogram.results.profiles import Profiles
 from lightning_neurogram.tasks.protocol import Task
-from lightning_neurogram.tasks.token_names import text_decoder
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _MOST_TO_PLOT, _SIDE_TO_PLOT = 100, 256
-_MOST_KEPT, _OF_A_FINDING, _MOST_DOUBTFUL = 600, 50, 100
+_MOST_KEPT, _OF_A_FINDING, _MOST_DOUBTFUL = 600, 50, 100  # Stored with a run: in all, per finding, and by "doubt".
 
 
 def plot_examples(
@@ -87,18 +86,19 @@ def plot_examples(
 
 
 class KeptInputs:
-    """Small copies of the examples that a user is likeliest to look at. Each is read once while it stays one."""
+    """Thumbnails and texts of the examples that a user is likeliest to look at, cached between snapshots."""
 
     def __init__(self) -> None:
         self._set_up: SetUp | None = None
         self._kept: dict[int, Preview] = {}
 
     def added_to(self, profiles: Profiles, ready: SetUp, outcomes: Outcomes) -> Profiles:
+        """The profiles with those in their table of examples."""
         if (table := profiles.examples) is None or ready.evidence.input_field is None:
             return profiles
         wanted = _likeliest_to_be_shown(table, profiles.findings or [])
         if ready.sample.source is None:
-            wanted = _in_their_kept_places(ready, wanted, outcomes)
+            wanted = _with_same_fingerprint(ready, wanted, outcomes)
         kept = self._kept if ready is self._set_up else {}
         kept |= _previews(ready, np.setdiff1d(wanted, np.fromiter(kept, int)), SIDE)
         self._set_up, self._kept = ready, {index: kept[index] for index in wanted.tolist() if index in kept}
@@ -106,28 +106,26 @@ class KeptInputs:
 
 
 def _previews(ready: SetUp, indices: np.ndarray, side: int) -> dict[int, Preview]:
-    field, lengths, source = ready.evidence.input_field, ready.task.readout.lengths, ready.sample.source
+    field, lengths, decode = ready.evidence.input_field, ready.task.readout.lengths, ready.text_decoder()
     assert field is not None
-    tokenizer = getattr(ready.task.task, "tokenizer", None)
-    decode = text_decoder(tokenizer, ready.runner, ready.sample, source and source.loader.dataset)
     return read_by_index(ready, indices, lambda batch: field.previews(batch, lengths and lengths(batch), decode, side))
 
 
 def _likeliest_to_be_shown(table: ExampleTable, findings: Sequence[Finding]) -> np.ndarray:
-    """The findings' first, the most doubtful, and then by turns those that each group's table begins with."""
-    places, by_loss = np.full(len(table["index"]), np.inf), table.places_by_loss()
+    """Dataset indices: each finding's first, the most doubtful, then each group's first, second and so on."""
+    rank_in_group, by_loss = np.full(len(table["index"]), np.inf), table.places_by_loss()
     for members in table.members.values():
         order = np.lexsort((by_loss[members.rows] * members.is_whole, members.groups))
         groups = members.groups[order]
-        np.minimum.at(places, members.rows[order], np.arange(len(order)) - np.searchsorted(groups, groups))
-    rows = np.r_[np.argsort(-table["doubt"], kind="stable")[:_MOST_DOUBTFUL], np.argsort(places, kind="stable")]
+        np.minimum.at(rank_in_group, members.rows[order], np.arange(len(order)) - np.searchsorted(groups, groups))
+    rows = np.r_[np.argsort(-table["doubt"], kind="stable")[:_MOST_DOUBTFUL], np.argsort(rank_in_group, kind="stable")]
     indices = [index for finding in findings for index in finding.examples[:_OF_A_FINDING]]
     indices += table["index"][rows[: 2 * _MOST_KEPT]].tolist()
     return np.array([index for index in dict.fromkeys(indices) if index >= 0][:_MOST_KEPT], int)
 
 
-def _in_their_kept_places(ready: SetUp, indices: np.ndarray, outcomes: Outcomes) -> np.ndarray:
-    """A stream may come in another order than when its batches were kept."""
+def _with_same_fingerprint(ready: SetUp, indices: np.ndarray, outcomes: Outcomes) -> np.ndarray:
+    """Those whose example is the same in the kept batches as in this validation. A stream's order may change."""
     if (read := ready.evidence.fingerprints) is None or outcomes.fingerprints is None:
         return indices[:0]
     kept = read_by_index(ready, indices, lambda batch: read(batch).tolist())

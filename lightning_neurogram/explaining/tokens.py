@@ -1,4 +1,4 @@
-"""What a set of units responds to in a model that reads tokens: the passages around the tokens that drive it most."""
+"""Explains units of a model that reads tokens, by the passages around the tokens that drive them most."""
 
 from dataclasses import replace
 
@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from lightning_neurogram.capture.data.batches import Batch
+from lightning_neurogram.capture.model.layers import Layer
 from lightning_neurogram.capture.observer import Focus, replayed
 from lightning_neurogram.capture.padding import valid_steps
 from lightning_neurogram.errors import NeurogramError
@@ -13,12 +14,15 @@ from lightning_neurogram.profiling.set_up import SetUp
 from lightning_neurogram.results.explanation import Explanation
 from lightning_neurogram.tasks.token_names import token_namer
 
-_BEFORE, _SHOWN = 10, 16
+_BEFORE, _SHOWN = 10, 16  # A passage's tokens before the strongest one, and in all.
 
 
-def explain_by_tokens(ready: SetUp, name: str, units: np.ndarray, count: int) -> Explanation:
-    """An example's drive is that of its strongest token; in a layer without tokens, it is the same for all."""
-    layer = next(plan.layer for plan in ready.layers if plan.name == name)
+def explain_by_tokens(ready: SetUp, layer: Layer, units: np.ndarray, count: int) -> Explanation:
+    """Finds the `count` examples with the highest drive, which is the units' mean activation at the strongest token.
+
+    If the layer has no position for each token, all tokens of an example get its mean over positions.
+    """
+    name = layer.name
     focus, found = Focus(replace(ready.task.readout, logits=None, targets=None), [layer]), []
 
     def search(batch: Batch) -> None:
@@ -42,8 +46,7 @@ def explain_by_tokens(ready: SetUp, name: str, units: np.ndarray, count: int) ->
 
     ready.sample.map(search)
     drives, indices, numbers, at_tokens = zip(*found, strict=True)
-    dataset = ready.sample.source and ready.sample.source.loader.dataset
-    name_of = token_namer(getattr(ready.task.task, "tokenizer", None), ready.runner, ready.sample, dataset)
+    name_of = token_namer(ready.text_decoder())
     inputs = np.array([np.pad(own, (0, _SHOWN - len(own)), constant_values=-1) for own in numbers])
     saliency = np.array([np.pad(own, (0, _SHOWN - len(own))) for own in at_tokens])
     texts = [list(map(name_of, own.tolist())) for own in numbers]

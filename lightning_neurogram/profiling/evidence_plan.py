@@ -1,4 +1,4 @@
-"""Works out, from a trial, what can be gathered for findings besides the sums."""
+"""Works out from the trial what can be recorded of each example for the findings."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -22,9 +22,15 @@ _MOST_OTHER_FIELDS = 8
 
 @dataclass(frozen=True)
 class EvidencePlan:
-    """Attributes:
-    other_fields: By name, the batch's columns of whole numbers or text that neither the step nor a grouping reads.
-    modules: The paths of those that the predictions depend on, each with the profiled layer that it leads to, if any.
+    """Each of the first three is None if the batch has no input that it can read.
+
+    Attributes:
+        fingerprints: Hashes each example's input, so that duplicates can be found.
+        input_rows: Reduces what the model is given, to compare training and held-out inputs.
+        input_field: The part of the batch to show as a picture or as text.
+        other_fields: By name, the batch's columns of whole numbers or text that neither the step nor a grouping reads.
+        modules: The paths of the modules that the predictions depend on, in the order in which they run. Each has the
+            name of the next profiled layer, if there is one.
     """
 
     fingerprints: Fingerprints | None
@@ -36,7 +42,7 @@ class EvidencePlan:
     @classmethod
     def of(cls, task: BoundTask, layers: Sequence[Layer], grouped_by: Collection[str]) -> "EvidencePlan":
         trial, seen = task.trial, task.trial.seen
-        logits = task.trial_logits if task.readout.is_confirmed else None
+        logits = task.confirmed_logits
         everything = seen.layers(task.has_head, logits)[0]
         sources = reduce(or_, (layer.sources for layer in everything if layer.is_relevant), 0)
         given = next((layer for layer in everything if layer.name == INPUT and len(layer.axes) == 3), None)

@@ -1,4 +1,4 @@
-"""Gathers the evidence for findings while the sums run."""
+"""Records the `Evidence` for findings during a snapshot: tables of bounded size with a row per example."""
 
 import zlib
 from collections import defaultdict
@@ -27,15 +27,17 @@ from lightning_neurogram.profiling.set_up import SetUp
 from lightning_neurogram.results.members import GroupMembers
 
 _MOST_OUTCOMES, _MOST_INPUTS = 100_000, 2000
-_ATTRIBUTE, _OTHER, _GROUP = "attribute ", "other ", "group "
+_ATTRIBUTE, _OTHER, _GROUP = "attribute ", "other ", "group "  # Prefixes of column names.
 
 
 @dataclass(frozen=True)
 class Wanted:
-    """Attributes:
-    inputs: They are only of use beside training examples.
-    members: Which examples each group has.
-    is_narrow: Few dimensions, but a row for every example.
+    """What to record besides each example's scores and a sketch of its activations.
+
+    Attributes:
+        inputs: The reduced inputs. They are only needed to compare held-out with training examples.
+        members: Which examples each group has.
+        is_narrow: Make sketches of few dimensions, so that there is room for every example.
     """
 
     inputs: bool = False
@@ -44,7 +46,7 @@ class Wanted:
 
 
 class EvidenceRows:
-    """`columns` says where each layer's units are among all."""
+    """The tables of one snapshot. `columns` has each layer's slice of the units of all layers side by side."""
 
     def __init__(self, set_up: SetUp, columns: Mapping[str, slice], ranks: Ranks, wanted: Wanted) -> None:
         self._set_up, self._plan, self._ranks = set_up, set_up.evidence, ranks
@@ -53,13 +55,14 @@ class EvidenceRows:
         self.forget()
 
     def forget(self) -> None:
+        """Empties the tables."""
         rooms = (_MOST_OUTCOMES, self._sketch.room, _MOST_INPUTS)
         self._outcomes, self._activations, self._inputs = (RowStore(room // self._ranks.size) for room in rooms)
         self._groups: dict[str, Tensor] = {}  # Of the batch's examples, by grouping.
         self._lists: dict[str, MemberLists] = defaultdict(MemberLists)
 
     def add_members(self, rows: Rows, examples: Examples, memberships: Sequence[Membership]) -> None:
-        """Of a batch or a part of one, before `add_examples`."""
+        """Records the groups of a batch, or of a part of one. Call it before `add_examples`."""
         groupings = {one.name: one for one in self._set_up.groups.plans if not self._is_a_field(one)}
         for one in (one for one in memberships if self._wants_members and one.name in groupings):
             if one.members.one_each and examples.batch_rows is None:
@@ -70,6 +73,7 @@ class EvidenceRows:
     def add_examples(
         self, observer: Observer, rows: Rows, scores: Mapping[str, Tensor], fields: Mapping[str, list[str | None]]
     ) -> None:
+        """Records a batch's scores, metadata `fields`, fingerprints and inputs."""
         keys = _keys(rows)
         columns: dict[str, Any] = {"index": keys, "weight": rows.weights, **scores}
         columns |= {_ATTRIBUTE + name: np.array(values, object) for name, values in fields.items()}
@@ -79,14 +83,14 @@ class EvidenceRows:
         if observer.fingerprints is not None:
             columns["fingerprint"] = observer.fingerprints
         for name, read in self._plan.other_fields.items():
-            with suppress(LookupError):  # No one asked for it, so a batch may lack it.
+            with suppress(LookupError):  # The user did not ask for this field, so it is no error if a batch lacks it.
                 columns[_OTHER + name] = _as_numbers(read(observer.batch))
         self._outcomes.add({name: one for name, one in columns.items() if np.shape(one) == keys.shape})
         if self._input_rows and len(wanted := np.flatnonzero(self._inputs.wanted(keys))):
             self._inputs.add({"index": keys[wanted], **self._input_rows(observer, wanted)})
 
     def add_activations(self, rows: Rows, examples: Examples, means: Tensor) -> None:
-        """`examples` has the same number of rows for each of the batch."""
+        """Records sketches of `means`, [examples, units]. `examples` has equally many rows for each of `rows`."""
         columns: dict[str, Any] = self._sketch(examples, means)
         first = self._set_up.groups.plans[0]
         if type(first.grouping) is not Label and not self._is_a_field(first):
@@ -94,7 +98,7 @@ class EvidenceRows:
         self._activations.add({"index": _keys(rows).repeat(len(means) // len(rows.indices)), **columns})
 
     def evidence(self, layers: list[str]) -> Evidence | None:
-        """On all ranks together. None if no example counted."""
+        """Joins all ranks' tables; None if they are empty. All ranks call it together."""
         own = [store.on_host() for store in (self._outcomes, self._activations, self._inputs)]
         examples, rows, inputs = map(merged, zip(*self._ranks.gather(own), strict=True))
         listed = self._ranks.gather({name: lists.on_host() for name, lists in self._lists.items()})
@@ -134,7 +138,7 @@ class EvidenceRows:
                 yield one.name, joined_members(parts, one, outcomes.keys)
 
     def _is_a_field(self, plan: GroupingPlan) -> bool:
-        """Then the groups' numbers change as new values are met, so they are taken at the end."""
+        """Whether it groups by a metadata field. New values renumber such groups, so they are looked up at the end."""
         return isinstance(plan.grouping, Metadata) and plan.name in self._set_up.columns
 
 
@@ -158,17 +162,19 @@ def _outcomes(columns: dict[str, np.ndarray], values: Mapping[str, list[str]]) -
 
 
 def _keys(rows: Rows) -> np.ndarray:
+    """The examples' indices, with -1 for those that have no weight."""
     return np.where(rows.weights > 0, rows.indices, -1)
 
 
 def _as_numbers(values: Any) -> Tensor | np.ndarray:
+    """Whole numbers as they are, and anything else as a hash."""
     if isinstance(values, Tensor):
         return values.to(torch.int64, copy=True)
     return np.array([zlib.crc32(ascii(value).encode()) for value in values])
 
 
 def _only_group(members: Members, count: int) -> Tensor:
-    """-1 for an example that is not mostly in one group."""
+    """Each example's group; -1 unless exactly one group has more than half of it."""
     if members.one_each:
         return members.groups.masked_fill(members.weights == 0, NO_GROUP)
     counts, sums = (

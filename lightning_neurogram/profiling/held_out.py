@@ -1,4 +1,4 @@
-"""Held-out data as the set-up takes it: a source that is read by index, or batches that were kept."""
+"""Brings held-out data into a form that `set_up` takes: a `Source` to read by index, or a list of batches."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -16,14 +16,19 @@ from lightning_neurogram.options import MEGABYTE, Options
 
 @dataclass(frozen=True)
 class HeldOut:
-    """`data` is a source or this rank's batches. `dataset` is only asked for names."""
+    """All ranks call the constructors together. `most_batches` is the limit on a validation's batches, if any.
+
+    Attributes:
+        data: A source that all ranks share, or this rank's batches.
+        dataset: The user's own object. It is only asked for the names of classes and the like.
+    """
 
     data: Source | list[Batch]
     dataset: Any
 
     @classmethod
     def given(cls, data: Any, options: Options, ranks: Ranks, most_batches: int | None = None) -> "HeldOut":
-        """Data that no one else reads."""
+        """From a loader or a dataset that the Trainer does not read. Of a stream, the first batches are kept."""
         loader = ranks.together(lambda: as_loader(data))
         if is_indexed(loader):
             if (source := _shared_source(loader, options, ranks, most_batches, keeps_connections=True)) is None:
@@ -38,20 +43,20 @@ class HeldOut:
 
     @classmethod
     def validated(cls, loader: Any, options: Options, ranks: Ranks, most_batches: int | None) -> "HeldOut | None":
-        """A loader that validation reads; None if a copy of it cannot be read without harm."""
+        """From a loader that validation also reads. None if it is a stream, or if a copy of it cannot be read."""
         if not all(ranks.gather(is_indexed(loader))):
             return None
         try:
             source = _shared_source(loader, options, ranks, most_batches, keeps_connections=False)
             if source is not None:
                 ranks.together(lambda: source.trial_batch(1))
-        except Exception:  # Such as for want of a connection. A real fault will show in the real validation.
+        except Exception:  # The copy may lack an open file or connection. A real fault will show in the validation.
             return None
         return None if source is None else cls(source, loader.dataset)
 
     @classmethod
     def kept(cls, batches: list[Batch], loader: Any, ranks: Ranks) -> "HeldOut | None":
-        """What each rank has kept of a validation; None if one has nothing."""
+        """From the batches that each rank kept of a validation. None if any rank has none."""
         own = numbered_over_ranks(batches, ranks)
         return cls(own, getattr(loader, "dataset", loader)) if own else None
 
@@ -59,7 +64,7 @@ class HeldOut:
 def _shared_source(
     loader: Any, options: Options, ranks: Ranks, most_batches: int | None, keeps_connections: bool
 ) -> Source | None:
-    """None if the ranks' datasets differ."""
+    """A source with the indices of all ranks; None if the ranks have different datasets."""
     source = ranks.together(lambda: Source.of(loader, options.seed, keeps_connections, most_batches))
     if ranks.size == 1:
         return source

@@ -1,4 +1,4 @@
-"""The driver that runs the user's code again, on the sample and on private copies."""
+"""Takes a snapshot by running the sample through the user's code, on private copies of the model."""
 
 from dataclasses import replace
 from functools import partial
@@ -17,7 +17,12 @@ from lightning_neurogram.tasks.bound import BoundTask
 
 
 def replay(set_up: SetUp, size: SnapshotSize = WHOLE, wanted: Wanted | None = None) -> Result:
-    """The profiles of the model as it is now. All ranks call it together."""
+    """Computes the profiles of the model as it is now. All ranks call it together.
+
+    Args:
+        size: How much of the sample to run, and how much of that to keep feature maps of.
+        wanted: What to record for findings; None to record nothing.
+    """
     sample, ranks = set_up.sample, set_up.sample.ranks
     with isolated(set_up.runner.model):
         task = set_up.task.with_runner(set_up.runner.with_first_ranks_buffers(ranks))
@@ -37,12 +42,14 @@ def _one_pass(set_up: SetUp, task: BoundTask, plan: Plan, size: SnapshotSize, wa
     def add(focus: Focus, batch: Batch) -> None:
         accumulator.add(replayed(task.runner, focus, batch), sample.choice.rows(batch.indices, size.per_class))
 
+    # First the examples whose feature maps are kept, and then the rest, which need no backward pass.
     sample.map(partial(add, set_up.focus(task, plan)), min(size.per_class, size.mapped))
     sample.map(partial(add, set_up.focus(task, plan.without_maps())), size.per_class, after=size.mapped)
     return accumulator
 
 
 def _find_subgroups(set_up: SetUp, task: BoundTask, size: SnapshotSize) -> None:
+    """Fits the clusters of any `Subgroups` grouping to the current activations, in a pass of its own."""
     learners = [part for grouping in set_up.groups.groupings for part in chain(grouping) if isinstance(part, Subgroups)]
     if learners:
         plan = replace(set_up.plan.without_maps(), groupings=[])

@@ -1,6 +1,6 @@
-"""Works out everything that snapshots need: the task, the layers, the sample and the groups."""
+"""Works out what all snapshots of a run share: the task, the layers, the sample and the groups."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from torch import nn
 
+from lightning_neurogram.capture.data.batches import Batch
 from lightning_neurogram.capture.data.sample import Sample
-from lightning_neurogram.capture.data.sampling import draw
+from lightning_neurogram.capture.data.sampling import Drawn, SamplingSpec, draw
 from lightning_neurogram.capture.data.sizes import SnapshotSize, falling_sizes
 from lightning_neurogram.capture.data.source import Source
 from lightning_neurogram.capture.groups.examples import SampleInfo
@@ -18,38 +19,39 @@ from lightning_neurogram.capture.groups.groupings import Confidence, Grouping
 from lightning_neurogram.capture.groups.groups import Groups, private_copy
 from lightning_neurogram.capture.groups.specs import chain, resolve
 from lightning_neurogram.capture.groups.subgroups import Subgroups
-from lightning_neurogram.capture.model.layers import Layer
 from lightning_neurogram.capture.model.runner import Runner
-from lightning_neurogram.capture.model.selection import AUTO, patterns_in, select
 from lightning_neurogram.capture.observer import Focus
 from lightning_neurogram.capture.plan import LayerPlan, Plan, affordable_groups
 from lightning_neurogram.capture.ranks import Ranks
 from lightning_neurogram.capture.readout import Reader
 from lightning_neurogram.capture.request import Request
-from lightning_neurogram.errors import NeurogramError, is_out_of_memory, shortlist, warn
+from lightning_neurogram.errors import NeurogramError, shortlist
 from lightning_neurogram.integrations.torch_internals import is_compiled
+from lightning_neurogram.options import Options
 from lightning_neurogram.profiling.evidence_plan import EvidencePlan
 from lightning_neurogram.profiling.held_out import HeldOut
+from lightning_neurogram.profiling.layers import plan_layers, resolve_layers
 from lightning_neurogram.results.groups import CONFIDENCE
 from lightning_neurogram.tasks.binding import bind
 from lightning_neurogram.tasks.bound import BoundTask
 from lightning_neurogram.tasks.classification.bound import asks_for_predictions
+from lightning_neurogram.tasks.token_names import text_decoder
 
-_TRIAL_EXAMPLES, _FEWER_EXAMPLES = 7, 5  # Primes, which few layers have as a size.
-_MOST_UNITS = 2**17
-_ENOUGH_TO_FIX = 200  # Groups from fewer examples, as from a stream's sanity check, are made again from more.
+_TRIAL_EXAMPLES, _FEWER_EXAMPLES = 7, 5  # Primes, so that the batch axis is seldom mistaken for another.
+# Groups that a task made from fewer examples, as from a stream's sanity check, are made again from a larger sample.
+_ENOUGH_TO_KEEP_GROUPS = 200
 
 
 @dataclass(frozen=True)
 class Purpose:
-    """What a set-up is for.
+    """The circumstances of a set-up during a run. The defaults are those of a single call outside one.
 
     Attributes:
-        may_watch: A validation runs over this data.
-        scan_seconds: If snapshots will be watched, how long to look for labels for the sample.
-        saved: The state of an earlier sample.
-        is_repeated: An earlier set-up of this run succeeded, so a layer that is gone is no error.
-        has_fast_attention: Torch's fast path for it is on.
+        may_watch: A validation runs over this data, so snapshots could be taken from it.
+        scan_seconds: If they will be, the longest time to scan the data for the labels to sample by.
+        saved: The `SetUp.state` of an earlier set-up of this run, or of a checkpoint.
+        is_repeated: An earlier set-up of this run succeeded, so a layer that is gone now is no error.
+        has_fast_attention: Torch's fast path for attention is enabled.
     """
 
     may_watch: bool = False
@@ -61,14 +63,15 @@ class Purpose:
 
 @dataclass(frozen=True, eq=False)
 class SetUp:
-    """The same on all ranks, but for their shares of the sample.
+    """All that a snapshot needs besides the model's current weights. Ranks differ only in their shares of the sample.
 
     Attributes:
-        asked: The names of the groupings that the user asked for.
-        columns: By name, what reads each metadata field.
-        left_out: Why each layer that was asked for, or would have been picked, is not profiled.
-        obstacle: Why snapshots cannot be watched; None if they can.
-        state: What a checkpoint keeps of the sample.
+        asked: The names of the groupings that the user asked for. `groups` may have more.
+        columns: By name, the reader of each metadata field that is grouped by.
+        left_out: By name, why a requested or default layer is not profiled.
+        obstacle: Why snapshots cannot be taken from a validation; None if they can.
+        state: What a checkpoint keeps of the sample and of the task's groups.
+        evidence: What can be recorded of each example for the findings.
     """
 
     task: BoundTask
@@ -93,19 +96,26 @@ class SetUp:
 
     @property
     def sizes(self) -> list[SnapshotSize]:
-        """The usual one for a replay during training, then ever smaller ones."""
+        """The usual size of a replay during training, then ever smaller ones for when time is short."""
         tiers = self.sample.tiers if self.task.has_smaller_snapshots else []
         return falling_sizes(tiers, self.sample.scale, self.plan.maps_only_place_units and self.task.independent)
 
     def focus(self, task: BoundTask, plan: Plan) -> Focus:
+        """What an observer has to take for `plan`, and the examples' fingerprints."""
         read = self.evidence.fingerprints
         return replace(task.focus(plan.layers), fingerprints=read.if_possible if read else None)
 
     def passes(self, size: SnapshotSize) -> int:
+        """The work of a replay of this size on each rank, in forward passes of one example."""
         return self.sample.passes(size, any(layer.needs_saliency for layer in self.layers))
 
+    def text_decoder(self) -> Callable[[list[int]], str]:
+        """A function from tokens to their text."""
+        dataset = self.sample.source and self.sample.source.loader.dataset
+        return text_decoder(getattr(self.task.task, "tokenizer", None), self.runner, self.sample, dataset)
+
     def remarks(self) -> list[str]:
-        """What the user should know about limits that were reached."""
+        """Clauses for the log, on what was left out or reduced and why."""
         remarks = [*self.runner.harness.remarks(), *self.task.remarks()]
         if self.runner.is_sharded:
             remarks.append(
@@ -128,6 +138,7 @@ def left_out_remark(reasons: dict[str, str]) -> str:
 
 
 def by_reason(reasons: dict[str, str]) -> str:
+    """Lists names with their reasons, each reason once: "a, b (why), c (why)"."""
     names = {why: [name for name in reasons if reasons[name] == why] for why in reasons.values()}
     return ", ".join(f"{shortlist(own, 5)} ({why})" for why, own in names.items())
 
@@ -135,32 +146,25 @@ def by_reason(reasons: dict[str, str]) -> str:
 def set_up(
     runner: Runner, held_out: HeldOut, task: Any, request: Request, ranks: Ranks, purpose: Purpose | None = None
 ) -> SetUp:
-    """Use inside `isolated`, on all ranks together.
+    """Binds the task, chooses the layers, draws the sample and makes the groups.
+
+    All ranks call it together, inside `isolated`. `task` is the user's, or None to work it out.
 
     Raises:
         NeurogramError: For a task, a layer, a grouping or data that cannot work.
     """
     purpose, options = purpose or Purpose(), request.options
     groupings = [private_copy(grouping) for grouping in resolve(request.groups)]
-    bound, data = _bound(runner, held_out.data, task, ranks, request.trusts_output or asks_for_predictions(groupings))
+    wants_predictions = request.trusts_output or asks_for_predictions(groupings)
+    bound, data = _bind_task(runner, held_out.data, task, ranks, wants_predictions)
     layers, left_out = ranks.together(partial(resolve_layers, bound, request, not purpose.is_repeated))
-    obstacle = (
-        _obstacle(bound, request, groupings, purpose) if purpose.may_watch else "no validation runs over this data"
-    )
+    obstacle = _reason_not_to_watch(bound, request, groupings, purpose)
     if runner.is_sharded and obstacle is not None:
         raise NeurogramError(f"A sharded model can only be watched as it validates, and here {obstacle}.")
     spec = ranks.together(partial(bound.sampling, request, groupings))
-    if isinstance(data, Source):
-        spec = replace(
-            spec, batch_size=data.batch_size if data.fills_batches else min(spec.batch_size, data.batch_size)
-        )
     if obstacle is None:
         spec = replace(spec, for_watching=True, scan_seconds=purpose.scan_seconds)
-    drawn = draw(data, bound.runner, spec, options, ranks, purpose.saved)
-    earlier = (purpose.saved or {}).get("task", {})
-    drawn = replace(
-        drawn, fixed=earlier if earlier.get("examples", 0) >= min(len(drawn.sample), _ENOUGH_TO_FIX) else {}
-    )
+    drawn = _draw_sample(data, bound.runner, spec, options, ranks, purpose.saved)
     bound = bound.fitted(drawn, request, groupings, held_out.dataset).for_layers(layers, drawn.sample)
     general = SampleInfo(
         size=len(drawn.sample),
@@ -176,44 +180,35 @@ def set_up(
     )
     asked, info = [grouping.name for grouping in groupings], bound.info(general)
     groupings += bound.added_groupings(asked)
-    if (
-        request.add_confidence
-        and info.labelled
-        and info.has_predictions
-        and info.has_probabilities
-        and CONFIDENCE not in asked
-    ):
+    has_confidence = info.labelled and info.has_predictions and info.has_probabilities
+    if request.add_confidence and has_confidence and CONFIDENCE not in asked:
         groupings.append(Confidence())
     groups = ranks.together(partial(Groups, groupings, info))
-    plans = ranks.together(partial(_layer_plans, bound, layers, request, ranks.rank == 0 and not purpose.is_repeated))
-    Plan(plans, groups.plans, options).within_budget()
+    plans = ranks.together(partial(plan_layers, bound, layers, request, ranks.rank == 0 and not purpose.is_repeated))
+    Plan(plans, groups.plans, options).within_budget()  # Raises now if the sums cannot fit the memory budget.
     state = drawn.state | {"task": {"examples": len(drawn.sample), **drawn.fixed, **bound.group_definitions()}}
     columns, evidence = dict(spec.columns), ranks.together(partial(EvidencePlan.of, bound, layers, spec.columns))
     return SetUp(bound, request, drawn.sample, groups, plans, asked, columns, left_out, obstacle, state, evidence)
 
 
-def resolve_layers(bound: BoundTask, request: Request, strict: bool = True) -> tuple[list[Layer], dict[str, str]]:
-    """The layers to profile; and why each other is not, that was asked for or would have been picked."""
-    seen = bound.trial.seen
-    found, others = seen.layers(bound.has_head, bound.trial_logits if bound.readout.is_confirmed else None)
-    picked = bound.extra_default_layers(found)
-    found = [replace(layer, natural=True) if layer.name in picked else layer for layer in found]
-    others |= {layer.name: (why, layer.natural) for layer in found if (why := bound.usable(layer))}
-    too_wide = (layer for layer in found if layer.units > _MOST_UNITS)
-    others |= {one.name: (f"it has {one.units} units, and the limit is {_MOST_UNITS}", one.natural) for one in too_wide}
-    ran = {sighting.site.name.partition("#")[0] for sighting in seen.sightings}
-    idle = dict.fromkeys(
-        (path for path in seen.tree.paths.values() if path and path not in ran),
-        f"it gives no tensor of floats in {bound.trial.route}",
-    )
-    unusable = idle | {name: why for name, (why, _) in others.items()}
-    layers, left_out = select([layer for layer in found if layer.name not in others], unusable, request.layers, strict)
-    if AUTO in patterns_in(request.layers):
-        left_out |= {name: why for name, (why, natural) in others.items() if natural}
-    return layers, left_out
+def _draw_sample(
+    data: Source | list[Batch], runner: Runner, spec: SamplingSpec, options: Options, ranks: Ranks, saved: dict | None
+) -> Drawn:
+    """The sample, with the task's group definitions from `saved` if those were made from enough examples."""
+    if isinstance(data, Source):
+        batch_size = data.batch_size if data.fills_batches else min(spec.batch_size, data.batch_size)
+        spec = replace(spec, batch_size=batch_size)
+    drawn = draw(data, runner, spec, options, ranks, saved)
+    earlier = (saved or {}).get("task", {})
+    is_enough = earlier.get("examples", 0) >= min(len(drawn.sample), _ENOUGH_TO_KEEP_GROUPS)
+    return replace(drawn, fixed=earlier if is_enough else {})
 
 
-def _bound(runner: Runner, data: Any, task: Any, ranks: Ranks, wants_predictions: bool) -> tuple[BoundTask, Any]:
+def _bind_task(runner: Runner, data: Any, task: Any, ranks: Ranks, wants_predictions: bool) -> tuple[BoundTask, Any]:
+    """Binds on a small batch or, if the user's code fails on that, on one of the loader's own batch size.
+
+    Returns the task and the data, which in the second case fills every batch up to that size.
+    """
     if not isinstance(data, Source):
         first = ranks.broadcast(data[0])
         return ranks.together(lambda: bind(runner, task, first, lambda: None, wants_predictions)), data
@@ -225,7 +220,7 @@ def _bound(runner: Runner, data: Any, task: Any, ranks: Ranks, wants_predictions
             runner, task, batch, lambda: source.trial_batch(smaller or 0) if can_shrink else None, wants_predictions
         )
 
-    filled = replace(data, fills_batches=True)  # For code that takes its loader's batch size and no other.
+    filled = replace(data, fills_batches=True)
     can_fill = len(data.indices) >= data.batch_size > _TRIAL_EXAMPLES
     try:
         small = ranks.together(partial(on, data, _TRIAL_EXAMPLES, _FEWER_EXAMPLES))
@@ -240,7 +235,11 @@ def _bound(runner: Runner, data: Any, task: Any, ranks: Ranks, wants_predictions
     return small, data
 
 
-def _obstacle(bound: BoundTask, request: Request, groupings: Sequence[Grouping], purpose: Purpose) -> str | None:
+def _reason_not_to_watch(
+    bound: BoundTask, request: Request, groupings: Sequence[Grouping], purpose: Purpose
+) -> str | None:
+    if not purpose.may_watch:
+        return "no validation runs over this data"
     model, harness = bound.runner.model, bound.runner.harness
     parts = [part for grouping in groupings for part in chain(grouping)]
     obstacles = {
@@ -253,22 +252,3 @@ def _obstacle(bound: BoundTask, request: Request, groupings: Sequence[Grouping],
         and any(isinstance(module, nn.MultiheadAttention) and module.batch_first for module in model.modules()),
     }
     return next((reason for reason, holds in obstacles.items() if holds), bound.reason_not_to_watch())
-
-
-def _layer_plans(bound: BoundTask, layers: list[Layer], request: Request, warns: bool) -> list[LayerPlan]:
-    plans = [bound.plan(layer, request.align, request.mask) for layer in layers]
-    if bound.runner.is_sharded:
-        return [plan.without_maps() if bound.independent else plan for plan in plans]
-    focus = bound.focus(plans)
-    if not focus.salient:
-        return plans
-    try:
-        reached, reason = set(bound.saliency(bound.trial.repeated(focus))), "no gradient reaches them"
-    except RuntimeError as error:
-        if is_out_of_memory(error):
-            raise
-        reached, reason = set(), f"the backward pass failed with: {str(error).splitlines()[0]}"
-    missing = [layer.name for layer in plans if layer.needs_saliency and layer.name not in reached]
-    if missing and warns:
-        warn(f"The profiles of {shortlist(missing)} are neither aligned nor masked, because {reason}")
-    return [bound.plan(plan.layer, False, False) if plan.name in missing else plan for plan in plans]

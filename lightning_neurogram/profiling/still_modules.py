@@ -1,4 +1,4 @@
-"""The modules that want gradients, take part in training and in the predictions, and yet never change."""
+"""Finds modules whose weights require gradients and affect the predictions, and yet do not change in training."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ from lightning_neurogram.profiling.set_up import SetUp
 def still_modules(
     set_up: SetUp, weights: WeightHistory, optimizers: Sequence[torch.optim.Optimizer] | None, step: int
 ) -> list[StillModule]:
-    """In the order in which they run. `optimizers` is None if they are not known."""
+    """These modules with the likeliest reason, in the order in which they run. `optimizers` is None if unknown."""
     if not weights.unmoved:
         return []
     model, layers = set_up.runner.model, set_up.evidence.modules
@@ -32,11 +32,12 @@ def still_modules(
             trainable[owner][name] = weight
     groups = [group for optimizer in optimizers or () for group in optimizer.param_groups]
     rates = {id(weight): group.get("lr") for group in groups for weight in group["params"]}
-    found, leads = [], True
+    found, all_still_so_far = [], True
     for path in (path for path in layers if path in trainable):
         own = trainable[path]
         is_still = all(name in weights.unmoved for name in own)
-        leads &= is_still
+        all_still_so_far &= is_still
+        # A learning rate of 0 is taken to be meant.
         if not is_still or all(rates.get(id(weight)) == 0 for weight in own.values()):
             continue
         reason: Reason = "updates"
@@ -47,14 +48,18 @@ def still_modules(
         elif optimizers is None:
             reason = "optimizer"
         steps = step - max(weights.unmoved[name] for name in own)
-        found.append(StillModule(path, layers[path], reason, steps, is_backbone=leads))
+        found.append(StillModule(path, layers[path], reason, steps, is_backbone=all_still_so_far))
+    # The first modules are a frozen backbone if later ones do train, and their weights look pretrained.
     first = [weight for one in found if one.is_backbone for weight in trainable[one.path].values()]
-    is_backbone = bool(first) and not leads and looks_trained(first)
+    is_backbone = bool(first) and not all_still_so_far and looks_trained(first)
     return [replace(one, is_backbone=one.is_backbone and is_backbone) for one in found]
 
 
 def modules_run_with_gradients(set_up: SetUp) -> set[str]:
-    """Not those under `no_grad`, which the user means to leave alone. All ranks call it together."""
+    """The paths of the modules with weights that training runs outside `no_grad`. All ranks call it together.
+
+    The others are frozen on purpose. If the training step cannot be run, the replayed code is traced in its place.
+    """
     runner = set_up.runner
 
     def trace(private: PrivateModel) -> set[str]:
@@ -72,6 +77,8 @@ def modules_run_with_gradients(set_up: SetUp) -> set[str]:
 
 
 class _GradientModes(Tracer):
+    """Notes which modules with weights run while gradients are enabled."""
+
     def __init__(self, tree: ModuleTree) -> None:
         super().__init__(tree)
         self.with_gradients: set[str] = set()
@@ -82,6 +89,6 @@ class _GradientModes(Tracer):
 
 
 def _is_one_layer(module: nn.Module) -> bool:
-    """A container's own weights, such as a mask token, may well go unused."""
+    """False for a container of other layers. Its own weights, such as a mask token, may well go unused."""
     inner = (child for name, child in module.named_children() if name != "parametrizations")
     return isinstance(module, nn.MultiheadAttention) or all(next(child.parameters(), None) is None for child in inner)

@@ -1,4 +1,4 @@
-"""Profiles of training examples: the kept batches, run on a private copy as held-out ones are."""
+"""Computes profiles of training examples, by replaying kept training batches in the same way as held-out ones."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -28,11 +28,15 @@ from lightning_neurogram.progress import with_progress
 from lightning_neurogram.results.profiles import Profiles
 
 _MOST_IN_A_BATCH = 2**20
-_SAME_MEAN, _SAME_SPREAD = 0.5, 2  # What augmentation and mixup stay within, in spreads and as a ratio.
+# Augmentation and mixup move the inputs' mean by at most so many standard deviations, and scale that by at most this.
+_SAME_MEAN, _SAME_SPREAD = 0.5, 2
 
 
 def for_training_examples(set_up: SetUp) -> SetUp | None:
-    """With the first grouping alone, whose groups may grow without the held-out ones doing so."""
+    """A set-up with only the first grouping, whose groups can grow without changing the held-out ones.
+
+    None if the task's training examples cannot be compared with its held-out ones.
+    """
     first = set_up.groups.groupings[0]
     first = Label() if any(isinstance(part, Subgroups) for part in chain(first)) else private_copy(first)
     if (task := set_up.task.for_training_examples(first)) is None:
@@ -49,33 +53,43 @@ def for_training_examples(set_up: SetUp) -> SetUp | None:
 
 
 def replay_training(set_up: SetUp, contents: Sequence[Any]) -> Result:
-    """`set_up` is from `for_training_examples`. All ranks call it together, with as many batches."""
+    """Profiles the training batches `contents`, with a set-up from `for_training_examples`.
+
+    All ranks call it together, with equally many batches.
+    """
     ranks, plan = set_up.sample.ranks, set_up.plan.without_maps()
     with isolated(set_up.runner.model):
         task = set_up.task.with_runner(set_up.runner.with_first_ranks_buffers(ranks))
         in_form = partial(task.runner.harness.like_held_out, held_out=task.trial.content)
         batches = ranks.together(lambda: [Batch(np.zeros(0, int), in_form(one), is_prepared=True) for one in contents])
         focus = set_up.focus(task, plan)
-        differs = ranks.together(lambda: task.runner.privately(partial(_prepares_otherwise, batch=batches[0])))
-        differs = ranks.broadcast(differs) and not task.readout.reorders
+        uses_training_inputs = ranks.together(
+            lambda: task.runner.privately(partial(_preprocesses_differently, batch=batches[0]))
+        )
+        uses_training_inputs = ranks.broadcast(uses_training_inputs) and not task.readout.reorders
 
         def run(private: PrivateModel) -> Accumulator:
             accumulator, tree = Accumulator(set_up, task, plan, ranks, Wanted(inputs=True)), ModuleTree(private.model)
             for number, batch in enumerate(with_progress(batches, "running training examples", ranks.rank == 0)):
                 seed_host_generators(number)
-                given = _model_input(private, batch, private.runner.harness.training_step) if differs else None
+                given = (
+                    _model_input(private, batch, private.runner.harness.training_step) if uses_training_inputs else None
+                )
                 observer = _WithInput(tree, focus, content := private.prepare(batch), given)
                 observer.observe(partial(private.call, content))
-                places = np.arange(observer.examples)
-                indices = (number * ranks.size + ranks.rank) * _MOST_IN_A_BATCH + places
-                accumulator.add(observer, Rows(indices, np.ones(len(places)), 1 - 2 * ((places + number) % 2)))
+                rows = np.arange(observer.examples)
+                indices = (number * ranks.size + ranks.rank) * _MOST_IN_A_BATCH + rows
+                accumulator.add(observer, Rows(indices, np.ones(len(rows)), 1 - 2 * ((rows + number) % 2)))
             return accumulator
 
         return ranks.together(lambda: task.runner.privately(run)).result(is_whole=True)
 
 
 def beside(training: Profiles, held_out: Profiles) -> Profiles | None:
-    """With the held-out profiles' groups and baseline; None if they have nothing in common."""
+    """The training profiles with the held-out ones' groups and baseline, so that the two can be compared.
+
+    None if they have no layer or no group in common.
+    """
     rows = encoded(held_out.groups, training.groups)
     names = [name for name in held_out if name in training]
     if training.grouping != held_out.grouping or not names or not training.counts[rows[rows >= 0]].any():
@@ -95,9 +109,9 @@ def beside(training: Profiles, held_out: Profiles) -> Profiles | None:
     for name in names:
         layer, baseline = training[name], held_out[name].baseline
         values = in_order(layer.values + (layer.baseline - baseline))
-        error = in_order(layer.error * np.linalg.norm(layer.values, axis=1)) / np.linalg.norm(values, axis=1).clip(
-            1e-30
-        )
+        # The error is relative to the size of the values, which the other baseline changes.
+        absolute_error = in_order(layer.error * np.linalg.norm(layer.values, axis=1))
+        error = absolute_error / np.linalg.norm(values, axis=1).clip(1e-30)
         layers[name] = replace(
             layer, table=table, values=values, activity=in_order(layer.activity), baseline=baseline, error=error
         )
@@ -105,7 +119,7 @@ def beside(training: Profiles, held_out: Profiles) -> Profiles | None:
 
 
 class _WithInput(Observer):
-    """The model gets what the training step would give it."""
+    """An observer that replaces the model's input with `given`, which is what the training step would pass it."""
 
     def __init__(self, tree: ModuleTree, focus: Focus, batch: Any, given: Tensor | None) -> None:
         super().__init__(tree, focus, batch, ends_early=True)
@@ -116,19 +130,25 @@ class _WithInput(Observer):
 
 
 class _UntilTheModel(Tracer):
+    """Ends the step as soon as it calls the model, and keeps the input."""
+
     def give_model(self, tensor: Tensor) -> Tensor:
         self.model_input = tensor
         raise StepFinished
 
 
 def _model_input(private: PrivateModel, batch: Batch, step: Any) -> Tensor | None:
+    """What `step` passes to the model for this batch."""
     tracer, content = _UntilTheModel(ModuleTree(private.model)), private.prepare(batch)
     tracer.trace(lambda: replace(private, runner=replace(private.runner, call=step)).call(content))
     return tracer.model_input
 
 
-def _prepares_otherwise(private: PrivateModel, batch: Batch) -> bool:
-    """Whether the training step does something to its inputs that is no mere augmentation, and validation does not."""
+def _preprocesses_differently(private: PrivateModel, batch: Batch) -> bool:
+    """Whether the training step prepares its inputs differently from validation, beyond random augmentation.
+
+    If it is deterministic, any difference counts. If it is random, only a change of the mean or the spread does.
+    """
     step, usual = private.runner.harness.training_step, private.runner.call
     if step in (None, usual):
         return False

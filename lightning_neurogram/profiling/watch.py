@@ -1,4 +1,4 @@
-"""The driver that looks on while the user's own validation runs. It reads no data and makes no pass."""
+"""Takes a snapshot from the user's own validation, through hooks. It reads no data and runs no pass of its own."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -23,11 +23,15 @@ from lightning_neurogram.profiling.evidence_rows import Wanted
 from lightning_neurogram.profiling.set_up import SetUp
 from lightning_neurogram.results.profiles import LayerProfile, Profiles
 
-_HALVES_SEED = 104_729  # Not that of any random grouping.
+_HALVES_SEED = 104_729  # Far from the seeds of random groupings, whose groups must not coincide with the halves.
 
 
 class Watch:
-    """One validation over `loader`. For each batch call `observe` or `begin`, then `add`; they raise nothing."""
+    """Sums the activations of one validation over `loader`.
+
+    For each batch, call `observe` or `begin`, and then `add`. An error of ours must not break the validation, so they
+    keep the first one, and `result` raises it.
+    """
 
     def __init__(self, set_up: SetUp, loader: Any, wanted: Wanted) -> None:
         plan = set_up.plan.without_maps()
@@ -46,20 +50,23 @@ class Watch:
 
     @property
     def knows_order(self) -> bool:
-        """Whether the loader tells which examples of its dataset it gives."""
+        """Whether it is known in which order the loader gives the examples of its dataset."""
         return self._order is not None
 
     def observe(self, batch: Any, step: Callable[[], Any]) -> Any:
-        """Returns what `step` does."""
+        """Runs `step` under an observer, and returns its result."""
         observer = self.begin(batch)
         if observer is None:
             return step()
         output = observer.observe(step)
-        self._needs = self._needs or observer.needs_like_this()
+        self._needs = self._needs or observer.needs_like_this()  # Later batches get only the hooks that this one used.
         return output
 
     def begin(self, batch: Any, is_whole: bool = True) -> Observer | None:
-        """For a driver that feeds the observer by itself. If the batch is not whole yet, `add` has to be given it."""
+        """Makes the batch's observer, for a caller that drives it itself. None after a failure.
+
+        If not `is_whole`, the batch has only the model's inputs so far, and `add` must be given all of it.
+        """
         try:
             if self._failure is None:
                 self._observer = Observer(self._tree, self._focus, batch, is_whole=is_whole, needs=self._needs)
@@ -70,6 +77,7 @@ class Watch:
         return self._observer
 
     def add(self, whole_batch: Any = None) -> None:
+        """Adds what the observer saw of the current batch to the sums."""
         observer, self._observer = self._observer, None
         if observer is None:
             return
@@ -79,7 +87,7 @@ class Watch:
             if whole_batch is not None:
                 observer.complete(whole_batch)
             rows = self._rows(observer.examples)
-            if observer.input is None:  # The step passed this batch over.
+            if observer.input is None:  # The step skipped this batch.
                 return
             self._runs = observer.runs if self._runs is None else self._runs
             if observer.runs != self._runs:
@@ -90,7 +98,7 @@ class Watch:
             self._failure = error
 
     def result(self) -> Result:
-        """On all ranks together."""
+        """The snapshot, from all ranks' sums. All ranks call it together."""
 
         def check() -> tuple[int | None, float | None]:
             if self._failure is not None:
@@ -101,14 +109,16 @@ class Watch:
         if not any(seen):
             raise NeurogramError("The validation had no batch")
         with torch.inference_mode():
-            twins = [rank for rank, mark in enumerate(marks) if mark == marks[self._ranks.rank]]
+            # Ranks that saw the same data, as under tensor parallelism, must count only once.
+            same_data = [rank for rank, mark in enumerate(marks) if mark == marks[self._ranks.rank]]
             if self._is_sharded:
-                self._accumulator.leave_out_split_layers(twins)
-            if twins[0] != self._ranks.rank:
+                self._accumulator.leave_out_split_layers(same_data)
+            if same_data[0] != self._ranks.rank:
                 self._accumulator.forget()
             return self._accumulator.result(is_whole=True, has_indices=self.knows_order)
 
     def _rows(self, count: int) -> Rows:
+        """For the next `count` examples. Those that a distributed sampler repeats to fill up get no weight."""
         positions = np.arange(self._seen, self._seen + count)
         self._seen += count
         indices = positions * self._ranks.size + self._ranks.rank
@@ -118,7 +128,10 @@ class Watch:
 
 
 def with_maps_of(replayed: Profiles, watched: Profiles) -> Profiles:
-    """The watched profiles, with the aligned feature maps of a replay. A group that the replay lacks gets flat ones."""
+    """The watched profiles, with the aligned feature maps of a replay, which watching cannot give.
+
+    A group that the replay lacks gets constant maps of its values.
+    """
     by_grouping = []
     for grouping in watched.groupings:
         own = watched.by(grouping)
@@ -146,6 +159,7 @@ def with_maps_of(replayed: Profiles, watched: Profiles) -> Profiles:
 
 
 def _filled_in(maps: np.ndarray | None, rows: np.ndarray, counts: np.ndarray, layer: LayerProfile) -> np.ndarray | None:
+    """The replay's `maps` for the watched groups, which are its `rows`. `counts` is 0 for those that it lacks."""
     if maps is None or maps.shape[1] != layer.units:
         return None
     maps = maps if np.array_equal(rows, np.arange(len(maps))) else maps[rows]

@@ -146,6 +146,11 @@ class BoundTask(ABC):
         return Readout(self.readout.count, location, position, reorders=self.readout.reorders)
 
     @property
+    def confirmed_logits(self) -> Tensor | None:
+        """The `trial_logits`, if the step or the user confirms them. Only then do they tell which layers matter."""
+        return self.trial_logits if self.readout.is_confirmed else None
+
+    @property
     def has_head(self) -> bool:
         """Whether the model's last layer is an output layer, and so not profiled by default."""
         return self.readout.logits is not None

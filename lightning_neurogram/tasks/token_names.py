@@ -13,9 +13,8 @@ from lightning_neurogram.capture.model.runner import Runner
 _VOCABULARIES = ("itos", "idx2word", "idx_to_token", "id2token", "vocab", "vocabulary")
 
 
-def token_namer(tokenizer: Any, runner: Runner, sample: Sample, dataset: Any) -> Callable[[int], str]:
+def token_namer(decode: Callable[[list[int]], str]) -> Callable[[int], str]:
     """A function that gives a token's text, quoted if it is blank or unprintable; or else the token's number."""
-    decode = text_decoder(tokenizer, runner, sample, dataset)
     return lambda number: _visible(decode([number]) or str(number))
 
 

@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -37,7 +37,7 @@ from lightning_neurogram.tasks.positions.predictions import LogitsFormat, Predic
 from lightning_neurogram.tasks.positions.tags import Tags
 from lightning_neurogram.tasks.positions.task import Positions
 from lightning_neurogram.tasks.subsample import gather_rows
-from lightning_neurogram.tasks.token_names import token_namer
+from lightning_neurogram.tasks.token_names import text_decoder, token_namer
 from lightning_neurogram.tasks.trial import OtherTrials, Trial
 
 _MOST_CLASSES = 256  # If pixels have more classes, only the commonest become groups, as for tokens.
@@ -122,10 +122,11 @@ class BoundPositions(BoundTask):
         tags = {name: one.with_values_of(self.trial, drawn.sample) for name, one in tags.items()}
         is_vocabulary = self.classes > (self.task.commonest if len(self.grid) == 1 else _MOST_CLASSES)
         is_listed = request.class_names or listed_class_names(dataset, model, self.classes)
+        name_of: Callable[[int], str]
         if is_listed or self.measure != PERPLEXITY:
             name_of = class_names_for(request, dataset, model, self.classes).__getitem__
         else:
-            name_of = token_namer(self.task.tokenizer, self.runner, drawn.sample, dataset)  # type: ignore[assignment]
+            name_of = token_namer(text_decoder(self.task.tokenizer, self.runner, drawn.sample, dataset))
         if not is_vocabulary or self.form.multilabel:
             return replace(
                 self, names=unique_names({label: name_of(label) for label in range(self.classes)}), tags=tags

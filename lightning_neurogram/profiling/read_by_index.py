@@ -1,4 +1,4 @@
-"""Reads chosen held-out examples, on this rank alone."""
+"""Reads single held-out examples by their dataset indices, on this rank alone."""
 
 from collections.abc import Callable
 from typing import Any
@@ -13,7 +13,10 @@ from lightning_neurogram.profiling.set_up import SetUp
 
 
 def read_by_index(set_up: SetUp, indices: np.ndarray, read: Callable[[Any], list]) -> dict[int, Any]:
-    """By index, what `read` gives for each row of a prepared batch. Of a stream, only kept examples can be read."""
+    """By dataset index, that example's entry in the list that `read` returns for a prepared batch.
+
+    Of a stream, only the batches that were kept can be read. Indices that are not found are left out.
+    """
     source, found = set_up.sample.source, dict[int, Any]()
 
     def scan(private: PrivateModel) -> None:
@@ -24,7 +27,8 @@ def read_by_index(set_up: SetUp, indices: np.ndarray, read: Callable[[Any], list
         if source is None:
             note(set_up.sample.kept_batches)
             return
-        size = source.batch_size if source.loader.collate_fn is default_collate else 1  # Collating may move them.
+        # The user's collate function may sort or drop examples, so it gets one at a time.
+        size = source.batch_size if source.loader.collate_fn is default_collate else 1
         source.read([indices[start : start + size] for start in range(0, len(indices), size)], note)
 
     if len(indices):
