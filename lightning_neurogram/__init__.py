@@ -7,7 +7,11 @@ Add the callback to a Trainer that has validation data:
     Trainer(callbacks=[Neurogram()]).fit(model, train_loader, validation_loader)
 
 Then run `tensorboard --logdir lightning_logs` and open the Neurogram tab. Problems also go to the log as they appear.
-To try it without a model of your own, run `neurogram demo`.
+To try it without a model of your own, run `neurogram demo`. The examples in `help()` use its model and runs:
+
+    >>> from lightning_neurogram import demo
+    >>> demo.stored_run("shortcut").findings[0].kind
+    'shortcut'
 
 Each of these names has its own `help()`, with an example:
 

@@ -2,7 +2,7 @@
 
 from dataclasses import astuple, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -10,8 +10,10 @@ from lightning_neurogram import Options, compute_layout, compute_profiles, map_q
 from recipes.command import print_table, run
 from recipes.vision.trained import load_trained
 
+Aggregate = Literal["mean", "max", "centre", "random"]
 
-def compare(runs: list[Path], layouts: list[str], aggregates: list[str], seeds: int = 5) -> None:
+
+def compare(runs: list[Path], layouts: list[str], aggregates: list[Aggregate], seeds: int = 5) -> None:
     """Measures the maps of trained MNIST recipes by layout, aggregation, alignment and layer.
 
     Args:
@@ -24,7 +26,7 @@ def compare(runs: list[Path], layouts: list[str], aggregates: list[str], seeds: 
         model, data = load_trained(log_dir)
         aligned = compute_profiles(model, data.test_set)
         last = list(aligned)[-1]
-        cases = [(last, method, "mean", True) for method in layouts]
+        cases: list[tuple[str, str, Aggregate, bool]] = [(last, method, "mean", True) for method in layouts]
         cases += [(name, layouts[0], "mean", True) for name in list(aligned)[:-1]]
         if aligned[last].nap.ndim > 2:
             cases += [(last, layouts[0], aggregate, True) for aggregate in aggregates if aggregate != "mean"]

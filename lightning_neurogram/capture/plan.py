@@ -109,7 +109,7 @@ class Plan:
             + grouping.has_maps(layer)
             * grouping.size
             * (layer.canvas.cells + 1)
-            * (layer.units * (1 + layer.masked) + 1)
+            * (layer.units * (1 + layer.masked + (layer.name == INPUT)) + 1)
             for grouping in self.groupings
             for layer in self.layers
         )

@@ -103,7 +103,7 @@ class Monitor:
             labels: The batch's labels, in the form that the validation loop gives to its loss.
         """
         if self._settings.data is None:
-            batch = training_batch(inputs, labels)
+            batch: Any = training_batch(inputs, labels)
         else:
             batch = inputs if labels is None else [inputs, labels]
         self._current_run().before_step(batch, self._epoch)

@@ -13,6 +13,7 @@ from lightning_neurogram.capture.data.previews import InputField
 from lightning_neurogram.capture.fingerprints import Fingerprints
 from lightning_neurogram.capture.input_rows import InputRows
 from lightning_neurogram.capture.model.layers import Layer
+from lightning_neurogram.capture.model.tracing import base_name
 from lightning_neurogram.capture.padding import names_lengths
 from lightning_neurogram.results.profiles import INPUT
 from lightning_neurogram.tasks.bound import BoundTask
@@ -52,7 +53,7 @@ class EvidencePlan:
         for site in reversed(seen.sites_behind(logits)):
             next_layer = site.name if site.name in profiled else next_layer
             if site.module is not None:
-                modules[site.name.partition("#")[0]] = next_layer
+                modules[base_name(site.name)] = next_layer
         rows = InputRows.of(seen.model_input, trial.examples, time_axis)
         padded = (rows.time_axis, rows.steps) if rows else (-1, 0)
         return cls(

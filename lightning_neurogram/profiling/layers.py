@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from lightning_neurogram.capture.model.layers import Layer
 from lightning_neurogram.capture.model.selection import AUTO, patterns_in, select
+from lightning_neurogram.capture.model.tracing import base_name
 from lightning_neurogram.capture.plan import LayerPlan
 from lightning_neurogram.capture.request import Request
 from lightning_neurogram.errors import is_out_of_memory, shortlist, warn
@@ -29,7 +30,7 @@ def resolve_layers(bound: BoundTask, request: Request, strict: bool = True) -> t
     If `strict`, a name or a pattern that matches no usable layer raises.
     """
     seen, (usable, others) = bound.trial.seen, usable_layers(bound)
-    ran = {sighting.site.name.partition("#")[0] for sighting in seen.sightings}
+    ran = {base_name(sighting.site.name) for sighting in seen.sightings}
     idle = dict.fromkeys(
         (path for path in seen.tree.paths.values() if path and path not in ran),
         f"it gives no tensor of floats in {bound.trial.route}",

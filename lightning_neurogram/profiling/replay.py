@@ -6,7 +6,7 @@ from functools import partial
 from lightning_neurogram.capture.data.batches import Batch
 from lightning_neurogram.capture.data.sizes import WHOLE, SnapshotSize
 from lightning_neurogram.capture.groups.specs import chain
-from lightning_neurogram.capture.groups.subgroups import Subgroups
+from lightning_neurogram.capture.groups.subgroups import Subgroups, fit_subgroups
 from lightning_neurogram.capture.model.isolation import isolated
 from lightning_neurogram.capture.observer import Focus, replayed
 from lightning_neurogram.capture.plan import Plan
@@ -55,4 +55,4 @@ def _find_subgroups(set_up: SetUp, task: BoundTask, size: SnapshotSize) -> None:
         plan = replace(set_up.plan.without_maps(), groupings=[])
         evidence = _one_pass(set_up, task, plan, size, Wanted(is_narrow=True)).evidence()
         for learner in learners if evidence else ():
-            set_up.sample.ranks.together(partial(learner.learn, evidence.activations))  # type: ignore[union-attr]
+            set_up.sample.ranks.together(partial(fit_subgroups, learner, evidence.activations))  # type: ignore[union-attr]

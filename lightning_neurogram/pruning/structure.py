@@ -8,6 +8,7 @@ from typing import cast
 
 from torch import Tensor, nn
 
+from lightning_neurogram.capture.model.tracing import base_name
 from lightning_neurogram.pruning.graph import Call, Graph, Node
 from lightning_neurogram.pruning.resizing import (
     CoupledUnits,
@@ -66,7 +67,7 @@ class _GraphAnalysis:
     def __init__(self, task: BoundTask, model: nn.Module, graph: Graph) -> None:
         self.model, self.graph, self.scored = model, graph, graph.ancestors_of_output()
         self.calls = Counter(call.module for call in graph.calls)
-        self.runs = Counter(seen.site.name.partition("#")[0] for seen in task.trial.seen.sightings)
+        self.runs = Counter(base_name(seen.site.name) for seen in task.trial.seen.sightings)
         self.owners = Counter(id(parameter) for _, parameter in model.named_parameters(remove_duplicate=False))
         self.sites = task.trial.seen.layers(task.has_head)[0]
 

@@ -24,6 +24,9 @@ from lightning_neurogram import (
     load_run,
     prune,
 )
+from lightning_neurogram.capture.request import Request
+from lightning_neurogram.profiling.compute import set_up_alone
+from lightning_neurogram.results.measure import OVERLAP
 from lightning_neurogram.tasks.positions.predictions import LogitsFormat
 from lightning_neurogram.tasks.regression.ranges import range_edges
 from tests.programs import large_vocabulary
@@ -233,3 +236,12 @@ def test_a_large_vocabulary_takes_no_more_memory_than_the_step():
 def test_a_task_refuses_a_count_of_zero_as_soon_as_it_is_made(task, argument):
     with pytest.raises(NeurogramError, match=f"{argument} must be a whole number of at least 1"):
         task(**{argument: 0})
+
+
+def test_a_multilabel_tagger_with_as_many_tags_as_tokens_is_no_language_model():
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Embedding(5, 8), nn.Linear(8, 16), nn.ReLU(), nn.Linear(16, 5))
+    data = TensorDataset(torch.randint(5, (12, 9)), torch.randint(2, (12, 9, 5)).float())
+    with set_up_alone(model, data, Positions(), Request()) as ready:
+        assert ready.task.measure == OVERLAP
+        assert 0 < ready.task.score(ready.sample.first(lambda batch: ready.task.tally_of(ready.sample, batch))) < 1

@@ -57,29 +57,30 @@ class Subgroups:
         self._seed = sample.seed
         return self.inner.groups(sample), [str(number + 1) for number in range(self.count)]
 
-    def learn(self, rows: Activations) -> None:
-        """Clusters the activations in `rows`. It is called for you before each snapshot.
-
-        k-means starts from the previous clusters, so that a subgroup keeps its number during training.
-        """
-        from sklearn.cluster import KMeans
-
-        sketch = rows.sketches[self.layer or rows.deepest]
-        if not np.isfinite(sketch).all():  # The snapshot that follows reports the NaNs.
-            return
-        assigned: dict[int, int] = {}
-        for label in set(rows.labels.tolist()) - {-1}:
-            vectors, indices = sketch[rows.labels == label], rows.keys[rows.labels == label].tolist()
-            before, clusters = self._groups_of(indices) % self.count, np.zeros(len(indices), int)
-            if len(np.unique(vectors, axis=0)) >= self.count:
-                start = class_means(vectors, before) if len(set(before)) == self.count else "k-means++"
-                clusters = KMeans(self.count, init=start, n_init=1, random_state=self._seed).fit_predict(vectors)
-            assigned.update(zip(indices, (label * self.count + clusters).tolist(), strict=True))
-        self._assigned = assigned
-
     def assign(self, examples: Examples) -> Tensor:
         """Returns the group number of each of the `examples`; -1 for one that was not clustered."""
         return torch.as_tensor(self._groups_of(examples.indices.tolist()), device=examples.indices.device)
 
     def _groups_of(self, indices: list[int]) -> np.ndarray:
         return np.array([self._assigned.get(index, -1) for index in indices])
+
+
+def fit_subgroups(grouping: Subgroups, rows: Activations) -> None:
+    """Clusters the activations in `rows`. Each snapshot does this first.
+
+    k-means starts from the previous clusters, so that a subgroup keeps its number during training.
+    """
+    from sklearn.cluster import KMeans
+
+    sketch = rows.sketches[grouping.layer or rows.deepest]
+    if not np.isfinite(sketch).all():  # The snapshot that follows reports the NaNs.
+        return
+    assigned: dict[int, int] = {}
+    for label in set(rows.labels.tolist()) - {-1}:
+        vectors, indices = sketch[rows.labels == label], rows.keys[rows.labels == label].tolist()
+        before, clusters = grouping._groups_of(indices) % grouping.count, np.zeros(len(indices), int)
+        if len(np.unique(vectors, axis=0)) >= grouping.count:
+            start = class_means(vectors, before) if len(set(before)) == grouping.count else "k-means++"
+            clusters = KMeans(grouping.count, init=start, n_init=1, random_state=grouping._seed).fit_predict(vectors)
+        assigned.update(zip(indices, (label * grouping.count + clusters).tolist(), strict=True))
+    grouping._assigned = assigned

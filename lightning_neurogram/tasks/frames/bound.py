@@ -21,6 +21,7 @@ from lightning_neurogram.capture.geometry import PROBE_DISTANCE, Track, strides_
 from lightning_neurogram.capture.groups.examples import Examples, Members, SampleInfo
 from lightning_neurogram.capture.groups.groupings import Grouping
 from lightning_neurogram.capture.groups.groups import Groups
+from lightning_neurogram.capture.groups.membership import members_of
 from lightning_neurogram.capture.groups.specs import chain
 from lightning_neurogram.capture.hashing import hashed
 from lightning_neurogram.capture.model.layers import Layer
@@ -266,7 +267,7 @@ class BoundFrames(BoundTask):
         codes = {n: encoded(as_names(n, read(forward.batch)), groups.info.metadata[n]) for n, read in readers.items()}
         columns = self.columns_of(sample, batch, codes)
         examples = self.examples(forward, columns, *frames_in(forward, columns))
-        members = Members.of(groups.groupings[0].assign(examples))
+        members = members_of(groups.plans[0], examples)
         strata = torch.zeros_like(examples.indices)
         strata.scatter_reduce_(0, members.rows, (members.groups + 1) * (members.weights >= 0.5), "amax")
         return examples.indices.cpu().numpy(), strata.cpu().numpy()

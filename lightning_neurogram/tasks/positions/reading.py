@@ -172,10 +172,11 @@ def token_field(trial: Trial, found: PositionReading) -> tuple[Field, NextTokens
 
 
 def predicts_tokens(trial: Trial, found: PositionReading) -> bool:
-    """Whether it is a language model: it has as many outputs as one of its embeddings has tokens."""
+    """Whether it is a language model: it has a softmax over as many outputs as one of its embeddings has tokens."""
     tables = (module for module in trial.seen.tree.paths if isinstance(module, nn.Embedding))
     reads_tokens = trial.seen.input is not None and found.arranged.ndim == 3 and found.form.outputs > 2
-    return reads_tokens and any(table.num_embeddings == found.form.outputs for table in tables)
+    has_vocabulary = any(table.num_embeddings == found.form.outputs for table in tables)
+    return reads_tokens and has_vocabulary and not found.form.multilabel
 
 
 def decoder_inputs(trial: Trial, found: PositionReading) -> int:
