@@ -36,13 +36,21 @@ def test_its_examples_run(name):
     assert (runner.tries > 0, runner.failures) == (True, 0)
 
 
+def has_no_own_signature(one):
+    """A `Literal`, an exception or a protocol."""
+    if inspect.isclass(one):
+        return issubclass(one, Exception) or getattr(one, "_is_protocol", False)
+    return typing.get_origin(one) is typing.Literal
+
+
 @pytest.mark.parametrize("name", NAMES)
 def test_its_docstrings_name_every_argument_and_the_result(name):
     missing = []
     for label, one in callables(name):
         text = inspect.getdoc(one) or ""
-        is_builtin = inspect.isclass(one) and (issubclass(one, Exception) or getattr(one, "_is_protocol", False))
-        arguments = [] if is_builtin else [key for key in inspect.signature(one).parameters if key[0] != "_"]
+        arguments = (
+            [] if has_no_own_signature(one) else [key for key in inspect.signature(one).parameters if key[0] != "_"]
+        )
         missing += [f"{label}({key})" for key in arguments if key != "self" and not re.search(rf"\b{key}\b", text)]
         missing += [label] * (not text)
         missing += [f"{label}: Returns"] * (label == name and inspect.isfunction(one) and "Returns:" not in text)

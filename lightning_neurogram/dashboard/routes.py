@@ -5,7 +5,7 @@ from typing import Any
 
 from lightning_neurogram.dashboard.payloads import examples, maps, overview, pruning
 from lightning_neurogram.errors import NeurogramError
-from lightning_neurogram.storage.run import Run
+from lightning_neurogram.storage.run import Run, read_outlines
 
 _MOST_TO_COMPARE = 50
 
@@ -60,7 +60,7 @@ def _comparable(name: str, layer: str, open_run: Callable[[str], Run], names: li
     def groups_of(other: str) -> Any:
         try:
             run = open_run(other)
-            last = next(run.outlines(reversed(run.steps)), None)
+            last = next(read_outlines(run, reversed(run.steps)), None)
         except NeurogramError:
             return None
         return last and layer in last.layers and next(iter(last.groupings.items()))

@@ -16,6 +16,7 @@ from lightning_neurogram.results.finding import Finding
 from lightning_neurogram.results.profiles import Diagnosis, Profiles
 from lightning_neurogram.results.scores import Scores
 from lightning_neurogram.results.trend import Point
+from lightning_neurogram.storage.examples import read_examples
 from lightning_neurogram.storage.run import Run
 
 ROWS_TO_MEASURE = 4000  # The most examples on which a layer's separation and rank are measured.
@@ -40,7 +41,7 @@ class Diagnostician:
     @classmethod
     def resumed(cls, run: Run) -> "Diagnostician":
         """Continues from a stored run."""
-        stored = run.stored_examples()
+        stored = read_examples(run.folder)
         return cls(trend_of(run, _POINTS_TO_RESUME), DoubtSums(**stored.sums) if stored else None)
 
     def doubt(self, evidence: Evidence, is_stream: bool, is_repeated: bool, is_last: bool) -> np.ndarray:

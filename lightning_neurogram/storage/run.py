@@ -14,7 +14,7 @@ from lightning_neurogram.results.profiles import INPUT, Profiles
 from lightning_neurogram.results.pruning_curves import PruningCurves
 from lightning_neurogram.results.run_info import RunInfo
 from lightning_neurogram.results.snapshot import Outline, Snapshot
-from lightning_neurogram.storage.examples import StoredExamples, read_examples
+from lightning_neurogram.storage.examples import read_examples
 from lightning_neurogram.storage.folder import MAPS, PRUNING, RUNS, Folder, file_name, warn_if_damaged
 from lightning_neurogram.storage.pruning import decode_pruning
 from lightning_neurogram.storage.snapshot import decode, decode_outline, open_arrays
@@ -103,7 +103,7 @@ class Run:
 
         Unlike other layers' feature maps, these are stored while training is still going on.
         """
-        for outline in self.outlines(sorted(self._steps_with_maps & self._stored, reverse=True)):
+        for outline in read_outlines(self, sorted(self._steps_with_maps & self._stored, reverse=True)):
             with warn_if_damaged():
                 return self._read(outline.point.step, True, INPUT) if INPUT in outline.layers else None
         return None
@@ -129,16 +129,6 @@ class Run:
             only: As for `snapshot`.
         """
         return self._readable(steps, lambda step: self.snapshot(step, maps, only))
-
-    def outlines(self, steps: Iterable[int]) -> Iterator[Outline]:
-        """Reads only the scores and the names of the snapshots at `steps`, which is faster than `snapshots`."""
-
-        def read(step: int) -> Outline:
-            if step not in self._outlines:
-                self._outlines[step] = self.folder.read(file_name(step), lambda file: decode_outline(open_arrays(file)))
-            return self._outlines[step]
-
-        return self._readable(steps, read)
 
     def _readable(self, steps: Iterable[int], read: Callable[[int], T]) -> Iterator[T]:
         for step in list(steps):
@@ -176,10 +166,6 @@ class Run:
         """
         stored = read_examples(self.folder)
         return stored.table if stored else None
-
-    def stored_examples(self) -> StoredExamples | None:
-        """Returns `examples` with their step, and the running sums that a resumed fit needs."""
-        return read_examples(self.folder)
 
     @property
     def pruning(self) -> PruningCurves | None:
@@ -224,6 +210,17 @@ class Run:
             return f"Run({self.folder.url!r}, no snapshots)"
         span = f"{len(self)} snapshots from step {self.steps[0]} to {self.steps[-1]}"
         return f"Run({self.folder.url!r}, {span})\n{self.snapshot(maps=False).profiles!r}"
+
+
+def read_outlines(run: Run, steps: Iterable[int]) -> Iterator[Outline]:
+    """Reads only the scores and the names of the snapshots at `steps`, which is faster than `Run.snapshots`."""
+
+    def read(step: int) -> Outline:
+        if step not in run._outlines:
+            run._outlines[step] = run.folder.read(file_name(step), lambda file: decode_outline(open_arrays(file)))
+        return run._outlines[step]
+
+    return run._readable(steps, read)
 
 
 def load_run(path: str | PathLike[str], name: str | None = None) -> Run:

@@ -9,7 +9,7 @@ import numpy as np
 
 from lightning_neurogram.analysis.order import with_order
 from lightning_neurogram.results.snapshot import Outline, Snapshot
-from lightning_neurogram.storage.run import Run
+from lightning_neurogram.storage.run import Run, read_outlines
 
 Json = dict[str, Any]
 
@@ -26,7 +26,7 @@ def coarse(array: np.ndarray, limit: float) -> Json:
 
 def latest(run: Run, step: float, has: Callable[[Outline], bool], only: str | None = None) -> Snapshot | None:
     """The last readable snapshot up to `step` whose outline passes `has`. `only` names the one layer to read."""
-    outlines = run.outlines(stored for stored in reversed(run.steps) if stored <= step)
+    outlines = read_outlines(run, [stored for stored in reversed(run.steps) if stored <= step])
     found = (one for outline in filter(has, outlines) for one in run.snapshots([outline.point.step], only=only))
     return next(found, None)
 

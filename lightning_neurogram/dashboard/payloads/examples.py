@@ -8,11 +8,12 @@ from PIL import Image
 
 from lightning_neurogram.dashboard.payloads.common import Json, packed
 from lightning_neurogram.results.example_table import Preview
+from lightning_neurogram.storage.examples import read_examples
 from lightning_neurogram.storage.run import Run
 
 
 def examples(run: Run) -> Json | None:
-    if (stored := run.stored_examples()) is None:
+    if (stored := read_examples(run.folder)) is None:
         return None
     table = stored.table
     return {

@@ -14,7 +14,7 @@ from lightning_neurogram.results.profiles import Profiles
 from lightning_neurogram.results.run_info import RunInfo
 from lightning_neurogram.results.spreadsheet import FORMULA_STARTS
 from lightning_neurogram.storage.folder import EXAMPLES, file_name
-from lightning_neurogram.storage.run import Run
+from lightning_neurogram.storage.run import Run, read_outlines
 from lightning_neurogram.views import health as words
 from lightning_neurogram.views.arrangement import MOST_LAYERS, evenly_spaced
 from lightning_neurogram.views.labels import without_common_prefix
@@ -100,7 +100,7 @@ def health(run: Run, step: int, groups: list[int]) -> Json:
 def trend(run: Run) -> Json | None:
     """The tables of layers by steps. None if the layers were never measured."""
     steps = sorted({*run.steps[:10], *evenly_spaced(run.steps, _STEPS_TO_LOOK_AT)})
-    if (by_steps := LayersBySteps.of([one.point for one in run.outlines(steps)])) is None:
+    if (by_steps := LayersBySteps.of([one.point for one in read_outlines(run, steps)])) is None:
         return None
     return {
         "layers": by_steps.layers,
@@ -124,7 +124,7 @@ def _finding(finding: Finding, profiles: Profiles, has_training: bool) -> Json:
 
 def _has_training(run: Run, step: int) -> bool:
     recent = [stored for stored in reversed(run.steps) if stored <= step][:_STEPS_TO_LOOK_AT]
-    return run.manifest.format > 1 and any(one.training_layers for one in run.outlines(recent))
+    return run.manifest.format > 1 and any(one.training_layers for one in read_outlines(run, recent))
 
 
 def _guessed_info(profiles: Profiles) -> RunInfo:
