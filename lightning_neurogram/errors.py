@@ -102,6 +102,12 @@ def check_choice(what: str, value: object, allowed: Iterable[str]) -> None:
         raise unknown(what, value, names)
 
 
+def check_flag(what: str, value: object) -> None:
+    """A text such as "no" would otherwise count as true."""
+    if value not in (True, False):
+        raise NeurogramError(f"{what} must be True or False, not {value!r}.")
+
+
 def check_count(what: str, value: object, least: int = 1) -> None:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise NeurogramError(f"{what} must be a whole number of at least {least}, not {value!r}.")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, fields
 from typing import Any, Literal, get_args, get_origin
 
-from lightning_neurogram.errors import NeurogramError, check_choice, check_count
+from lightning_neurogram.errors import NeurogramError, check_choice, check_count, check_flag
 
 MEGABYTE = 2**20
 
@@ -121,7 +121,9 @@ class Views:
 
 
 def _check_choices(settings: Any) -> None:
-    """Checks each field of a dataclass whose type is a `Literal`."""
+    """Checks each field of a dataclass whose type is a `Literal` or `bool`."""
     for field in fields(settings):
+        if field.type is bool:
+            check_flag(field.name, getattr(settings, field.name))
         if get_origin(field.type) is Literal:
             check_choice(field.name, getattr(settings, field.name), get_args(field.type))

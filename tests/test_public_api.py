@@ -8,6 +8,7 @@ import typing
 import pytest
 
 import lightning_neurogram as package
+from lightning_neurogram import demo
 from tests.support import REPOSITORY
 
 NAMES = sorted(set(package.__all__) - {"__version__"})
@@ -82,3 +83,42 @@ def test_the_types_that_it_takes_and_gives_are_exported(name):
 def test_the_reference_lists_every_name():
     reference = (REPOSITORY / "docs/reference.md").read_text(encoding="utf-8")
     assert [name for name in NAMES if not re.search(rf"`{name}\b", reference)] == []
+
+
+class Giving:
+    name = "own"
+
+    def __init__(self, assign):
+        self.assign = assign
+
+    def groups(self, sample):
+        return ["a", "b"]
+
+
+def grouped(assign):
+    return package.compute_profiles(*demo.trained(), groups=Giving(assign))
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda: package.Options(example_inputs="no"), "example_inputs must be True or False"),
+        (lambda: package.Neurogram(strict="no"), "strict must be True or False"),
+        (lambda: package.Neurogram(task=package.Regression), r"Did you mean task=Regression\(\)"),
+        (lambda: package.Neurogram(examples_per_group="all"), "'auto' or None"),
+        (lambda: package.Monitor(demo.DigitClassifier(), "logs", layer="dense"), "Did you mean 'layers'"),
+        (lambda: grouped(lambda examples: examples.probabilities[:, 0]), "not whole"),
+        (lambda: grouped(lambda examples: ["a"] * len(examples.labels)), "must give group numbers"),
+        (lambda: demo.stored_run()[-1], r"run\[run.steps\[-1\]\]"),
+    ],
+)
+def test_a_newcomers_mistake_is_named(mistake, message):
+    with pytest.raises((package.NeurogramError, KeyError), match=message):
+        mistake()
+
+
+def test_the_table_of_examples_follows_the_chosen_grouping():
+    model, held_out = demo.trained()
+    profiles = package.compute_profiles(model, held_out, groups=["label", "predicted"])
+    assert set(profiles.by("predicted").examples.of_group("8")["predicted"].tolist()) == {8}
+    assert set(profiles.examples.of_group("8")["label"].tolist()) == {8}

@@ -29,6 +29,8 @@ from lightning_neurogram.results.finding import Finding
 _MOST_OF_A_KIND = 3
 _FEWEST_TO_COMPARE = 30  # Rows, of training and of held-out examples each.
 _HARD_CLASS_ACCURACY = 0.05  # A weak class with a higher accuracy may be merely hard.
+_CONCENTRATED = 3  # A finding is about the weak groups if it names their examples this many times as often as others.
+_IN_WEAK_GROUPS = "share_in_weak_groups"
 
 # The kinds that only describe a model's mistakes, which almost any other fault can cause.
 _MISTAKES = {
@@ -76,9 +78,11 @@ def quick_findings(case: Case) -> list[Finding]:
 
 def thorough_findings(case: Case) -> list[Finding]:
     """Runs the slower checks, and those that compare training with held-out examples. They run when time allows."""
-    comparison = _comparison(case)
+    weak = _in_weak_groups(case)
+    comparison = _comparison(case, weak)
     found = [*encoded_attributes(case), *mistakes(case), *suspect_examples(case), *overfitting(case)]
     found += label_errors(case, are_alike=comparison is None or comparison.are_alike)
+    found = [_noting_weak_groups(one, case, weak) for one in found]
     if comparison is None:
         return found
     shortcuts = list(shortcut(case, comparison))
@@ -87,15 +91,30 @@ def thorough_findings(case: Case) -> list[Finding]:
     return found if has_label_error else [*found, *mismatched_labels(case, comparison)]
 
 
-def _comparison(case: Case) -> Comparison | None:
+def _in_weak_groups(case: Case) -> np.ndarray:
+    """Marks the held-out outcomes of the metadata groups that are weak enough to be a problem."""
+    nobody = np.zeros(len(case.held_out.outcomes), bool)
+    return np.any([nobody, *(one.members for one in weak_values(case) if one.is_problem)], 0)
+
+
+def _noting_weak_groups(finding: Finding, case: Case, weak: np.ndarray) -> Finding:
+    """Notes if labels seem wrong mostly within weak groups. Damaged inputs there would look just the same."""
+    if finding.kind not in ("held_out_labels", "suspect_examples") or not weak.any() or weak.all():
+        return finding
+    named = np.isin(case.held_out.outcomes.indices, finding.examples)
+    if named[weak].mean() <= _CONCENTRATED * named[~weak].mean():
+        return finding
+    return replace(finding, figures={**finding.figures, _IN_WEAK_GROUPS: float(weak[named].mean())})
+
+
+def _comparison(case: Case, weak: np.ndarray) -> Comparison | None:
     """The training sample against the held-out one; None if there is none, or either is too small.
 
     Held-out examples of a weak metadata group are left out, or they would look like an input shift.
     """
     if case.training is None:
         return None
-    weak = [one.members for one in weak_values(case) if one.is_problem]
-    held_out = case.held_out.without(case.held_out.outcomes.keys[np.any(weak, 0)]) if weak else case.held_out
+    held_out = case.held_out.without(case.held_out.outcomes.keys[weak]) if weak.any() else case.held_out
     has_layers = held_out.activations.sketches.keys() <= case.training.activations.sketches.keys()
     is_enough = min(len(side.activations) for side in (held_out, case.training)) >= _FEWEST_TO_COMPARE
     return Comparison(case.training, held_out) if has_layers and is_enough else None
@@ -116,6 +135,7 @@ def ranked(findings: Iterable[Finding]) -> list[Finding]:
 def _rank(finding: Finding) -> tuple[bool, int]:
     """Problems come before notes, and then the order is that of `_KINDS`."""
     kind = "overconfidence" if finding.kind == "weak_group" and _is_hard_class(finding) else finding.kind
+    kind = "suspect_examples" if _IN_WEAK_GROUPS in finding.figures else kind  # That is just after "weak_group".
     return not finding.is_problem, -1 if _has_unrelated_labels(finding) else list(_KINDS).index(kind)
 
 
@@ -138,6 +158,8 @@ def _explains(cause: Finding, symptom: Finding) -> bool:
         always = always | _LABELS | {"collapse", "shortcut"}
     if not cause.groups:  # It is about all classes.
         always = always | (of_its_classes & _ALIKE)
+    if cause.kind == "weak_group" and _IN_WEAK_GROUPS in symptom.figures:
+        always = always | {symptom.kind}
     if cause.kind == "collapse" and not symptom.is_problem:
         always = always | {"frozen_layer"}
     shares_a_class = not set(cause.groups).isdisjoint(symptom.groups)

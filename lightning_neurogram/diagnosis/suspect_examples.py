@@ -94,8 +94,8 @@ def suspect_examples(case: Case) -> Iterator[Finding]:
             "suspect_examples",
             f"About {count} held-out labels ({share:.0%}) seem wrong, scattered over the classes.",
             f"{own.share:.1%} of the surest quarter of the predictions disagree with their labels, and "
-            f"{own.next_share:.1%} of the next. Hard examples would leave the first nearly clean.{also}",
-            'Check these examples from the first on; run.examples["doubt"] ranks them all.',
+            f"{own.next_share:.1%} of the next. If they were merely hard, the surest would hardly ever disagree.{also}",
+            'Check these examples in order; run.examples["doubt"] ranks them all.',
             case.deepest,
             figures={"count": count, "share": share},
             severity="problem",

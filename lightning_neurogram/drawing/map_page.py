@@ -89,7 +89,7 @@ class MapPage(Page):
             most_pitch: The greatest width of a column, in pixels.
             limits: Each row has its own colour limit, which is written under its label.
         """
-        margin = int(min(max(width_of(row, NOTE + 2) for row in [*rows, "0.0000" * limits]) + PAD, self.inner / 4))
+        margin = int(min(max(width_of(row, NOTE + 2) for row in [*rows, "scale 0.00" * limits]) + PAD, self.inner / 4))
         pitch = min((self.inner - margin) // len(columns), most_pitch)
         left, lines = PAD + margin, max(len(cell.note.splitlines()) for row in cells for cell in row)
         self.text(left + pitch * len(columns) / 2, self.line(NOTE), heading, NOTE, self.inner - margin, 0.5, SOFT)
@@ -100,7 +100,8 @@ class MapPage(Page):
             top = self.add_space(height)
             self.text(left - 8, top + height / 2 - 10 * limits, row, NOTE + 2, margin - 8, align=1)
             if limits:
-                self.text(left - 8, top + height / 2 + 12, f"\u00b1{row_cells[0].limit:.2g}", NOTE - 3, margin, 1, SOFT)
+                scale = f"scale {row_cells[0].limit:.2g}"
+                self.text(left - 8, top + height / 2 + 12, scale, NOTE - 3, margin - 8, 1, SOFT)
             for number, cell in enumerate(row_cells):
                 x = left + number * pitch
                 if cell.accuracy is not None:

@@ -8,13 +8,16 @@ import numpy as np
 from torch import nn
 
 from lightning_neurogram.analysis.evidence import Outcomes
+from lightning_neurogram.capture.data.batches import Batch
 from lightning_neurogram.capture.data.previews import SIDE
 from lightning_neurogram.capture.groups.groupings import Random
+from lightning_neurogram.capture.model.runner import PrivateModel
+from lightning_neurogram.capture.observer import Focus, observed
 from lightning_neurogram.capture.request import Request
 from lightning_neurogram.errors import NeurogramError, shortlist
 from lightning_neurogram.options import Options
 from lightning_neurogram.profiling.compute import set_up_alone
-from lightning_neurogram.profiling.read_by_index import read_by_index
+from lightning_neurogram.profiling.read_by_index import read_by_index, run_by_index
 from lightning_neurogram.profiling.set_up import SetUp
 from lightning_neurogram.results import plotting
 from lightning_neurogram.results.example_table import ExampleTable, Preview
@@ -40,11 +43,12 @@ def plot_examples(
     """Draws held-out examples by their indices, as images, spectrograms or text.
 
     Args:
-        model: It is run on a batch to find which part of that is the input, and its tokenizer is used if it has one.
+        model: It is run to find which part of a batch is the input, and its tokenizer is used if it has one.
             It is left as it was.
         data: The held-out DataLoader, Dataset or DataModule.
         indices: From 1 to 100 indices into the dataset, such as the first of a finding's `examples`.
-        titles: A text for each example, shown after its index.
+        titles: A text for each example, shown after its index. By default its label and the model's prediction, if the
+            model predicts one class or number per example.
         task: As for `compute_profiles`.
 
     Returns:
@@ -62,7 +66,7 @@ def plot_examples(
         >>> model, held_out = demo.trained()
         >>> table = compute_profiles(model, held_out).examples
         >>> worst = table["index"][table["loss"].argsort()[::-1][:6]]
-        >>> figure = plot_examples(model, held_out, worst, [f"label {held_out[index][1]}" for index in worst])
+        >>> figure = plot_examples(model, held_out, worst)
         >>> with tempfile.TemporaryDirectory() as folder:
         ...     figure.savefig(f"{folder}/worst.png")
     """
@@ -78,11 +82,32 @@ def plot_examples(
                 "No part of the batch is an image, a sound, a row of numbers or a text for each example."
             )
         source = ready.sample.source
-        found = _previews(ready, np.intersect1d(indices, source.indices) if source else indices, _SIDE_TO_PLOT)
+        wanted = np.intersect1d(indices, source.indices) if source else indices
+        found = _previews(ready, wanted, _SIDE_TO_PLOT)
+        outcomes = _outcomes(ready, wanted) if titles is None else {}
     if missing := [index for index in indices.tolist() if index not in found]:
         raise NeurogramError(f"The data has no examples with the indices {shortlist(missing)}.")
-    names = [f"#{index}" + (f": {titles[place]}" if titles is not None else "") for place, index in enumerate(indices)]
+    texts = [outcomes.get(index) for index in indices.tolist()] if titles is None else list(titles)
+    names = [f"#{index}" + ("" if text is None else f": {text}") for index, text in zip(indices, texts, strict=True)]
     return plotting.backend().plot_previews(names, [found[index] for index in indices.tolist()])
+
+
+def _outcomes(ready: SetUp, indices: np.ndarray) -> dict[int, str]:
+    """By dataset index, the label and the prediction in words. Empty unless each example has one class or number."""
+    task, classes = ready.task, dict(enumerate(ready.groups.info.class_names))
+
+    def text(value: float) -> str:
+        if task.targets == "number":
+            return f"{value:.4g}"
+        return classes.get(int(value), str(value)) if value >= 0 else "no label"
+
+    def describe(private: PrivateModel, batch: Batch) -> list[str]:
+        observer = observed(private, Focus(task.readout), batch)
+        scores = task.observe(observer, task.columns_of(ready.sample, batch)).scores
+        pairs = zip(scores["label"].tolist(), scores["predicted"].tolist(), strict=True)
+        return [f"{text(label)}, predicted {text(predicted)}" for label, predicted in pairs]
+
+    return run_by_index(ready, indices, describe) if task.targets in ("class", "number") else {}
 
 
 class KeptInputs:

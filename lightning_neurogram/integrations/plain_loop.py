@@ -1,5 +1,6 @@
 """`Monitor`, which drives a run from the user's own training loop, and the `Host` for such a loop."""
 
+import inspect
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -12,7 +13,7 @@ from torch import Tensor, distributed, nn
 from lightning_neurogram.capture.model.recording import RecordedHarness, training_batch
 from lightning_neurogram.capture.model.runner import Harness, Runner
 from lightning_neurogram.capture.ranks import Ranks
-from lightning_neurogram.errors import NeurogramError, check_count, log, warn
+from lightning_neurogram.errors import NeurogramError, check_choice, check_count, log, warn
 from lightning_neurogram.integrations.lightning_module import harness_and_data, is_a
 from lightning_neurogram.integrations.torch_internals import eager, is_compiled, is_sharded
 from lightning_neurogram.monitor.host import HostData, Moment
@@ -78,6 +79,8 @@ class Monitor:
     """
 
     def __init__(self, model: nn.Module, log_dir: str | PathLike[str], **arguments: Any) -> None:
+        for name in arguments:
+            check_choice("argument", name, inspect.signature(Settings.of).parameters)
         settings = Settings.of(**arguments)
         if not isinstance(model, nn.Module):
             raise NeurogramError(

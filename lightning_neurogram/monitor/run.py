@@ -339,7 +339,9 @@ class RunMonitor:
         measured: PruningCurves | str = reason or "measuring it failed; see the log."
         if ready and not reason:
             with self._guarded("the cost of pruning"):
-                measured = measure_pruning_cost(ready, self.clock)
+                findings = self.recorder.last.profiles.findings if self.recorder and self.recorder.last else None
+                problems = self.ranks.broadcast([one.kind for one in findings or () if one.is_problem])
+                measured = measure_pruning_cost(ready, self.clock, problems)
                 self._with_recorder(lambda recorder: recorder.record_pruning(measured))
         return measured if isinstance(measured, str) else ""
 
@@ -364,9 +366,7 @@ class RunMonitor:
         self.recorder.problem_log.log_summary(last, moment.step, self._training.is_usable or not self.host.is_fit)
         stored, mapped = f"{count} snapshot{'s' * (count != 1)}", last.profiles.table.map_counts
         if mapped is not None:
-            stored += (
-                f" (the last of {last.profiles.counts.sum()} examples, its aligned feature maps of {mapped.sum()})"
-            )
+            stored += f" (the last used {last.profiles.counts.sum():,} examples, and {mapped.sum():,} for alignment)"
         log.info(f"Neurogram: stored {stored}; took {self.clock.spent:.1f} s. {self.how_to_see()}")
 
     def _with_recorder(self, work: Callable[[Recorder], None]) -> None:

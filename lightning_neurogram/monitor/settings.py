@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from lightning_neurogram.capture.request import Request
-from lightning_neurogram.errors import NeurogramError, check_count
+from lightning_neurogram.errors import NeurogramError, check_count, check_flag
 from lightning_neurogram.layouts.methods import LayoutMethod, check_layout
 from lightning_neurogram.monitor.schedule import ADAPTIVE
 from lightning_neurogram.options import Options, Views
@@ -52,6 +52,7 @@ class Settings:
     ) -> "Settings":
         check_layout(layout)
         check_task(task)
+        check_flag("strict", strict)
         if every_n_epochs is not None:
             check_count("every_n_epochs", every_n_epochs)
         if every_n_steps not in (None, ADAPTIVE):

@@ -13,7 +13,12 @@ from lightning_neurogram.profiling.set_up import SetUp
 
 
 def read_by_index(set_up: SetUp, indices: np.ndarray, read: Callable[[Any], list]) -> dict[int, Any]:
-    """By dataset index, that example's entry in the list that `read` returns for a prepared batch.
+    """As `run_by_index`, for a function that needs only the batch, as the validation step would get it."""
+    return run_by_index(set_up, indices, lambda private, batch: read(private.prepare(batch)))
+
+
+def run_by_index(set_up: SetUp, indices: np.ndarray, work: Callable[[PrivateModel, Batch], list]) -> dict[int, Any]:
+    """By dataset index, that example's entry in the list that `work` returns for a copy of the model and a batch.
 
     Of a stream, only the batches that were kept can be read. Indices that are not found are left out.
     """
@@ -22,7 +27,7 @@ def read_by_index(set_up: SetUp, indices: np.ndarray, read: Callable[[Any], list
     def scan(private: PrivateModel) -> None:
         def note(batches: list[Batch]) -> None:
             for batch in (one for one in batches if np.isin(one.indices, indices).any()):
-                found.update(zip(batch.indices.tolist(), read(private.prepare(batch)), strict=True))
+                found.update(zip(batch.indices.tolist(), work(private, batch), strict=True))
 
         if source is None:
             note(set_up.sample.kept_batches)

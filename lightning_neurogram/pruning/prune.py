@@ -149,7 +149,8 @@ def _summary(pruner: Pruner, smaller: nn.Module) -> str:
     fewer = pruner.operations.whole / max(pruner.operations.of(smaller), 1e-9)
     faster = pruner.sample.first(lambda batch: times_as_fast(pruner.outputs, smaller, batch))
     return (
-        f"Neurogram: the pruned model takes {fewer:.2f} times fewer operations, ran {faster:.1f} times as fast on one "
-        f"batch, and has {count_parameters(smaller):,} of {count_parameters(whole):,} parameters. "
+        f"Neurogram: the pruned model takes {fewer:.2f} times fewer operations, "
+        f"and has {count_parameters(smaller):,} of {count_parameters(whole):,} parameters. "
+        f"Timed on one batch, it took {1 / faster:.0%} of the original's time. "
         f"Kept: {shortlist(sizes, 30)}. Left alone: {by_reason(pruner.left_alone)}."
     )

@@ -81,7 +81,7 @@ class ExampleTable(Mapping[str, np.ndarray]):
 
         Args:
             group: The group's name, as in `Profiles.groups`.
-            grouping: The grouping that it belongs to. By default the first.
+            grouping: The grouping that it belongs to. By default the first, or the one chosen with `Profiles.by`.
 
         Raises:
             NeurogramError: If there is no such group or grouping.

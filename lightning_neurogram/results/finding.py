@@ -54,8 +54,9 @@ class Finding:
         advice: What to try.
         layer: The layer whose maps show it, if any.
         groups: The names of the groups that it is about. For label errors, the true class and then the class that was
-            given instead. For a metadata group, the field and then its value.
-        figures: The numbers in `evidence`, by name.
+            given instead. For a metadata group, the field and then its value; but if the field is not in the run's
+            `groups`, its values stay out of the logs, and this names an example that has the value.
+        figures: Its main numbers, such as "accuracy" or "share". Which ones there are depends on the kind.
         severity: A "problem" is something to act on before trusting the run. A "note" is context.
         examples: Up to 1,000 indices into the held-out dataset, the clearest cases first. Pass them to `plot_examples`
             or `ExampleTable.select`.

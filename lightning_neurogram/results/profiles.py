@@ -317,7 +317,11 @@ class Profiles(Mapping[str, LayerProfile]):
     @property
     def examples(self) -> ExampleTable | None:
         """The model's results on each example behind these profiles. For a stored run, use `Run.examples`."""
-        return self.diagnosis.examples
+        table = self.diagnosis.examples
+        if table is None or self.grouping not in table.members:
+            return table
+        members = {self.grouping: table.members[self.grouping], **table.members}  # `of_group` defaults to the first.
+        return ExampleTable(table, table.class_names, members, table.inputs)
 
     @property
     def training(self) -> "Profiles | None":

@@ -95,6 +95,8 @@ class Run:
                 )
             return last
         if step not in self._stored:
+            if isinstance(step, int) and step < 0:
+                raise KeyError(f"A run is indexed by training step. To count from the end, use run[run.steps[{step}]].")
             raise UnknownName("step", step, self.steps)
         return self._read(step, maps and [step] == self.steps[-1:], only)
 
@@ -277,5 +279,6 @@ def _only_log_folder_below(folder: Folder) -> Folder:
             return found[0]
         level = [child for parent in level for child in parent.folders()]
     raise NeurogramError(
-        f"Found no Neurogram run in {folder.url}. Pass the log_dir of the TensorBoard logger, or else the first."
+        f"Found no Neurogram run in {folder.url}, or up to {_LEVELS_TO_SEARCH - 1} folders below it. "
+        "Pass the logger's log_dir, such as lightning_logs/version_0."
     )

@@ -40,7 +40,9 @@ KINDS: dict[type, type[BoundTask]] = {
 
 
 def check_task(task: Any) -> None:
-    if task is not None and (not isinstance(task, Task) or isinstance(task, type)):
+    if isinstance(task, type):
+        raise NeurogramError(f"task must be an object, not a class. Did you mean task={task.__name__}()?")
+    if task is not None and not isinstance(task, Task):
         raise NeurogramError(f"task must be an object with forward and targets, not {task!r}. {ADAPTER_HELP}")
 
 

@@ -18,6 +18,7 @@ class Task(Protocol):
     - `lengths(batch)` returns each example's unpadded length, [examples], or a mask that is true where the input is
       not padding, [examples, steps].
     - `metadata(batch)` returns a dict of columns with one value per example. Each key can be passed as `groups=`.
+      They replace the batch's own fields.
 
     Example:
         >>> from lightning_neurogram import compute_profiles, demo

@@ -83,7 +83,7 @@ def input_treatment(layer: LayerProfile) -> str:
 
 def meaning(layer: LayerProfile) -> str:
     """What the colours of a layer's maps stand for, for the legend."""
-    return "activation less the average" if layer.baseline.any() else "activation"
+    return "activation minus the average" if layer.baseline.any() else "activation"
 
 
 def map_page(layer: LayerProfile, subtitle: str, step: int | None, views: Views) -> MapPage:

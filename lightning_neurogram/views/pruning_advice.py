@@ -19,7 +19,7 @@ def verdict(curves: PruningCurves) -> str:
         )
     cheaper = f" and {best.speedup:.1f} times fewer operations" if best.speedup else ""
     return (
-        f"{_share(curves, best)} can go, by {best.method}, for {_cost(curves, best)}. "
+        f"{_share(curves, best)} can go for {_cost(curves, best)} (method: {best.method}). "
         f"That leaves {best.parameters:,} of {curves.parameters:,} parameters{cheaper}."
     )
 
@@ -98,8 +98,8 @@ def _share(curves: PruningCurves, point: Pruned) -> str:
 def _cost(curves: PruningCurves, point: Pruned) -> str:
     measure = curves.measure
     cost = measure.cost_text(measure.cost(curves.score, point.score), point.margin)
-    where = f", on {curves.examples:,} examples that did not choose them" if curves.examples else ""
-    return f"{cost}: {measure.name} {measure.text(point.score)} from {measure.text(curves.score)}{where}"
+    where = f", on {curves.examples:,} separate examples" if curves.examples else ""
+    return f"{cost}: {measure.name} {measure.text(point.score)} instead of {measure.text(curves.score)}{where}"
 
 
 def _call_to_measure(info: RunInfo | None, folder: str | None) -> str:

@@ -20,7 +20,7 @@ class Scripted(Lit):
         return 0 * self.loss(batch)
 
 
-def test_the_adaptive_schedule_and_the_filmstrip_follow_the_change():
+def test_the_adaptive_schedule_and_the_filmstrip_follow_the_change(ample_time):
     def upheaval(step, weights):
         if 100 <= step < 200:
             weights.mul_(0.995).add_(0.01 * torch.randn_like(weights))

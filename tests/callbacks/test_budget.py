@@ -61,7 +61,7 @@ def test_with_as_much_held_out_as_training_data_every_epoch_gets_a_snapshot(mete
     assert sum("fewer examples" in line for line in said) == (not watched)
     last, whole, few = stored[60], compute_profiles(metered, data), compute_profiles(metered, data, None, "label", 12)
     assert (last.counts.tolist(), last.table.map_counts.tolist()) == ([150] * 3, [12] * 3)
-    assert any("its aligned feature maps of 36" in line for line in said)
+    assert any("and 36 for alignment" in line for line in said)
     assert "of 450 examples, with feature maps of 36" in repr(last)
     np.testing.assert_allclose(last["net.2"].values, whole["net.2"].values, atol=1e-5)
     np.testing.assert_allclose(last["net.2"].nap, few["net.2"].nap, atol=1e-5)

@@ -1,4 +1,5 @@
 import random
+import warnings
 
 import numpy as np
 import pytest
@@ -150,3 +151,15 @@ def test_saliency_passes_through_an_rnn_in_eval_mode(accelerator):
     aligned = fit(model=model, accelerator=accelerator, devices=1)[1][5]["net.conv.relu"].nap
     assert not np.allclose(aligned, compute_profiles(model, images(), align=False)["net.conv.relu"].nap, atol=1e-3)
     assert torch.backends.cudnn.enabled
+
+
+def test_replays_do_not_repeat_the_users_warnings():
+    class Complaining(Lit):
+        def forward(self, x):
+            warnings.warn("once is enough", stacklevel=1)
+            return self.net(x)
+
+    compute_profiles(Complaining(), images())  # Importing a library may reset the record of warnings.
+    with warnings.catch_warnings(record=True, action="default") as shown:
+        compute_profiles(Complaining(), DataLoader(images(), 5))
+    assert [str(one.message) for one in shown].count("once is enough") == 1

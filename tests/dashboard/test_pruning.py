@@ -38,7 +38,8 @@ def test_from_the_list_to_a_smaller_model_with_the_stated_accuracy(site, ample_t
     going, margin, stated, whole = map(
         float,
         re.search(
-            r"(\d+) of 18 .* \u00b1 (\S+) points: accuracy (\S+)% from (\S+)%", tab.locator("#advice").inner_text()
+            r"(\d+) of 18 .* \u00b1 (\S+) points: accuracy (\S+)% instead of (\S+)%",
+            tab.locator("#advice").inner_text(),
         ).groups(),
     )
     rows = tab.locator("#removable tr").all_inner_texts()

@@ -116,7 +116,7 @@ def test_each_view_and_the_way_from_a_finding_to_its_evidence(page, url, logs):
     tab.get_by_role("img", name="distances").click(position={"x": 50, "y": 10})
     expect(tab.locator("figcaption b").last).to_have_text("difference")
     tab.get_by_role("button", name="Pruning").click()
-    expect(tab.locator("#view")).to_contain_text("can go, by redundancy, refitted, for")
+    expect(tab.locator("#view")).to_contain_text("(method: redundancy, refitted)")
     tab.get_by_role("button", name="Findings").click()
     tab.locator("article", has_text="dead or unused").get_by_role("button").click()
     expect(tab.locator("#selection h2")).to_have_text(f"{len(unused.units)} selected")

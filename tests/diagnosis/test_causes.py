@@ -9,7 +9,7 @@ from torch import nn
 from torch.nn import functional as F
 from torch.utils.data import DataLoader, TensorDataset, default_collate
 
-from lightning_neurogram import Monitor, NeurogramError, NeurogramWarning, load_run
+from lightning_neurogram import Monitor, NeurogramError, NeurogramWarning, Views, load_run
 from lightning_neurogram.monitor import budget
 from tests.diagnosis.fits import CLASSES, callback, fitted, network, problems, table
 from tests.programs import diagnosis
@@ -287,3 +287,21 @@ def test_two_processes_find_what_one_would():
     np.testing.assert_array_equal(run.examples["label"], table(601, 2)[1])
     assert run[run.steps[-1]].training.counts.sum() == 1000
     assert output.count("problem at step") == 3
+
+
+@pytest.mark.parametrize("is_one_site", [True, False])
+def test_labels_that_seem_wrong_in_one_weak_group_only_are_its_symptom(is_one_site):
+    inputs, labels = table(1800, 2)
+    sites = torch.arange(1800) % 3
+    labels[(sites == 1) & (labels == 1)] = 0
+    if not is_one_site:
+        labels[(labels == 1) & (torch.arange(1800) % 2 == 0)] = 0
+    run = fitted((*table(1000, 1), sites[:1000]), (inputs, labels, sites), max_epochs=8)
+    assert problems(run)[0] == ("weak_group" if is_one_site else "held_out_labels")
+    assert any("labels seem wrong" in one for one in run.findings[0].symptoms) == is_one_site
+
+
+def test_a_model_with_a_shortcut_gets_no_advice_to_prune(said):
+    run = fitted(marked(), watcher=callback(views=Views()))
+    assert (problems(run), run.pruning) == (["shortcut"], None)
+    assert any("unmeasured: the run's problem" in line for line in said)

@@ -148,3 +148,19 @@ def test_what_a_run_says_of_itself_quotes_no_exception():
     run = fit(Neurogram(every_n_epochs=1), Fussy(mlp()), (DataLoader(images(40), 8), DataLoader(images(), 20)))[1]
     assert any(line.startswith("Training examples are not compared") for line in run.info.remarks)
     assert "Jane" not in json.dumps(json.loads(Path(run.folder.path, "info.json").read_text()))
+
+
+def test_examples_are_titled_with_their_label_and_prediction():
+    inputs = torch.rand(40, 3, generator=torch.Generator().manual_seed(0))
+    for outputs, targets, text in [(3, torch.arange(40) % 3, str), (1, inputs.sum(1, keepdim=True), "{:.4g}".format)]:
+        model = Lit(nn.Sequential(nn.Linear(3, 4), nn.ReLU(), nn.Linear(4, outputs)))
+        if outputs == 1:
+            model = Regressing(model.net)
+        predicted = model(inputs).argmax(1) if outputs > 1 else model(inputs)
+        titles = {f"#{n}: {text(targets[n].item())}, predicted {text(predicted[n].item())}" for n in (38, 7)}
+        assert titles <= set(words_in(plot_examples(model, TensorDataset(inputs, targets), [38, 7])))
+
+
+class Regressing(Lit):
+    def loss(self, batch):
+        return nn.functional.mse_loss(self(batch[0]), batch[1])

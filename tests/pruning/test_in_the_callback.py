@@ -43,7 +43,7 @@ def test_the_log_the_tags_and_the_csv_give_one_answer(ample_time, said):
     assert (list(run[57]), len(units) > 50, curves.within().method) == (["net.2"], True, "redundancy, refitted")
     assert listed(run) == [("net.2", unit) for unit in units]
     verdict = line.removeprefix("Neurogram: ").partition(" To remove")[0]
-    assert re.match(rf"{len(units)} of 60 hidden units \(\d+%\) can go, .* for -?\d.\d \u00b1 \d.\d points", verdict)
+    assert re.match(rf"{len(units)} of 60 hidden units \(\d+%\) can go for -?\d.\d \u00b1 \d.\d points", verdict)
     assert text(trainer).startswith(verdict)
     assert f'prune(model, data, remove={{"net.2": {units}}})' in text(trainer)
     assert follow(line, model, data[1]).net[1].out_features == 60 - len(units)

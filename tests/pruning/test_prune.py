@@ -204,7 +204,7 @@ def test_a_speedup_is_reached_with_no_more_than_it_takes_and_reported(criterion,
     smaller = prune(model, DATA, speedup=3, criterion=criterion, refit=False)
     before, after = (sum(layer.weight.numel() for layer in one[1::2]) for one in (model, smaller))
     assert 3 <= before / after < 3.4
-    assert f"takes {before / after:.2f} times fewer operations, ran " in said[-1]
+    assert f"takes {before / after:.2f} times fewer operations, and has " in said[-1]
 
 
 def test_distillation_mends_what_a_linear_refit_cannot():

@@ -58,7 +58,7 @@ class Field:
 
     def __str__(self) -> str:
         if self.is_late:
-            return "a tensor of the loop"
+            return "a tensor that the loop uses after calling the model"
         column = "" if self.column is None else f"[:, {self.column}]"
         offset = f" {'+' if self.offset > 0 else '-'} {abs(self.offset)}" if self.offset else ""
         return f"batch{''.join(f'[{key!r}]' for key in self.path)}{column}{offset}"

@@ -111,7 +111,8 @@ class Examples:
         labels: The class numbers; negative where the label is missing.
         targets: [examples, classes], for one-hot, soft or multi-label targets; negative where an entry is missing.
         multilabel: Whether an example can have several labels.
-        metadata: For each metadata field, the index of the example's value in `SampleInfo.metadata[field]`.
+        metadata: For each metadata field that the run is grouped by, the index of the example's value in
+            `SampleInfo.metadata[field]`. Other fields are in `batch`.
         batch: The batch as the validation step gets it, after the transfer hooks.
         has_blank: Whether the last column of `probabilities` is CTC's blank, which is not a group.
         decisions: The predicted classes, if they do not come from the argmax of `probabilities`.

@@ -1,5 +1,6 @@
 """The `Grouping` protocol and the basic groupings. Each gives a weight for every pair of an example and a group."""
 
+import reprlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, runtime_checkable
@@ -297,7 +298,12 @@ def checked_members(grouping: Grouping, examples: Examples, groups: int) -> Memb
     """Calls `assign` on a grouping with that many groups. It may be the user's, so the result is checked."""
     assignment = grouping.assign(examples)
     if not isinstance(assignment, Members):
-        assignment = torch.as_tensor(assignment, device=examples.indices.device)
+        try:
+            assignment = torch.as_tensor(assignment, device=examples.indices.device)
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise NeurogramError(
+                f"The grouping {grouping.name!r} must give group numbers or weights, not {reprlib.repr(assignment)}."
+            ) from error
         if problem := _problem_with(assignment, len(examples.indices), groups):
             raise NeurogramError(f"The grouping {grouping.name!r} has {groups} groups, and gave {problem}.")
     return Members.of(assignment)
@@ -306,6 +312,8 @@ def checked_members(grouping: Grouping, examples: Examples, groups: int) -> Memb
 def _problem_with(assignment: Tensor, examples: int, groups: int) -> str | None:
     if assignment.shape not in [(examples,), (examples, groups)]:
         return f"the shape {list(assignment.shape)} for {examples} examples"
+    if assignment.ndim == 1 and assignment.is_floating_point() and (assignment != assignment.round()).any():
+        return "a group number that is not whole; weights have the shape [examples, groups]"
     if assignment.ndim == 1 and assignment.max() >= groups:
         return f"the group number {assignment.max()}"
     if assignment.ndim == 2 and not (assignment >= 0).all():

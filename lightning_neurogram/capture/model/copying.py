@@ -13,6 +13,7 @@ import multiprocessing.connection
 import multiprocessing.process
 import multiprocessing.queues
 import queue
+import re
 import socket
 import subprocess
 import threading
@@ -21,7 +22,7 @@ import weakref
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from enum import Enum
 from functools import cache, partial
 from pathlib import Path, PurePath
@@ -34,7 +35,7 @@ from types import (
     SimpleNamespace,
     WrapperDescriptorType,
 )
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
@@ -267,8 +268,7 @@ def on_private_copies(work: Callable[[Copier], T], keeps_connections: bool = Fal
     """
 
     def attempt(shares_large: bool) -> T:
-        with OutsideState() as outside, warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+        with OutsideState() as outside, _without_read_only_warning():
             copier = Copier(shares_large, keeps_connections, outside.remember)
             with copier.files, copier.guard:
                 return work(copier)
@@ -281,6 +281,22 @@ def on_private_copies(work: Callable[[Copier], T], keeps_connections: bool = Fal
         if "read-only" not in str(error):
             raise
     return attempt(shares_large=False)
+
+
+@contextmanager
+def _without_read_only_warning() -> Iterator[None]:
+    """Silences torch about the shared arrays, which are read-only on purpose.
+
+    `warnings.catch_warnings` would make Python forget which warnings it has shown, and repeat them at each batch.
+    """
+    ignored = ("ignore", re.compile("The given NumPy array is not writable"), UserWarning, None, 0)
+    filters = cast(list, warnings.filters)
+    filters.insert(0, ignored)
+    try:
+        yield
+    finally:
+        with suppress(ValueError):  # The user's code may have reset the filters.
+            filters.remove(ignored)
 
 
 def copied(value: T) -> T:

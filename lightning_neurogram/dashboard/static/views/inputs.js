@@ -19,8 +19,8 @@ export async function inputProfiles(scene, { step, limit, caption, counts, pictu
   });
   const hasColours = pictures.some((one) => one?.shape[0] === 3);
   const key = hasColours
-    ? note("Each colour channel less the average. Grey is the average.")
-    : legend(around(limit), "input less the average");
+    ? note("Each colour channel minus the average. Grey is the average.")
+    : legend(around(limit), "input minus the average");
   const nodes = [
     ...pager,
     key,
