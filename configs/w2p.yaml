@@ -5,6 +5,7 @@ model:
   init_args:
     convolutions: [[256, 48], [256, 7], [256, 7], [256, 7], [256, 7], [256, 7], [256, 7], [256, 7], [256, 7],
                    [2048, 32], [2048, 1]]
+    reference_fan_in: 256
 data:
   targets: phones
 trainer:

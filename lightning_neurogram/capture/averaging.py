@@ -123,7 +123,7 @@ def _layer_profile(
         maps, map_error = _feature_maps(layer, table, map_sums, options.normalise)
         if layer.masked or options.aggregate != "mean":
             values = _one_value_per_unit(maps, options)
-    rare &= ~dead & (highest[1] > 0)
+    rare &= ~dead & (highest[1] > 0) & table.filled.any()  # A CTC model may predict nothing but blanks.
     maps = maps if layer.canvas.size else None
     return LayerProfile(
         layer.name, table, values, activity, baseline, dead, rare, error, maps, summed, layer.spectrogram,

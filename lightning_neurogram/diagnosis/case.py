@@ -15,6 +15,7 @@ Reason = Literal["optimizer", "gradients", "updates"]
 
 _MOST_EXAMPLES = 1000  # That one finding lists.
 _FIRST_STEPS, _STEPS_FOR_A_PLATEAU = 100, 2000
+_EARLY_PLATEAU = 1000  # Steps.
 _STILL_FALLING = 0.85  # The held-out loss is still falling if it is under this share of the `earlier` one.
 
 
@@ -91,6 +92,11 @@ class Case:
         now = self.trend[-1]
         is_late = (now.epoch >= 2 and now.step >= _FIRST_STEPS) or now.step >= _STEPS_FOR_A_PLATEAU
         return is_late and not now.scores.loss < _STILL_FALLING * self.earlier.scores.loss
+
+    @property
+    def may_be_on_early_plateau(self) -> bool:
+        """Whether a stall may still pass. CTC models and segmenters predict only blanks or background for a while."""
+        return self.held_out.targets == "positions" and not self.is_last and self.points[-1].step < _EARLY_PLATEAU
 
     def examples(self, among: np.ndarray, by: np.ndarray | None = None) -> list[int]:
         """Dataset indices for `Finding.examples`: the outcomes in the mask `among`, by descending `by` or loss."""

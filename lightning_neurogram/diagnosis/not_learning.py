@@ -20,8 +20,6 @@ def not_learning(case: Case) -> Iterator[Finding]:
     now, then = case.trend[-1], case.earlier
     steps_with_epochs, steps_without = (50, 200) if case.is_last else (150, 1000)
     is_late = (now.epoch >= 2 and now.step >= steps_with_epochs) or now.step >= steps_without
-    # CTC models and segmenters predict only blanks or background for a while.
-    may_be_on_early_plateau = case.held_out.targets == "positions" and now.step < 1000
     separations = [point.layers[case.deepest].separation for point in (then, now) if case.deepest in point.layers]
     is_falling = now.scores.loss < 0.99 * then.scores.loss
     is_improving = (
@@ -34,7 +32,7 @@ def not_learning(case: Case) -> Iterator[Finding]:
         name: one.separation for name, one in now.layers.items() if one.separation >= chance + CLEAR_SEPARATION
     }
     in_training = _training_separation(case, separating)
-    if in_training is None and (not is_late or (not case.is_last and (is_improving or may_be_on_early_plateau))):
+    if in_training is None and (not is_late or (not case.is_last and is_improving) or case.may_be_on_early_plateau):
         return
     layer = next(reversed(separating), None)
     evidence = f"{both_scores_text(case)} " if case.training else f"It has {score_text(case, now.scores.error)}. "

@@ -8,6 +8,7 @@ from scipy import linalg, optimize
 from lightning_neurogram.analysis.evidence import Activations
 
 _FEWEST_PER_GROUP, _MOST_GROUPS = 4, 100
+_FEWEST_FOR_A_RANK = 100
 _LEAST_RELATIVE_SPREAD = 0.005  # Examples that differ by less than this share of their mean count as identical.
 _MOST_EVALUATIONS, _DAMPING = 16, 0.2
 
@@ -17,14 +18,21 @@ def measures(rows: Activations, most_rows: int, layers: Sequence[str] | None = N
     sizes = np.bincount(rows.groups[rows.groups >= 0])
     grouped = np.flatnonzero(np.isin(rows.groups, np.argsort(-sizes, kind="stable")[:_MOST_GROUPS]))
     chosen = grouped if len(grouped) >= _FEWEST_PER_GROUP else np.arange(len(rows))
-    if len(chosen) > most_rows:
-        chosen = np.sort(np.random.default_rng(0).choice(chosen, most_rows, replace=False))
+    chosen = _at_most(most_rows, chosen)
+    # A few rows have a low rank whatever the layer does, as when a CTC model predicts hardly anything but blanks.
+    are_few = len(grouped) < min(_FEWEST_FOR_A_RANK, len(rows) / 2)
+    of_any_group = _at_most(most_rows, np.arange(len(rows))) if are_few else chosen
     groups, is_first = np.unique(rows.groups[chosen], return_inverse=True)[1], rows.halves[chosen] > 0
     found = {}
     for name in (layers or rows.sketches) if len(chosen) > 1 else ():
         layer = StandardisedLayer(rows.sketches[name][chosen])
-        found[name] = {"effective_rank": layer.effective_rank, "separation": layer.separation(groups, is_first)}
+        rank = (StandardisedLayer(rows.sketches[name][of_any_group]) if are_few else layer).effective_rank
+        found[name] = {"effective_rank": rank, "separation": layer.separation(groups, is_first)}
     return found
+
+
+def _at_most(count: int, rows: np.ndarray) -> np.ndarray:
+    return rows if len(rows) <= count else np.sort(np.random.default_rng(0).choice(rows, count, replace=False))
 
 
 class StandardisedLayer:

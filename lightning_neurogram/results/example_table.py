@@ -29,6 +29,7 @@ class ExampleTable(Mapping[str, np.ndarray]):
     - "confidence": The probability of the predicted class.
     - "loss": The cross-entropy, or a regression's squared error. The mean, if there are frames, pixels or tokens.
     - "error": 1 for a wrong prediction and 0 for a right one, averaged likewise. For a regression, the absolute error.
+      For CTC, the utterance's symbol error rate, up to 1.
     - "doubt": The higher it is, the likelier the label is wrong. It is like the loss, but averaged over the snapshots.
     - A column of text for each metadata field that was used as a grouping.
 

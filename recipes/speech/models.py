@@ -50,10 +50,13 @@ class AcousticModel(LightningModule):
     def test_step(self, batch: Batch, batch_idx: int) -> None:
         self.validation_step(batch, batch_idx)
 
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        return [{"params": [parameter for parameter in self.parameters() if parameter.requires_grad]}]
+
     def configure_optimizers(self) -> Any:
         """Adam, with a warm-up over a tenth of the steps and a linear decay over the second half."""
         rate, steps = self.hparams["learning_rate"], int(self.trainer.estimated_stepping_batches)
-        optimizer = torch.optim.Adam([parameter for parameter in self.parameters() if parameter.requires_grad], rate)
+        optimizer = torch.optim.Adam(self.parameter_groups(), rate)
         falling = torch.optim.lr_scheduler.LambdaLR(
             optimizer, lambda step: min(10 * (step + 1) / steps, 1, 2 - 2 * step / steps)
         )
@@ -70,6 +73,8 @@ class Wav2Letter(AcousticModel):
         learning_rate: At its highest.
         pretrained: A checkpoint, or a recipe's log folder, whose layers this model starts from as far as they fit.
         freeze: Keep the "pretrained" layers, or all "batch_norms", as they are.
+        reference_fan_in: If given, a convolution with n times this many weights per filter gets 1/n of the learning
+            rate. Adam moves every weight equally far, so at one rate a few steps overwrite a wide layer's output.
     """
 
     def __init__(
@@ -80,6 +85,7 @@ class Wav2Letter(AcousticModel):
         learning_rate: float = 1e-3,
         pretrained: str | None = None,
         freeze: Literal["pretrained", "batch_norms"] | None = None,
+        reference_fan_in: int | None = None,
     ) -> None:
         super().__init__()
         self.save_hyperparameters()
@@ -115,6 +121,13 @@ class Wav2Letter(AcousticModel):
         self._frozen = {"pretrained": copied, "batch_norms": norms, None: []}[freeze]  # type: ignore[assignment]
         for module in self._frozen:
             module.requires_grad_(False)
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        [everything], reference = super().parameter_groups(), self.hparams["reference_fan_in"]
+        if reference is None:
+            return [everything]
+        rate = self.hparams["learning_rate"]
+        return [{"params": [one], "lr": rate * min(reference / one[0].numel(), 1)} for one in everything["params"]]
 
     def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
         for module in self._frozen:  # Or their running statistics would still move.

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+import torchaudio
 from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
@@ -20,6 +21,7 @@ from lightning_neurogram import (
     compute_profiles,
     evaluate_alignment,
 )
+from lightning_neurogram.tasks.frames.labels import edit_distance
 from tests.capture.test_profiles import centred
 from tests.support import Lit, assert_same_profiles, events, fit, words_in
 
@@ -251,3 +253,8 @@ def test_a_model_that_predicts_only_blanks(windows, ample_time):
 def test_misuse_is_named(model, settings, message):
     with pytest.raises(NeurogramError, match=message):
         compute_profiles(model, loader(), **settings)
+
+
+@given(*[st.lists(st.integers(0, 3), max_size=9)] * 2)
+def test_the_edit_distance_is_torchaudios(said, heard):
+    assert edit_distance(np.array(said, int), np.array(heard, int)) == torchaudio.functional.edit_distance(said, heard)

@@ -305,3 +305,41 @@ def test_a_model_with_a_shortcut_gets_no_advice_to_prune(said):
     run = fitted(marked(), watcher=callback(views=Views()))
     assert (problems(run), run.pruning) == (["shortcut"], None)
     assert any("unmeasured: the run's problem" in line for line in said)
+
+
+class Speller(Lit):
+    """CTC on symbols that last three frames. If `is_stuck`, training leaves its hidden layer with rank 1."""
+
+    def __init__(self, is_stuck):
+        torch.manual_seed(0)
+        super().__init__(nn.Sequential(nn.Conv1d(13, 48, 3, padding=1), nn.ReLU(), nn.Conv1d(48, 13, 1)))
+        self.is_stuck = is_stuck
+
+    def loss(self, batch):
+        lengths = torch.ones(len(batch[0]), dtype=torch.long)
+        return F.ctc_loss(self(batch[0]).log_softmax(1).permute(2, 0, 1), batch[1], 40 * lengths, 8 * lengths)
+
+    def on_train_batch_end(self, *_):
+        if self.is_stuck:
+            self.net[0].weight.data[:] = torch.linspace(0, 0.1, 48)[:, None, None]
+            self.net[0].bias.data.zero_()
+
+
+def spelling(count, seed):
+    generator = torch.Generator().manual_seed(seed)
+    texts = torch.randint(1, 13, (count, 8), generator=generator)
+    frames = (texts[..., None] * torch.tensor([0, 1, 1, 1, 0])).flatten(1)
+    return 3 * F.one_hot(frames, 13).mT + torch.randn(count, 13, 40, generator=generator) / 2, texts
+
+
+@pytest.mark.parametrize("groups", ["label", "predicted"])
+@pytest.mark.parametrize("is_stuck", [True, False])
+def test_a_ctc_model_that_is_stuck_at_a_low_rank_has_collapsed(is_stuck, groups):
+    watcher = callback(groups=groups, every_n_epochs=2)
+    run = fitted(spelling(1000, 1), spelling(100, 2), Speller(is_stuck), watcher, max_epochs=8)
+    assert problems(run) == ["collapse"] * is_stuck
+    errors = [run[step].diagnosis.scores.error for step in (0, 160)]
+    assert errors[0] > 0.8
+    assert errors[1] > 0.8 if is_stuck else errors[1] < 0.1
+    if groups == "predicted":  # Nothing shows that it has forgotten anything, and it may yet leave the early plateau.
+        assert [problems(run, step) for step in run.steps[:-1]] == [[]] * 4

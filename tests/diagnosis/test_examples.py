@@ -14,6 +14,7 @@ from pytorch_lightning.loggers import TensorBoardLogger
 from sklearn.metrics import average_precision_score
 from torch.nn import functional as F
 from torch.utils.data import DataLoader, TensorDataset, default_collate
+from torchaudio.functional import edit_distance
 
 from lightning_neurogram import Neurogram, compute_profiles, load_run
 from lightning_neurogram.capture.data.batches import leaves_of
@@ -149,8 +150,9 @@ def test_a_speech_model_has_a_row_for_each_utterance():
     last, rows = run[2], run.examples
     assert (rows["index"].tolist(), run.findings[0].figures["count"]) == (list(range(6)), 6)
     np.testing.assert_allclose(last.training["net.3"].values, last["net.3"].values, atol=1e-5)
-    alone = compute_profiles(model, DataLoader(test_frames.utterances()[:1], collate_fn=test_frames.collate))
-    assert rows["error"][0] == pytest.approx(1 - np.average(np.nan_to_num(alone.table.accuracy), weights=alone.counts))
+    for error, one in zip(rows["error"], test_frames.utterances(), strict=True):
+        heard = model.net(one["features"]).argmax(0).unique_consecutive()
+        assert error == pytest.approx(min(edit_distance(one["targets"], heard[heard > 0]) / len(one["targets"]), 1))
     assert 0 < last["net.3"].separation <= 1
 
 

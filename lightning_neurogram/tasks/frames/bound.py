@@ -140,7 +140,7 @@ class BoundFrames(BoundTask):
     def meaning_of_scores(self) -> str:
         if not self.labelled or self.task.blank is None:
             return ""
-        return "That is of the frames that the transcript's alignment gives a symbol; a group's counts blanks too."
+        return "That is 1 minus the mean error rate of the decoded symbols. A group's accuracy is that of its frames."
 
     def remarks(self) -> list[str]:
         how = "windows around a sample of frames" if self.task.windows else "every frame, unaligned and unmasked"
@@ -177,6 +177,10 @@ class BoundFrames(BoundTask):
             "loss": mean_by_example(-logs.gather(2, forward.labels.clamp(min=0)[..., None])[..., 0], labelled),
             "error": mean_by_example((predicted != forward.labels).float(), spoken),
         }
+        if self.task.blank is not None and self.labelled:
+            # Not by frames: the alignment follows the predictions, so even an untrained model gets most frames right.
+            edits, symbols = forward.edits_and_symbols().T
+            scores["error"] = (edits / symbols).clamp(max=1).where(spoken.any(1), torch.nan)
         is_counted = spoken if self.labelled else forward.valid
         return Observed(
             self._parts(forward, columns), scores, partial(self._frames_for_findings, forward, columns, is_counted)
@@ -212,18 +216,14 @@ class BoundFrames(BoundTask):
         return forward.saliency(first, first)
 
     def tally(self, observer: Observer, columns: Columns) -> Tensor:
-        """[2]: the frames that are right and those with a label; for CTC, the symbols less the edits, and all."""
+        """[2]: the frames that are right and those with a label; for CTC, the symbols minus the edits, and all."""
         forward, blank = self.frame_pass(observer), self.task.blank
         if blank is None:
             examples = self.examples(forward, columns, *frames_in(forward, columns))
             _, right, labelled = examples.score_predictions(Members.of(examples.predicted))
             return torch.stack([(examples.weights * right).sum(), (examples.weights * labelled).sum()])
-        distance, errors, symbols = require("torchaudio.functional", "speech").edit_distance, 0, 0
-        for row in columns.weights.nonzero().flatten().tolist():
-            heard = forward.logits[row, forward.valid[row]].argmax(1).unique_consecutive()
-            errors += distance(forward.transcripts[row].tolist(), heard[heard != blank].tolist())
-            symbols += len(forward.transcripts[row])
-        return forward.logits.new_tensor([symbols - errors, symbols])
+        edits, symbols = forward.edits_and_symbols()[columns.weights != 0].sum(0)
+        return torch.stack([symbols - edits, symbols])
 
     def frame_pass(self, observer: Observer) -> FramePass:
         return FramePass(observer, self.task, self.axes, self.tracks)

@@ -65,6 +65,14 @@ class FramePass:
             return labels
         return frame_labels.forced_alignment(self.logits, self.valid.sum(1), self.transcripts, blank)
 
+    def edits_and_symbols(self) -> Tensor:
+        """For CTC, [utterances, 2]: the edits from the greedy decoding to the transcript, and the latter's length."""
+        pairs = []
+        for path, valid, said in zip(self.logits.argmax(2).cpu(), self.valid.cpu(), self.transcripts, strict=True):
+            heard = path[valid].unique_consecutive().numpy()
+            pairs.append((frame_labels.edit_distance(said.numpy(), heard[heard != self.task.blank]), len(said)))
+        return torch.tensor(pairs, dtype=torch.float32, device=self.logits.device)
+
     def steps_in(self, annotation: Tensor) -> tuple[Tensor, float]:
         """The step of an annotation over time at which each frame is centred, and the annotation's steps per frame."""
         steps, frames, track = annotation.shape[1], self.logits.shape[1], self.tracks.get(INPUT)

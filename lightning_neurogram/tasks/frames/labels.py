@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -33,6 +34,16 @@ def forced_alignment(logits: Tensor, frames: Tensor, transcripts: list[Tensor], 
             paths, _ = align(log_probabilities[None, row, :count].contiguous(), transcript[None], blank=blank)
             labels[row, :count] = paths[0]
     return labels.to(logits.device)
+
+
+def edit_distance(said: np.ndarray, heard: np.ndarray) -> int:
+    """Levenshtein's, a row at a time. torchaudio's loops over every pair of symbols, too slowly for each validation."""
+    steps = np.arange(len(heard) + 1)
+    row = steps
+    for symbol in said:
+        without_insertions = np.concatenate([row[:1] + 1, np.minimum(row[1:] + 1, row[:-1] + (heard != symbol))])
+        row = np.minimum.accumulate(without_insertions - steps) + steps
+    return int(row[-1])
 
 
 def check_symbols(labels: Tensor, symbols: int) -> None:
