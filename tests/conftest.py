@@ -54,9 +54,6 @@ def recipe(monkeypatch):
 
 @pytest.fixture
 def ample_time(monkeypatch):
-    """So that a busy machine does not decide what the callback does."""
-    from lightning_neurogram.monitor import budget
+    from tests.support import give_ample_time
 
-    for name, allowance in list(vars(budget).items()):
-        if isinstance(allowance, budget.Allowance) and name != "FOR_PRUNING_CURVES":
-            monkeypatch.setattr(budget, name, budget.Allowance(allowance.share, allowance.seconds + 20))
+    give_ample_time(monkeypatch.setattr)

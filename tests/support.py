@@ -20,6 +20,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from lightning_neurogram import Neurogram, load_run
 from lightning_neurogram.drawing.palette import diverging
+from lightning_neurogram.monitor import budget
 
 REPOSITORY = Path(__file__).parents[1]
 QUIET = {"enable_progress_bar": False, "enable_model_summary": False, "enable_checkpointing": False}
@@ -89,6 +90,13 @@ class Lit(pl.LightningModule):
 def loaders():
     """Five training steps an epoch."""
     return DataLoader(images(40, seed=1), 8, shuffle=True), DataLoader(images(), 16)
+
+
+def give_ample_time(set_attribute=setattr):
+    """So that a busy machine does not decide what the callback does."""
+    for name, allowance in list(vars(budget).items()):
+        if isinstance(allowance, budget.Allowance) and name != "FOR_PRUNING_CURVES":
+            set_attribute(budget, name, budget.Allowance(allowance.share, allowance.seconds + 20))
 
 
 def make_trainer(*callbacks, **settings):

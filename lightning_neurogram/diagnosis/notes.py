@@ -94,8 +94,8 @@ def small_sample(case: Case) -> Iterator[Finding]:
     yield Finding(
         "small_sample",
         f"The sample is too small for {len(noisy)} of {table.filled.sum()} groups: {shortlist(quoted(names), 5)}.",
-        f"With {count:.0f} examples each, split halves put their maps off by {error:.0%} of their own size.",
-        f"{remedy}: at least {count * (error / _WANTED_ERROR) ** 2:.0f} a group would bring that to "
+        f"With about {count:.0f} in each, their maps have a sampling error of {error:.0%}.",
+        f"{remedy}: at least {count * (error / _WANTED_ERROR) ** 2:.0f} examples per group would bring that to "
         f"{_WANTED_ERROR:.0%}, if the groups differ at all.",
         layer.name,
         names[:20],

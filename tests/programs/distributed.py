@@ -11,8 +11,7 @@ from torch import nn
 from torch.utils.data import DataLoader, DistributedSampler, IterableDataset, Subset, SubsetRandomSampler
 
 from lightning_neurogram import Neurogram, NeurogramError, NeurogramWarning, Views
-from lightning_neurogram.monitor import budget
-from tests.support import Lit, Tally, images, loaders, make_trainer
+from tests.support import Lit, Tally, give_ample_time, images, loaders, make_trainer
 
 HELD_OUT = images(61)  # The distributed sampler pads an odd number.
 GROUPS = ["label", "predicted"]
@@ -74,6 +73,9 @@ def fit(strategy, case, callbacks, held_out, model):
     trainer.fit(model, loaders()[0], held_out)
 
 
+if __name__ in ("__main__", "__mp_main__"):  # The second is a process of ddp_spawn.
+    give_ample_time()
+
 if __name__ == "__main__":
     warnings.simplefilter("always", NeurogramWarning)
     strategy, whole = sys.argv[1], DataLoader(HELD_OUT, 8)
@@ -89,7 +91,6 @@ if __name__ == "__main__":
         share = Subset(HELD_OUT, range(torch.distributed.get_rank(), 61, 2))
         own = DataLoader(share, 8, sampler=DistributedSampler(share, 1, 0, shuffle=False))
         fit(strategy, "own", [Neurogram()], own, Watched())
-        budget.FOR_PRUNING = budget.Allowance(0, 5)
         fit(strategy, "gathering", [Neurogram()], DataLoader(images(48), 8), Gathering())
         fit(strategy, "deserted", [Neurogram(every_n_steps=1)], DataLoader(images(48), 8), Gathering(fails_at=2))
         part = DataLoader(HELD_OUT, 8, sampler=SubsetRandomSampler(range(20, 61)))
