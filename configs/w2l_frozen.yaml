@@ -6,7 +6,9 @@ model:
     convolutions: [[256, 48], [256, 7], [256, 7], [256, 7], [256, 7], [256, 7], [256, 7], [256, 7], [256, 7],
                    [2048, 32], [2048, 1]]
     freeze: pretrained
-    reference_fan_in: 256
+    learning_rate: 0.003
+    reference_fan_in: 128
+    blank_prior: 0.75
 data:
   targets: letters
   leave_out: [arctic_a0438, arctic_a0439, arctic_b0311, arctic_b0391]  # Their transcripts have digits.

@@ -5,7 +5,9 @@ model:
   init_args:
     convolutions: [[256, 48], [256, 7], [256, 7], [256, 7], [256, 7], [256, 7], [256, 7], [256, 7], [256, 7],
                    [2048, 32], [2048, 1]]
-    reference_fan_in: 256
+    learning_rate: 0.003
+    reference_fan_in: 128
+    blank_prior: 0.75
 data:
   targets: phones
 trainer:

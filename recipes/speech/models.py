@@ -75,6 +75,8 @@ class Wav2Letter(AcousticModel):
         freeze: Keep the "pretrained" layers, or all "batch_norms", as they are.
         reference_fan_in: If given, a convolution with n times this many weights per filter gets 1/n of the learning
             rate. Adam moves every weight equally far, so at one rate a few steps overwrite a wide layer's output.
+        blank_prior: If given, the untrained model predicts the blank with this probability, whatever its input. A deep
+            stack otherwise uses its hidden layers to learn that constant, and then stalls for thousands of steps.
     """
 
     def __init__(
@@ -86,6 +88,7 @@ class Wav2Letter(AcousticModel):
         pretrained: str | None = None,
         freeze: Literal["pretrained", "batch_norms"] | None = None,
         reference_fan_in: int | None = None,
+        blank_prior: float | None = None,
     ) -> None:
         super().__init__()
         self.save_hyperparameters()
@@ -106,7 +109,14 @@ class Wav2Letter(AcousticModel):
             parts = {"norm": _norm(width), "weights": convolution, "relu": nn.ReLU()}
             stages[f"conv{number}"] = nn.Sequential(OrderedDict(**parts, dropout=nn.Dropout(self.hparams["dropout"])))
             width = filters
-        stages["output"] = nn.Sequential(OrderedDict(norm=_norm(width), weights=nn.Conv1d(width, len(symbols), 1)))
+        output = nn.Conv1d(width, len(symbols), 1)
+        if (prior := self.hparams["blank_prior"]) is not None:
+            if not 0 < prior < 1:
+                raise NeurogramError(f"blank_prior must be between 0 and 1, not {prior}.")
+            others = len(symbols) - 1
+            nn.init.zeros_(output.weight)
+            output.bias = nn.Parameter(torch.tensor([prior, *[(1 - prior) / others] * others]).log())
+        stages["output"] = nn.Sequential(OrderedDict(norm=_norm(width), weights=output))
         self.layers = nn.Sequential(stages)
 
     def setup(self, stage: str) -> None:
