@@ -7,6 +7,7 @@ returns [units, 2] at any scale.
 import warnings
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from lightning_neurogram.errors import require
 from lightning_neurogram.layouts.features import cosine_distances
@@ -27,9 +28,10 @@ def tsne(vectors: np.ndarray, seed: int, start: np.ndarray | None) -> np.ndarray
 
 def umap(vectors: np.ndarray, seed: int, start: np.ndarray | None) -> np.ndarray:
     settings = {"n_neighbors": min(15, len(vectors) - 1), "init": "spectral" if start is None else start}
-    with warnings.catch_warnings(
-        action="ignore", category=FutureWarning
-    ):  # About defaults that Krug's thesis used too.
+    with (
+        warnings.catch_warnings(action="ignore", category=FutureWarning),  # About defaults that Krug's thesis used too.
+        threadpool_limits(),  # Restores them: numba would leave torch on all cores, which changes training.
+    ):
         return require("umap", "layouts").UMAP(**settings, random_state=seed, n_jobs=1).fit_transform(vectors)
 
 

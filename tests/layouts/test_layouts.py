@@ -2,6 +2,7 @@ import sys
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.interpolate import griddata
@@ -37,8 +38,9 @@ def test_all_published_methods_are_there():
 @pytest.mark.xdist_group("umap")
 @pytest.mark.parametrize("method", METHODS)
 def test_every_method_is_seeded_and_keeps_like_units_together(method):
-    nap = sheet_of_units(60)
+    nap, threads = sheet_of_units(60), torch.get_num_threads()
     points = compute_layout(nap, method, seed=1)
+    assert torch.get_num_threads() == threads
     assert_is_layout(points, 60)
     np.testing.assert_array_equal(points, compute_layout(nap, method, seed=1))
     score = roughness(unit_vectors(nap), points)
