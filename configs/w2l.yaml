@@ -1,4 +1,4 @@
-# W2L: the full Wav2Letter, on letters. It wants a GPU.
+# W2L: the full Wav2Letter, on letters. Its 100 epochs are meant for a GPU; it begins to spell after five.
 seed_everything: 0
 model:
   class_path: recipes.speech.models.Wav2Letter
