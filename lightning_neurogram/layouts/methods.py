@@ -5,6 +5,7 @@ from functools import partial
 from typing import Literal, get_args
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from lightning_neurogram.errors import NeurogramError, check_choice, check_count, require
 from lightning_neurogram.layouts import embeddings
@@ -35,7 +36,8 @@ def check_layout(method: LayoutMethod, units: int = 0) -> None:
         return
     check_choice("layout", method, METHODS)
     if library := _LIBRARIES.get(method.removesuffix("_pso")):
-        require(library, "layouts")
+        with threadpool_limits():  # Restores them: importing umap starts numba, which puts torch on all cores.
+            require(library, "layouts")
     if units > _MOST_FOR_ALL_PAIRS and (method.endswith("pso") or method in ("graph", "som")):
         raise NeurogramError(
             f"The {method} layout compares all pairs of units and takes at most {_MOST_FOR_ALL_PAIRS}, not {units}. "

@@ -123,6 +123,9 @@ def test_the_newest_run_opens_and_the_rest_survives_damage_and_a_stopped_server(
         ]
         expect(tab.locator("h1")).to_have_text("net.6, step 15")
         expect(tab.locator("#notices")).to_contain_text("Damaged, and passed over: the snapshot at step 10, 20")
+        for position, step in [("1", 5), ("3", 15)]:  # So that step 5 is loaded, however far prefetching has got.
+            tab.get_by_label("snapshot").fill(position)
+            expect(tab.locator("h1")).to_have_text(f"net.6, step {step}")
     expect(tab.locator("#notices")).to_contain_text("cannot be reached")
     tab.get_by_label("snapshot").fill("1")
     expect(tab.locator("h1")).to_have_text("net.6, step 5")
