@@ -91,8 +91,8 @@ def test_axes_for_a_figure_of_many_maps_are_refused(profiles, ax):
 
 def test_each_row_of_all_layers_has_its_limit(profiles):
     figure = profiles.plot(kind="layers")
-    limits = [f"\u00b1{figure.axes[place].images[0].get_clim()[1]:.2g}" for place in (0, 4)]
-    assert [word for word in words_in(figure) if word.startswith("\u00b1")] == limits
+    limits = [f"scale {figure.axes[place].images[0].get_clim()[1]:.2g}" for place in (0, 4)]
+    assert [word for word in words_in(figure) if word.startswith("scale ")] == limits
 
 
 def test_points_cannot_be_the_layout_of_all_layers(profiles):
