@@ -8,7 +8,7 @@ from lightning_neurogram.diagnosis.case import Case
 from lightning_neurogram.diagnosis.chance import CLEAR_SEPARATION, beats_chance, majority_share
 from lightning_neurogram.diagnosis.wording import score_text
 from lightning_neurogram.results.finding import Finding
-from lightning_neurogram.results.trend import Point, latest_run
+from lightning_neurogram.results.trend import LayerPoint, Point, latest_run
 
 _SILENT = 0.9  # A layer is silent if this share of its units is dead or rarely fires.
 _LOW_RANK, _MOSTLY_WRONG = 2, 0.5
@@ -108,7 +108,7 @@ class _LayerHistory:
             return now.silent >= _SILENT or (has_forgotten and has_narrowed) or self.has_stalled(point)
         # Without predictions, neither sign is enough alone: sparse codes are silent, and decoders start at a low rank.
         fewest = min(self.first.effective_rank / 4, _LOW_RANK) * self._case.held_out.is_embedding
-        has_shrunk = now.effective_rank <= fewest and self._case.has_plateaued and not self._is_recovering()
+        has_shrunk = self._has_settled_below(fewest, now)
         return has_shrunk or (now.silent >= _SILENT and now.effective_rank <= _LOW_RANK)
 
     def has_stalled(self, point: Point) -> bool:
@@ -120,8 +120,11 @@ class _LayerHistory:
         case, now = self._case, point.layers.get(self._layer)
         if now is None or case.held_out.targets != "positions" or case.may_be_on_early_plateau:
             return False
-        has_shrunk = now.effective_rank <= min(self.first_rank / 4, _LOW_RANK)
-        return has_shrunk and point.scores.error > _MOSTLY_WRONG and case.has_plateaued and not self._is_recovering()
+        return point.scores.error > _MOSTLY_WRONG and self._has_settled_below(min(self.first_rank / 4, _LOW_RANK), now)
+
+    def _has_settled_below(self, rank: float, now: LayerPoint) -> bool:
+        """Whether its effective rank is at most `rank`, and neither it nor the loss is still improving."""
+        return now.effective_rank <= rank and self._case.has_plateaued and not self._is_recovering()
 
     def _is_recovering(self) -> bool:
         now, then = (point.layers.get(self._layer) for point in (self._case.points[-1], self._case.earlier))

@@ -25,8 +25,7 @@ class Explanation:
         indices: [examples]: the dataset indices of the examples with the highest drive, highest first.
         drives: [examples]: the drive of each.
         inputs: [examples, channels, *positions]: their inputs; a table's rows have no positions.
-            For a model that reads tokens, [examples, tokens] of
-            token ids, padded with -1.
+            For a model that reads tokens, [examples, tokens] of token ids, padded with -1.
         saliency: The absolute gradient of the drive, in the shape of `inputs`. For tokens, the drive at each token.
         optimised: [channels, *positions]: the optimised input. None for a model that reads tokens.
         optimised_drive: The drive of the optimised input, if there is one.

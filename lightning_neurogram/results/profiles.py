@@ -318,7 +318,7 @@ class Profiles(Mapping[str, LayerProfile]):
     def examples(self) -> ExampleTable | None:
         """The model's results on each example behind these profiles. For a stored run, use `Run.examples`."""
         table = self.diagnosis.examples
-        if table is None or self.grouping not in table.members:
+        if table is None or self.grouping not in list(table.members)[1:]:
             return table
         members = {self.grouping: table.members[self.grouping], **table.members}  # `of_group` defaults to the first.
         return ExampleTable(table, table.class_names, members, table.inputs)

@@ -175,12 +175,13 @@ class BoundFrames(BoundTask):
         scores = {
             "confidence": mean_by_example(top.exp(), forward.valid),
             "loss": mean_by_example(-logs.gather(2, forward.labels.clamp(min=0)[..., None])[..., 0], labelled),
-            "error": mean_by_example((predicted != forward.labels).float(), spoken),
         }
         if self.task.blank is not None and self.labelled:
             # Not by frames: the alignment follows the predictions, so even an untrained model gets most frames right.
             edits, symbols = forward.edits_and_symbols().T
             scores["error"] = (edits / symbols).clamp(max=1).where(spoken.any(1), torch.nan)
+        else:
+            scores["error"] = mean_by_example((predicted != forward.labels).float(), spoken)
         is_counted = spoken if self.labelled else forward.valid
         return Observed(
             self._parts(forward, columns), scores, partial(self._frames_for_findings, forward, columns, is_counted)
