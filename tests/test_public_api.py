@@ -103,6 +103,7 @@ def grouped(assign):
     ("mistake", "message"),
     [
         (lambda: package.Options(example_inputs="no"), "example_inputs must be True or False"),
+        (lambda: package.Neurogram(mask=1), "mask must be True or False"),
         (lambda: package.Neurogram(strict="no"), "strict must be True or False"),
         (lambda: package.Neurogram(task=package.Regression), r"Did you mean task=Regression\(\)"),
         (lambda: package.Neurogram(examples_per_group="all"), "'auto' or None"),

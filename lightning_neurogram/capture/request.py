@@ -6,7 +6,7 @@ from typing import Literal
 
 from lightning_neurogram.capture.groups.specs import GroupSpec, resolve
 from lightning_neurogram.capture.model.selection import AUTO, LayerSpec
-from lightning_neurogram.errors import NeurogramError, check_count, check_flag, unknown
+from lightning_neurogram.errors import NeurogramError, check_count, unknown
 from lightning_neurogram.options import Options
 
 _USUAL_PER_GROUP = 200
@@ -41,7 +41,8 @@ class Request:
             check_count(f"examples_per_group, unless it is {AUTO!r} or None,", self.examples_per_group)
         if self.align not in (True, False, "time", "tokens"):
             raise unknown("align", self.align, ["True", "False", "time", "tokens"])
-        check_flag("mask", self.mask)
+        if not isinstance(self.mask, bool):
+            raise NeurogramError(f"mask must be True or False, not {self.mask!r}.")
         if isinstance(self.class_names, str | dict | set):
             raise NeurogramError(f"class_names must be a list of names in label order, not {self.class_names!r}.")
         if not isinstance(self.options, Options):

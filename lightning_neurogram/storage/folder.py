@@ -151,9 +151,12 @@ class Folder:
         def parse(file: IO[bytes]) -> Manifest:
             stored = json.load(file)
             check_format(stored)
-            return Manifest(
-                **_known_fields(Manifest, stored | {"views": Views(**_known_fields(Views, stored["views"]))})
-            )
+            views = _known_fields(Views, stored["views"])
+            # The first release stored whatever it was given for a flag, and went by its truth.
+            views |= {
+                one.name: bool(views[one.name]) for one in fields(Views) if one.type is bool and one.name in views
+            }
+            return Manifest(**_known_fields(Manifest, stored | {"views": Views(**views)}))
 
         try:
             return self.read(MANIFEST, parse)

@@ -108,3 +108,11 @@ def test_finding_the_run():
     fit(Neurogram(every_n_epochs=1))
     with pytest.raises(NeurogramError, match=r"Several log folders.*version_1"):
         load_run("logs")
+
+
+def test_a_run_whose_flags_were_stored_as_other_values_opens():
+    manifest = Path(fit(logger=False)[1].folder.path, "run.json")
+    stored = json.loads(manifest.read_text())
+    manifest.write_text(json.dumps(stored | {"views": stored["views"] | {"pruning": None, "quality": "yes"}}))
+    views = load_run(".").manifest.views
+    assert (views.pruning, views.quality) == (False, True)
