@@ -1,8 +1,10 @@
 """python -m benchmarks --help: times every feature, each against a baseline from the same run."""
 
+from compileall import compile_dir
 from importlib import import_module
 from typing import Literal, get_args
 
+import lightning_neurogram
 from benchmarks.settings import Settings
 from recipes.command import print_table, run
 
@@ -30,6 +32,8 @@ def main(settings: Settings, only: tuple[Section, ...] = get_args(Section)) -> N
         settings: The data, the device and the recipes.
         only: The sections to run. "fits" takes hours on two cores, and the others minutes.
     """
+    # pip compiles what it installs. A clone may have no bytecode, and would be compiled in every timed process.
+    compile_dir(lightning_neurogram.__path__[0], quiet=1)
     for section in only:
         module = import_module(f"benchmarks.{section}")
         print(f"{section}: {module.__doc__}\n", flush=True)

@@ -10,9 +10,10 @@ from torch.utils.data import DataLoader, Subset
 from torchvision.models import resnet18
 
 from benchmarks.figure import Figure
-from benchmarks.fits import by_its_own_clock, in_slices
+from benchmarks.fits import by_its_own_clock
 from benchmarks.inputs import Learner, Patterns
 from benchmarks.settings import Settings
+from benchmarks.slices import in_slices
 from benchmarks.timing import quiet_trainer
 from lightning_neurogram import Neurogram, load_run
 
@@ -23,7 +24,7 @@ def figures(settings: Settings) -> Iterator[Figure]:
     """Two processes, from start to exit, with the callback and without."""
     epochs = settings.epochs or EPOCHS
     with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-m", __name__, folder, settings.device, str(settings.seed), str(epochs)]
+        command = [__name__, folder, settings.device, str(settings.seed), str(epochs)]
         (bare, _), (watched, output) = in_slices(command, [*command, "with the callback"])
         run = load_run(folder)
         whole = [
