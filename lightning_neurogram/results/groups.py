@@ -120,6 +120,11 @@ class GroupTable:
             return in_digits(score, 2) if brief else f"MAE {in_digits(score, 3)}"
         return f"{score:.0%}" + " right" * (not brief)
 
+    @cached_property
+    def score_texts(self) -> list[str]:
+        """`score_of` each group."""
+        return [self.score_of(group) for group in range(len(self.counts))]
+
     def example_of(self, group: int) -> np.ndarray | None:
         """Returns the picture in `examples` for the `group` with that index, or None if it has none."""
         return None if self.examples is None or not self.counts[group] else self.examples[self.filled[:group].sum()]

@@ -107,7 +107,7 @@ def _frame(run: Run, snapshot: Snapshot, profile: LayerProfile) -> Json:
         "rare": np.flatnonzero(first.rare).tolist(),
     }
     if not table.is_matrix:
-        payload["scores"] = [table.score_of(group) for group in range(len(table.counts))]
+        payload["scores"] = table.score_texts
     if table.grouping == CONFIDENCE:
         calibration = Calibration.of(table)
         payload["accuracy"] = np.nan_to_num(calibration.accuracy).ravel().round(4).tolist()
