@@ -20,12 +20,14 @@ from lightning_neurogram.errors import shortlist
 from lightning_neurogram.results.finding import Finding
 
 _FEWEST, _MOST_PAIRS = 8, 50
+_FEWEST_IN_REFERENCE = 3 * _FEWEST  # Held-out examples of a class, for its training labels to be checked.
 _CORE = 0.4  # The share of a class that is in its core.
 _PRIOR = 50  # The measured share of a class in its core is pulled towards `_CORE`, with the weight of so many examples.
 _LEAST_SHARE = 0.08  # Of a label's examples, that have to be wrong for a report.
 _CLEAR_RATIO = 3  # A rate stands out if it is this many times another.
 _SURE = 0.9  # The model is sure of a class if every prediction in its core has this confidence.
 _SWAPPED = 0.35  # A class may be swapped if at least this share of it is predicted as one other class.
+_SCORES_AT_ONCE = 2**18  # All rows by all classes would take gigabytes with 10,000 classes.
 
 
 @dataclass(frozen=True)
@@ -221,6 +223,8 @@ def _training_pairs(case: Case, is_comparable: bool) -> Iterator[Finding]:
     if case.training is None or case.deepest not in case.training.activations.sketches:
         return
     rows, training, classes = case.held_out.activations, case.training.activations, len(case.held_out.class_names)
+    if (np.bincount(rows.labels[rows.labels >= 0]) >= _FEWEST_IN_REFERENCE).sum() < 2:
+        return
     (nearest, margins), (training_nearest, training_margins) = _nearest_classes(rows, training, classes)
     thresholds = _core_thresholds(nearest, margins, classes)
     reference = Cores.of(cores := _cores(nearest, margins, thresholds), rows.labels, classes)
@@ -228,7 +232,11 @@ def _training_pairs(case: Case, is_comparable: bool) -> Iterator[Finding]:
     for true, given in own.suspects():
         pair, z = (true, given), needed_z(classes) - 1
         share = min(own.rate(*pair) / max(reference.rate(true, true), _CORE / 2), 1.0)
-        if min(reference.sizes[[true, given]]) < 3 * _FEWEST or share < _LEAST_SHARE or reference.share(*pair) > 0.5:
+        if (
+            min(reference.sizes[[true, given]]) < _FEWEST_IN_REFERENCE
+            or share < _LEAST_SHARE
+            or reference.share(*pair) > 0.5
+        ):
             continue
         is_clean_back = own.rate(given, true) <= max(2 * reference.rate(given, true), own.rate(*pair) / _CLEAR_RATIO)
         has_right_labels_too = own.rate(given, given) >= reference.rate(given, given) / 4  # Else all are random.
@@ -281,23 +289,32 @@ def _nearest_classes(rows: Activations, training: Activations, classes: int) -> 
         For the held-out rows and then for the training rows: each one's nearest class, and its margin over the next.
     """
     narrow, others = rows.narrow(rows.deepest), training.narrow(rows.deepest)
-    scores, of_training = np.full((len(rows), classes), -np.inf), np.zeros((len(training), classes))
+    nearest, margins = np.zeros(len(rows), int), np.zeros(len(rows))
+    mean_weights, mean_offsets = np.zeros((narrow.shape[1], classes)), np.zeros(classes)
     for half in (1, -1):
-        fitting = (rows.halves == half) & (rows.labels >= 0)
+        fitting, tested = (rows.halves == half) & (rows.labels >= 0), rows.halves != half
         if not fitting.any():
             continue
         whitening = rows.whitening(fitting)
         means = class_means(narrow[fitting] @ whitening, rows.labels[fitting], classes)
+        weights = whitening @ means.T
         offsets = np.where(np.bincount(rows.labels[fitting], minlength=classes), (means**2).sum(1) / 2, 1e30)
-        scores[rows.halves != half] = narrow[rows.halves != half] @ (whitening @ means.T) - offsets
-        of_training += (others @ (whitening @ means.T) - offsets) / 2
-    return _best(np.nan_to_num(scores)), _best(of_training)
+        nearest[tested], margins[tested] = _best(narrow[tested], weights, offsets)
+        mean_weights += weights / 2
+        mean_offsets += offsets / 2
+    return (nearest, margins), _best(others, mean_weights, mean_offsets)
 
 
-def _best(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's highest-scoring class, and its margin over the second."""
-    top = np.partition(scores, -2)[:, -2:]
-    return scores.argmax(1), top[:, 1] - top[:, 0]
+def _best(vectors: np.ndarray, weights: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each vector's highest-scoring class, and its margin over the second."""
+    best, margins = np.zeros(len(vectors), int), np.zeros(len(vectors))
+    at_once = max(_SCORES_AT_ONCE // len(offsets), 1)
+    for start in range(0, len(vectors), at_once):
+        part = slice(start, start + at_once)
+        scores = np.nan_to_num(vectors[part] @ weights - offsets, copy=False)
+        best[part], top = scores.argmax(1), np.partition(scores, -2)[:, -2:]
+        margins[part] = top[:, 1] - top[:, 0]
+    return best, margins
 
 
 def _core_thresholds(nearest: np.ndarray, typicality: np.ndarray, classes: int) -> np.ndarray:

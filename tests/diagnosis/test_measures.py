@@ -1,6 +1,7 @@
 """Separation, effective rank, the change of weights and the training maps, against plain computations."""
 
 import copy
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -15,7 +16,9 @@ from torch import nn
 from torch.utils.data import TensorDataset
 
 from lightning_neurogram import NeurogramError, compute_profiles
+from lightning_neurogram.analysis.evidence import Activations
 from lightning_neurogram.capture.data.training_batches import TrainingSample
+from lightning_neurogram.diagnosis.label_errors import _nearest_classes
 from tests.diagnosis.fits import fitted, network, table
 from tests.support import Lit, events, words_in
 
@@ -72,3 +75,24 @@ def test_the_kept_batches_are_bounded_and_span_the_epoch(size, most_bytes, fewes
     assert fewest <= len(kept) <= min(2048, most_bytes / 8)
     assert kept.min() == 2000
     assert 2850 < kept.max() < 3000
+
+
+def test_the_nearest_of_thousands_of_classes_is_found_in_little_memory():
+    rng, classes = np.random.default_rng(0), 3000
+    centres = rng.normal(size=(classes, 16))
+
+    def rows(each):
+        labels = np.arange(each * classes) // each
+        sketch = (centres[labels] + 0.01 * rng.normal(size=(len(labels), 16))).astype(np.float32)
+        keys, unknown = np.arange(len(labels)), np.zeros((len(labels), 0))
+        return Activations(keys, keys * 0 + 1, 1 - keys % 2 * 2, labels, labels, unknown, unknown, {"last": sketch})
+
+    held_out, training = rows(4), rows(1)
+    tracemalloc.start()
+    found = _nearest_classes(held_out, training, classes)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    for (nearest, margins), expected in zip(found, (held_out, training), strict=True):
+        np.testing.assert_array_equal(nearest, expected.labels)
+        assert margins.min() > 0
+    assert peak < 20e6  # A score for each row and class takes 288 MB.
