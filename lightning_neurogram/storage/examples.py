@@ -61,7 +61,7 @@ class StoredExamples:
 
 def read_examples(folder: Folder) -> StoredExamples | None:
     """Returns None if the run has no table of examples, or a damaged one."""
-    if EXAMPLES in folder.sizes():
+    if folder.has(EXAMPLES):
         with warn_if_damaged():
             return folder.read(EXAMPLES, StoredExamples.decode)
     return None

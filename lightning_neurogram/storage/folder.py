@@ -94,7 +94,12 @@ class Folder:
         return folder
 
     def is_run(self) -> bool:
-        return bool(self.fs.exists(f"{self.path}/{MANIFEST}") or self.steps())
+        return self.has(MANIFEST) or bool(self.steps())
+
+    def has(self, name: str) -> bool:
+        """Whether the entry is there now. Unlike a listing, this takes no longer in a run of many snapshots."""
+        self.fs.invalidate_cache(self.path)
+        return bool(self.fs.exists(f"{self.path}/{name}"))
 
     def sizes(self) -> dict[str, int]:
         """Returns the size in bytes of each entry, by name."""
@@ -169,9 +174,7 @@ class Folder:
     def info(self) -> RunInfo | None:
         """Reads info.json. A run of format 1 has none."""
         return (
-            self.read(INFO, lambda file: RunInfo(**_known_fields(RunInfo, json.load(file))))
-            if INFO in self.sizes()
-            else None
+            self.read(INFO, lambda file: RunInfo(**_known_fields(RunInfo, json.load(file)))) if self.has(INFO) else None
         )
 
     def write_manifest(self, manifest: Manifest) -> None:
@@ -204,7 +207,7 @@ class Folder:
 
     def claim(self, name: str) -> bool:
         """Creates an empty file, or returns False if it exists. On a local disk, only one process can succeed."""
-        if name in self.sizes():
+        if self.has(name):
             return False
         try:
             self.fs.open(f"{self.path}/{name}", "xb" if "file" in self.fs.protocol else "wb").close()

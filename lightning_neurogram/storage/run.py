@@ -172,7 +172,7 @@ class Run:
     @property
     def pruning(self) -> PruningCurves | None:
         """How the model's score falls as units are removed, at the last step. None if that was not measured."""
-        if PRUNING not in self.folder.sizes():
+        if not self.folder.has(PRUNING):
             return None
 
         with warn_if_damaged():

@@ -1,9 +1,10 @@
 """What several payloads need: arrays encoded as text, and the snapshot to show for a step."""
 
 import base64
-from collections.abc import Callable
-from dataclasses import replace
+from bisect import bisect_right
+from dataclasses import dataclass, replace
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -24,16 +25,58 @@ def coarse(array: np.ndarray, limit: float) -> Json:
     return {"bytes": packed((np.nan_to_num(array) / limit * 127).clip(-127, 127).round(), "i1"), "unit": limit / 127}
 
 
-def latest(run: Run, step: float, has: Callable[[Outline], bool], only: str | None = None) -> Snapshot | None:
-    """The last readable snapshot up to `step` whose outline passes `has`. `only` names the one layer to read."""
-    outlines = read_outlines(run, [stored for stored in reversed(run.steps) if stored <= step])
-    found = (one for outline in filter(has, outlines) for one in run.snapshots([outline.point.step], only=only))
-    return next(found, None)
+@dataclass(frozen=True)
+class Contents:
+    """What a snapshot must contain to be shown. By default, any snapshot will do."""
+
+    layer: str | None = None
+    grouping: str | None = None
+    training_layer: str | None = None
+    findings: bool = False
+
+    def are_in(self, outline: Outline) -> bool:
+        return (
+            self.layer in (None, *outline.layers)
+            and self.grouping in (None, *outline.groupings)
+            and self.training_layer in (None, *outline.training_layers)
+            and (outline.is_examined or not self.findings)
+        )
+
+
+# For each step that has been asked for, the step that was found. A report asks for every step in turn, and would
+# otherwise search the same long stretches without findings again and again.
+_found_steps: WeakKeyDictionary[Run, dict[Contents, dict[int, int | None]]] = WeakKeyDictionary()
+
+
+def steps_back_from(run: Run, step: float) -> list[int]:
+    """The run's steps up to `step`, the latest first."""
+    return run.steps[: bisect_right(run.steps, step)][::-1]
+
+
+def latest(run: Run, step: float, contents: Contents, only: str | None = None) -> Snapshot | None:
+    """The last readable snapshot up to `step` that has the `contents`. `only` names the one layer to read."""
+    while (found := _latest_step(run, step, contents)) is not None:
+        if (snapshot := next(run.snapshots([found], only=only), None)) is not None:
+            return snapshot
+        _found_steps.pop(run, None)  # That snapshot is damaged, and has just left `run.steps`.
+    return None
+
+
+def _latest_step(run: Run, step: float, contents: Contents) -> int | None:
+    steps, known = steps_back_from(run, step), _found_steps.setdefault(run, {}).setdefault(contents, {})
+    found = None
+    for outline in read_outlines(run, steps):
+        if (here := outline.point.step) in known or contents.are_in(outline):
+            found = known.get(here, here)
+            break
+    if steps:
+        known[steps[0]] = found
+    return found
 
 
 def newest(run: Run, only: str | None = None) -> Snapshot:
     """The last snapshot that was checked for findings, and so has all groupings, with the groups' order filled in."""
-    snapshot = latest(run, np.inf, lambda outline: outline.is_examined, only) or run.snapshot(maps=False, only=only)
+    snapshot = latest(run, np.inf, Contents(findings=True), only) or run.snapshot(maps=False, only=only)
     table = snapshot.profiles.table
     if only is not None and table.order is None and not table.has_own_order:  # The order needs all layers.
         return newest(run)

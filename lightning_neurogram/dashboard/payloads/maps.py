@@ -4,7 +4,7 @@ import numpy as np
 from PIL import Image
 
 from lightning_neurogram.analysis.calibration import Calibration
-from lightning_neurogram.dashboard.payloads.common import Json, coarse, latest, newest, packed
+from lightning_neurogram.dashboard.payloads.common import Contents, Json, coarse, latest, newest, packed
 from lightning_neurogram.drawing.inputs import as_picture
 from lightning_neurogram.drawing.limits import entropy_floor, largest
 from lightning_neurogram.layouts.interpolation import round_mesh, triangles
@@ -53,7 +53,7 @@ def geometry(run: Run, layer: str, grouping: str, like: Run | None = None) -> Js
 
 def frame(run: Run, layer: str, grouping: str, step: int) -> Json:
     """The layer's values at the last step up to `step` that has this grouping."""
-    snapshot = latest(run, step, lambda outline: layer in outline.layers and grouping in outline.groupings, layer)
+    snapshot = latest(run, step, Contents(layer, grouping), layer)
     found = snapshot and _frame(run, snapshot, snapshot.profiles.by(grouping)[layer])
     return {"found": found, "damaged": run.damaged_steps}
 
@@ -61,7 +61,7 @@ def frame(run: Run, layer: str, grouping: str, step: int) -> Json:
 def training(run: Run, layer: str, step: int) -> Json:
     """The layer's training and held-out values, at the last step up to `step` that has training examples."""
     found: Json | None = None
-    snapshot = latest(run, step, lambda outline: layer in outline.training_layers, layer)
+    snapshot = latest(run, step, Contents(training_layer=layer), layer)
     if snapshot is not None and (in_training := snapshot.profiles.training) is not None:
         found = {
             "training": _frame(run, snapshot, in_training[layer]),

@@ -5,7 +5,7 @@ from dataclasses import asdict
 import numpy as np
 
 from lightning_neurogram.analysis.regions import REGION_THRESHOLD
-from lightning_neurogram.dashboard.payloads.common import Json, coarse, latest, newest
+from lightning_neurogram.dashboard.payloads.common import Contents, Json, coarse, latest, newest, steps_back_from
 from lightning_neurogram.drawing import palette
 from lightning_neurogram.drawing.limits import colour_limit
 from lightning_neurogram.results import fading
@@ -75,7 +75,7 @@ def outline(run: Run) -> Json:
 
 def health(run: Run, step: int, groups: list[int]) -> Json:
     """The findings, scores and small maps of `groups`, at the last snapshot up to `step` that was checked."""
-    snapshot = latest(run, step, lambda one: one.is_examined) or latest(run, step, lambda one: True)
+    snapshot = latest(run, step, Contents(findings=True)) or latest(run, step, Contents())
     if snapshot is None:
         return {"found": None, "damaged": run.damaged_steps}
     profiles, small = snapshot.profiles, {}
@@ -123,7 +123,7 @@ def _finding(finding: Finding, profiles: Profiles, has_training: bool) -> Json:
 
 
 def _has_training(run: Run, step: int) -> bool:
-    recent = [stored for stored in reversed(run.steps) if stored <= step][:_STEPS_TO_LOOK_AT]
+    recent = steps_back_from(run, step)[:_STEPS_TO_LOOK_AT]
     return run.manifest.format > 1 and any(one.training_layers for one in read_outlines(run, recent))
 
 
